@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.25)
+project(rowpool VERSION 0.1.0 LANGUAGES C CXX)
+
+set(ROWPOOL_GPU auto CACHE STRING "GPU vendor: auto (cuda if nvcc is found), cuda, hip, emulator or none")
+option(ROWPOOL_CPU "Build the CPU back end, which needs Highway and OpenMP" ON)
+option(ROWPOOL_TORCH "Build the PyTorch binding" OFF)
+option(ROWPOOL_TESTS "Build the tests and the C example" OFF)
+option(ROWPOOL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(ROWPOOL_STATIC "Build a static library" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
+if(ROWPOOL_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitizers}>")
+  add_link_options(${sanitizers})
+endif()
+
+if(ROWPOOL_STATIC)
+  add_library(rowpool STATIC)
+else()
+  add_library(rowpool SHARED)
+  target_link_options(rowpool PRIVATE
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map" LINKER:--no-undefined)
+endif()
+add_library(rowpool::rowpool ALIAS rowpool)
+set_target_properties(rowpool PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+target_sources(rowpool PRIVATE
+  src/api/context.cc src/api/faults.cc src/api/status.cc src/api/tables.cc
+  src/ops/arguments.cc src/ops/table_checks.cc src/ops/table_layout.cc)
+target_include_directories(rowpool
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE src)
+set_property(SOURCE src/api/status.cc PROPERTY
+  COMPILE_DEFINITIONS ROWPOOL_VERSION="${PROJECT_VERSION}")
+
+if(ROWPOOL_CPU)
+  include(cmake/Cpu.cmake)
+endif()
+include(cmake/Gpu.cmake)
+include(cmake/Install.cmake)
+
+if(ROWPOOL_TORCH)
+  add_subdirectory(bindings/torch)
+endif()
+if(ROWPOOL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

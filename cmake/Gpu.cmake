@@ -1,0 +1,59 @@
+# Adds the GPU back end: one set of sources, compiled over one vendor's header.
+
+if(ROWPOOL_GPU STREQUAL "auto")
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(ROWPOOL_GPU cuda)
+  else()
+    message(WARNING "Rowpool: nvcc was not found, so this build is CPU-only.")
+    set(ROWPOOL_GPU none)
+  endif()
+endif()
+message(STATUS "Rowpool: GPU back end: ${ROWPOOL_GPU}")
+if(ROWPOOL_GPU STREQUAL "none")
+  return()
+endif()
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS src/gpu/*.cu)
+file(GLOB tuning_sources CONFIGURE_DEPENDS src/gpu/tuning/*.cc)
+target_sources(rowpool PRIVATE ${gpu_sources} ${tuning_sources})
+target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_GPU)
+
+# Each branch sets gpu_targets, and vendor_header without its ending.
+if(ROWPOOL_GPU STREQUAL "cuda")
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  enable_language(CUDA)
+  set_target_properties(rowpool PROPERTIES
+    CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17
+    CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+  set(gpu_targets ${CMAKE_CUDA_ARCHITECTURES})
+  set(vendor_header gpu/vendor/cuda)
+  set(gpu_qualifiers "__host__ __device__")
+elseif(ROWPOOL_GPU STREQUAL "hip")
+  enable_language(HIP)
+  set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE HIP)
+  set_target_properties(rowpool PROPERTIES
+    HIP_ARCHITECTURES "${CMAKE_HIP_ARCHITECTURES}" HIP_STANDARD 17 HIP_VISIBILITY_PRESET hidden)
+  set(gpu_targets ${CMAKE_HIP_ARCHITECTURES})
+  set(vendor_header gpu/vendor/hip)
+  set(gpu_qualifiers "__host__ __device__")
+elseif(ROWPOOL_GPU STREQUAL "emulator")
+  set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE CXX)
+  add_subdirectory(tests/emulator)
+  target_link_libraries(rowpool PRIVATE rowpool_emulator)
+  set(gpu_targets host)
+  set(vendor_header emulator/vendor)
+else()
+  message(FATAL_ERROR "ROWPOOL_GPU is '${ROWPOOL_GPU}'; use auto, cuda, hip, emulator or none.")
+endif()
+
+list(JOIN gpu_targets "," gpu_targets)
+set_property(SOURCE ${gpu_sources} PROPERTY COMPILE_DEFINITIONS
+  ROWPOOL_VENDOR_HEADER="${vendor_header}.h"
+  ROWPOOL_VENDOR_SORT_HEADER="${vendor_header}_sort.h"
+  "ROWPOOL_HOST_DEVICE=${gpu_qualifiers}")
+configure_file(src/gpu/targets.h.in generated/gpu/targets.h)
+target_include_directories(rowpool PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -1,0 +1,1 @@
+# Installs the library and its CMake package.

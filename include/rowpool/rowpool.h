@@ -1,0 +1,302 @@
+/* Rowpool's C interface.
+ *
+ * Every function that can fail returns a status; rowpool_last_error() then names the cause.
+ * A struct that starts with `size` may gain fields: set `size` to its sizeof, and zero the fields
+ * that you do not use.
+ *
+ * On a GPU, an operator only enqueues work on `stream`. It neither waits nor allocates, so it can
+ * be captured in a graph. On the CPU it ignores `stream` and returns when the work is done.
+ * Pointers are to the context's device unless marked "host". Any handle may be used from several
+ * threads at once; calls that run at once need their own workspaces.
+ */
+#ifndef ROWPOOL_ROWPOOL_H_
+#define ROWPOOL_ROWPOOL_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define ROWPOOL_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Status and types ---- */
+
+typedef int32_t rowpool_status;
+enum {
+  ROWPOOL_OK = 0,
+  ROWPOOL_INVALID_ARGUMENT = 1, /* Refused before any work. */
+  ROWPOOL_UNSUPPORTED = 2,      /* Valid, but past a limit or missing from this build. */
+  ROWPOOL_BAD_INDEX = 3,        /* CPU only: a bad id or offset. No table has changed. */
+  ROWPOOL_OUT_OF_MEMORY = 4,
+  ROWPOOL_DEVICE_ERROR = 5, /* The vendor's runtime failed. */
+  ROWPOOL_INTERNAL_ERROR = 6
+};
+
+typedef int32_t rowpool_dtype;
+enum {
+  ROWPOOL_FLOAT32 = 1,
+  ROWPOOL_FLOAT16 = 2,
+  ROWPOOL_BFLOAT16 = 3,
+  ROWPOOL_INT32 = 4,
+  ROWPOOL_INT64 = 5
+};
+
+/* The library's version, as "major.minor.patch". */
+ROWPOOL_API const char* rowpool_version(void);
+
+/* Why this thread's latest failed call failed. Valid until its next failure. */
+ROWPOOL_API const char* rowpool_last_error(void);
+
+/* ---- Back ends and contexts ---- */
+
+typedef int32_t rowpool_backend;
+enum {
+  ROWPOOL_BACKEND_CPU = 0,
+  ROWPOOL_BACKEND_GPU = 1 /* The one vendor that the library was built for. */
+};
+
+typedef struct rowpool_backend_info {
+  size_t size;
+  const char* name;    /* "cpu", "cuda" or "hip". */
+  const char* targets; /* The instruction sets that were compiled, separated by commas. */
+  int32_t num_devices; /* 0 if the machine has no such device, or no driver. */
+} rowpool_backend_info;
+
+/* Fills `info`. Returns ROWPOOL_UNSUPPORTED if the back end was not built. */
+ROWPOOL_API rowpool_status rowpool_backend_query(rowpool_backend backend,
+                                                 rowpool_backend_info* info);
+
+/* Runs task(task_data, i) once for each i in [0, count), in any order and on any threads, and
+ * returns when all have finished. */
+typedef void (*rowpool_parallel_for)(void* pool, int64_t count,
+                                     void (*task)(void* task_data, int64_t index), void* task_data);
+
+typedef struct rowpool_context_options {
+  size_t size;
+  rowpool_backend backend;
+  int32_t device;
+  rowpool_parallel_for parallel_for; /* CPU only. NULL uses OpenMP. */
+  void* pool;                        /* Passed to parallel_for. */
+} rowpool_context_options;
+
+/* One device of one back end. It may be destroyed before the objects made from it. */
+typedef struct rowpool_context rowpool_context;
+
+ROWPOOL_API rowpool_status rowpool_context_create(const rowpool_context_options* options,
+                                                  rowpool_context** context);
+ROWPOOL_API void rowpool_context_destroy(rowpool_context* context);
+
+/* The card's model, or the instruction set that the CPU kernels use. Lives as long as `context`. */
+ROWPOOL_API const char* rowpool_context_device_name(const rowpool_context* context);
+
+/* ---- Fault records ---- */
+
+typedef int32_t rowpool_operator;
+enum { ROWPOOL_OPERATOR_TABLES_FORWARD = 1, ROWPOOL_OPERATOR_TABLES_PLAN = 2 };
+
+typedef int32_t rowpool_fault_kind;
+enum { ROWPOOL_FAULT_ID = 1, ROWPOOL_FAULT_OFFSET = 2 };
+
+typedef struct rowpool_fault {
+  size_t size;
+  int64_t count; /* Faults since the record was cleared. If 0, the fields below are empty. */
+  rowpool_operator op;
+  rowpool_fault_kind kind;
+  int64_t table;
+  int64_t position; /* In the ids or the offsets. */
+  int64_t value;
+  char message[256]; /* The fields above as a sentence. */
+} rowpool_fault;
+
+/* Where a GPU reports bad ids and offsets: a count, and one of the faults. A past fault never
+ * stops later work. A CPU returns ROWPOOL_BAD_INDEX instead, and its records stay empty. */
+typedef struct rowpool_faults rowpool_faults;
+
+ROWPOOL_API rowpool_status rowpool_faults_create(const rowpool_context* context,
+                                                 rowpool_faults** faults);
+/* The work and the graphs that use the record must have finished. */
+ROWPOOL_API void rowpool_faults_destroy(rowpool_faults* faults);
+
+/* Reports the faults of the work that has run so far, without waiting for any. An empty record
+ * costs one read of host memory. */
+ROWPOOL_API rowpool_status rowpool_faults_poll(rowpool_faults* faults, rowpool_fault* fault);
+
+/* As rowpool_faults_poll, and clears what it reports. Later faults go to the next report. */
+ROWPOOL_API rowpool_status rowpool_faults_take(rowpool_faults* faults, rowpool_fault* fault);
+
+/* ---- Table-batched embeddings: the descriptor ---- */
+
+/* The most rows in all the tables of a descriptor. */
+#define ROWPOOL_MAX_ROWS INT64_C(4294967294)
+/* The most columns in a table. */
+#define ROWPOOL_MAX_DIM INT64_C(1048576)
+/* The most features in a descriptor. */
+#define ROWPOOL_MAX_FEATURES INT64_C(1048576)
+/* The most ids in a call (in all the pieces of an update), bags in a batch and output columns. */
+#define ROWPOOL_MAX_COUNT INT64_C(2147418112)
+
+/* An id that adds nothing and trains nothing, but counts in a mean's divisor. */
+#define ROWPOOL_PRUNED_ID (-1)
+
+typedef int32_t rowpool_pooling;
+enum { ROWPOOL_POOLING_SUM = 0, ROWPOOL_POOLING_MEAN = 1, ROWPOOL_POOLING_NONE = 2 };
+
+/* A table is `rows` unpadded rows of `dim` elements, inside the storage that each call passes. */
+typedef struct rowpool_table {
+  size_t size;
+  int64_t rows;
+  int64_t dim;
+  int64_t storage_offset; /* In bytes. A multiple of 16 is fastest. Tables must not overlap. */
+  rowpool_dtype dtype;    /* A floating-point type. */
+} rowpool_table;
+
+typedef struct rowpool_tables_options {
+  size_t size;
+  const rowpool_table* tables; /* Host. */
+  int64_t num_tables;
+  /* Host. The table of each feature, in any order. NULL gives each table one feature. */
+  const int32_t* feature_tables;
+  int64_t num_features;    /* The length of feature_tables. */
+  rowpool_pooling pooling; /* Without pooling, all tables must have one dim. */
+} rowpool_tables_options;
+
+/* The shapes of a set of tables. It holds no rows and no address of yours, and never changes. */
+typedef struct rowpool_tables rowpool_tables;
+
+ROWPOOL_API rowpool_status rowpool_tables_create(const rowpool_context* context,
+                                                 const rowpool_tables_options* options,
+                                                 rowpool_tables** tables);
+/* The work and the graphs that use the descriptor must have finished. */
+ROWPOOL_API void rowpool_tables_destroy(rowpool_tables* tables);
+
+/* Bag b of feature f is ids[offsets[f * batch_size + b] : offsets[f * batch_size + b + 1]].
+ * The offsets start at 0 and never fall. Ids from the last offset on are ignored, so a replayed
+ * graph may use any number of ids up to num_ids. */
+typedef struct rowpool_batch {
+  size_t size;
+  int64_t batch_size;
+  const void* ids;
+  int64_t num_ids;
+  const void* offsets; /* features * batch_size + 1 of them. */
+  rowpool_dtype id_dtype;
+  rowpool_dtype offset_dtype;
+  const float*
+      weights; /* One per id, or NULL. Needs pooling. A mean divides by the bag's length. */
+} rowpool_batch;
+
+/* The bytes that the calls on one batch need. A buffer of 0 bytes may be NULL. Workspaces and
+ * plans must be aligned to 16 bytes, and need no initial value. */
+typedef struct rowpool_tables_sizes {
+  size_t size;
+  size_t forward_workspace;
+  size_t plan;
+  size_t plan_workspace;
+} rowpool_tables_sizes;
+
+/* Reads the batch's sizes only: its pointers may be NULL. */
+ROWPOOL_API rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tables,
+                                                      const rowpool_batch* batch,
+                                                      rowpool_tables_sizes* sizes);
+
+/* ---- Forward ---- */
+
+typedef struct rowpool_forward_args {
+  size_t size;
+  const rowpool_batch* batch; /* Host. */
+  const void* storage;
+  size_t storage_bytes;
+  /* Pooled: [batch_size, the sum of the features' dims]. Otherwise [num_ids, dim]. */
+  void* output;
+  int64_t output_stride; /* Elements from one row to the next; 0 means no gap. */
+  rowpool_dtype output_dtype;
+  void* workspace;
+  size_t workspace_bytes;
+  rowpool_faults* faults; /* NULL leaves faults harmless but unreported. */
+} rowpool_forward_args;
+
+/* Looks up and pools every bag, and writes every output element. On a GPU a bad id reads as zeros,
+ * and bad offsets leave the output's values unspecified. */
+ROWPOOL_API rowpool_status rowpool_tables_forward(const rowpool_tables* tables,
+                                                  const rowpool_forward_args* args, void* stream);
+
+/* ---- Backward: plan, then update ---- */
+
+typedef struct rowpool_plan_args {
+  size_t size;
+  const rowpool_batch* batch; /* Host. Its weights are not read. */
+  void* plan;
+  size_t plan_bytes;
+  void* workspace;
+  size_t workspace_bytes;
+  rowpool_faults* faults; /* NULL leaves faults harmless but unreported. */
+} rowpool_plan_args;
+
+/* Groups a batch's equal ids into `plan`, which updates then only read. It needs no rows and no
+ * gradient, so it can run early, on another stream. A plan is not a format to store. */
+ROWPOOL_API rowpool_status rowpool_tables_plan(const rowpool_tables* tables,
+                                               const rowpool_plan_args* args, void* stream);
+
+typedef int32_t rowpool_optimizer_kind;
+enum {
+  /* row -= learning_rate * g, where g is the sum of the row's gradients. */
+  ROWPOOL_OPTIMIZER_SGD = 1,
+  /* state += mean(g * g); row -= learning_rate * g / (sqrt(state) + epsilon). */
+  ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD = 2
+};
+
+typedef int32_t rowpool_rounding;
+enum { ROWPOOL_ROUNDING_STOCHASTIC = 0, ROWPOOL_ROUNDING_NEAREST = 1 };
+
+/* What may change between steps is in device memory, so that a replayed graph follows it. */
+typedef struct rowpool_optimizer {
+  size_t size;
+  rowpool_optimizer_kind kind;
+  rowpool_rounding rounding; /* How 16-bit rows are stored. */
+  const float* learning_rate;
+  int64_t* step;       /* Each update adds 1. */
+  const int64_t* seed; /* Rounding noise is a function of seed, step, table, row and column. */
+  float* row_state;    /* Row-wise Adagrad: one value a row, table after table, 0 at first. */
+  size_t row_state_bytes;
+  float epsilon;
+} rowpool_optimizer;
+
+/* A planned batch, and the gradient of its forward's output. */
+typedef struct rowpool_update_piece {
+  size_t size;
+  const rowpool_batch* batch; /* Host. The batch that was planned, with the same offsets. */
+  const void* plan;
+  size_t plan_bytes;
+  const void* gradient;
+  int64_t gradient_stride;      /* Elements from one row to the next; 0 means no gap. */
+  rowpool_dtype gradient_dtype; /* The same in every piece. */
+} rowpool_update_piece;
+
+typedef struct rowpool_update_args {
+  size_t size;
+  const rowpool_update_piece* pieces; /* Host. */
+  int64_t num_pieces;
+  const rowpool_optimizer* optimizer; /* Host. */
+  void* storage;
+  size_t storage_bytes;
+  void* workspace;
+  size_t workspace_bytes;
+} rowpool_update_args;
+
+/* The workspace for an update whose `num_pieces` batches have `num_ids` ids in all. */
+ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_tables* tables,
+                                                                 int64_t num_pieces,
+                                                                 int64_t num_ids, size_t* bytes);
+
+/* Sums each row's gradients over all the pieces in a fixed order, and applies the optimizer once
+ * to each row that was looked up. Bad ids train nothing. If a piece was planned from bad offsets,
+ * nothing changes, not even the step. */
+ROWPOOL_API rowpool_status rowpool_tables_update(const rowpool_tables* tables,
+                                                 const rowpool_update_args* args, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ROWPOOL_ROWPOOL_H_ */

@@ -1,0 +1,69 @@
+#include "api/boundary.h"
+#include "ops/arguments.h"
+#include "ops/table_checks.h"
+
+using namespace rowpool;
+
+rowpool_status rowpool_tables_create(const rowpool_context* context,
+                                     const rowpool_tables_options* options,
+                                     rowpool_tables** tables) {
+  return guarded(__func__, [&] {
+    deref(tables, "tables") = nullptr;
+    auto made = std::make_unique<rowpool_tables>();
+    made->context = deref(context, "context");
+    made->layout = check_layout(read_struct(options, "options"));
+    made->kernels = context->device->make_table_kernels(made->layout);
+    *tables = made.release();
+  });
+}
+
+void rowpool_tables_destroy(rowpool_tables* tables) { delete tables; }
+
+rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tables, const rowpool_batch* batch,
+                                          rowpool_tables_sizes* sizes) {
+  return guarded(__func__, [&] {
+    const auto& [context, layout, kernels] = deref(tables, "tables");
+    const Batch shape = check_batch_sizes(layout, read_struct(batch, "batch"));
+    const BatchBytes bytes = kernels->batch_bytes(shape.batch_size, shape.num_ids);
+    write_struct(sizes, "sizes", {0, bytes.forward_workspace, bytes.plan, bytes.plan_workspace});
+  });
+}
+
+rowpool_status rowpool_tables_query_update_workspace(const rowpool_tables* tables,
+                                                     int64_t num_pieces, int64_t num_ids,
+                                                     size_t* bytes) {
+  return guarded(__func__, [&] {
+    check_count(num_pieces, 1, ROWPOOL_MAX_COUNT, "num_pieces");
+    check_count(num_ids, 0, ROWPOOL_MAX_COUNT, "num_ids");
+    deref(bytes, "bytes") =
+        deref(tables, "tables").kernels->update_workspace_bytes(num_pieces, num_ids);
+  });
+}
+
+rowpool_status rowpool_tables_forward(const rowpool_tables* tables,
+                                      const rowpool_forward_args* args, void* stream) {
+  return guarded(__func__, [&] {
+    const auto& [context, layout, kernels] = deref(tables, "tables");
+    ForwardProblem problem = check_forward(layout, *kernels, read_struct(args, "args"));
+    problem.faults = check_faults(args->faults, context);
+    kernels->forward(problem, stream);
+  });
+}
+
+rowpool_status rowpool_tables_plan(const rowpool_tables* tables, const rowpool_plan_args* args,
+                                   void* stream) {
+  return guarded(__func__, [&] {
+    const auto& [context, layout, kernels] = deref(tables, "tables");
+    PlanProblem problem = check_plan(layout, *kernels, read_struct(args, "args"));
+    problem.faults = check_faults(args->faults, context);
+    kernels->plan(problem, stream);
+  });
+}
+
+rowpool_status rowpool_tables_update(const rowpool_tables* tables, const rowpool_update_args* args,
+                                     void* stream) {
+  return guarded(__func__, [&] {
+    const auto& [context, layout, kernels] = deref(tables, "tables");
+    kernels->update(check_update(layout, *kernels, read_struct(args, "args")), stream);
+  });
+}

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/arithmetic.h"
+#include "core/types.h"
+
+namespace rowpool {
+
+// The noise for rounding one row in one step. It has no state, so any thread can draw any column.
+class RoundingNoise {
+ public:
+  static constexpr int kColumnsPerDraw = 4;
+
+  ROWPOOL_HOST_DEVICE RoundingNoise(int64_t seed, int64_t step)
+      : key_(absorb(absorb(0, seed), step)) {}
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE RoundingNoise of_row(uint32_t table, uint32_t row) const {
+    return RoundingNoise(absorb(key_, (uint64_t{table} << 32) | row));
+  }
+
+  // 16 bits for each of the four columns from `column`, a multiple of four, lowest bits first.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE uint64_t draw(uint32_t column) const {
+    return absorb(key_, column);
+  }
+
+ private:
+  ROWPOOL_HOST_DEVICE explicit RoundingNoise(uint64_t key) : key_(key) {}
+
+  // The constants are SplitMix64's.
+  ROWPOOL_HOST_DEVICE static uint64_t absorb(uint64_t key, uint64_t value) {
+    uint64_t mixed = key + ((value + 1) * 0x9E3779B97F4A7C15);
+    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9;
+    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB;
+    return mixed ^ (mixed >> 31);
+  }
+
+  uint64_t key_;
+};
+
+// Picks one of the two 16-bit neighbours of `value`, so that the expected result is `value`.
+// The result converts to `type` exactly.
+ROWPOOL_HOST_DEVICE inline float round_stochastically(float value, FloatType type, uint16_t noise) {
+  constexpr uint32_t kSign = 0x80000000;
+  constexpr uint32_t kInfinity = 0x7F800000;
+  constexpr float kLeastNormalHalf = 0x1p-14F;
+  const auto bits = bit_cast<uint32_t>(value);
+  const auto magnitude = bit_cast<float>(bits & ~kSign);
+  const bool is_half = type == FloatType::kFloat16;
+  const uint32_t dropped = is_half ? 0x1FFF : 0xFFFF;
+  // fp16's subnormals are spaced like its lowest normal numbers, so they are rounded up there.
+  const float lift = is_half && magnitude < kLeastNormalHalf ? kLeastNormalHalf : 0.0F;
+  const uint32_t lifted = (bit_cast<uint32_t>(magnitude + lift) + (noise & dropped)) & ~dropped;
+  const uint32_t rounded = bit_cast<uint32_t>(bit_cast<float>(lifted) - lift) | (bits & kSign);
+  return (bits & kInfinity) == kInfinity ? value : bit_cast<float>(rounded);
+}
+
+}  // namespace rowpool

@@ -1,0 +1,72 @@
+#include "ops/arguments.h"
+
+#include <algorithm>
+
+namespace rowpool {
+namespace {
+
+// Far above any real struct; it stops an unset size from being used as a length.
+constexpr size_t kMostStructBytes = 4096;
+
+void check_apart(const Region& a, const Region& b) {
+  const auto a_start = reinterpret_cast<uintptr_t>(a.data);
+  const auto b_start = reinterpret_cast<uintptr_t>(b.data);
+  const bool apart =
+      a_start <= b_start ? b_start - a_start >= a.bytes : a_start - b_start >= b.bytes;
+  require(apart || a.bytes == 0 || b.bytes == 0, a.name, " (", a.bytes, " bytes at ", a.data,
+          ") overlaps ", b.name, " (", b.bytes, " bytes at ", b.data, ')');
+}
+
+}  // namespace
+
+void check_struct_size(const void* data, size_t size, size_t known_size, const char* name) {
+  require(size >= known_size && size <= kMostStructBytes, name, ".size is ", size,
+          "; set it to the struct's sizeof, ", known_size);
+  const auto* bytes = static_cast<const unsigned char*>(data);
+  if (std::any_of(bytes + known_size, bytes + size, [](unsigned char byte) { return byte != 0; })) {
+    fail(ROWPOOL_UNSUPPORTED, name, " (size ", size, ") sets a field that this version lacks");
+  }
+}
+
+int64_t check_count(int64_t value, int64_t least, int64_t most, const char* name) {
+  require(value >= least, name, " is ", value, "; it must be at least ", least);
+  if (value > most) fail(ROWPOOL_UNSUPPORTED, name, " is ", value, "; the limit is ", most);
+  return value;
+}
+
+FloatType check_float_type(rowpool_dtype dtype, const char* name) {
+  require(dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_FLOAT16 || dtype == ROWPOOL_BFLOAT16, name,
+          " is ", dtype, "; it must be float32, float16 or bfloat16");
+  return static_cast<FloatType>(dtype);
+}
+
+IndexArray check_index_array(const void* data, rowpool_dtype dtype, const char* name) {
+  require(dtype == ROWPOOL_INT32 || dtype == ROWPOOL_INT64, name, " is ", dtype,
+          "; it must be int32 or int64");
+  return {data, dtype == ROWPOOL_INT64};
+}
+
+Region check_region(const char* name, const void* data, size_t bytes, size_t alignment) {
+  if (bytes > 0) {
+    require(data != nullptr, name, " is NULL");
+    require((reinterpret_cast<uintptr_t>(data) & (alignment - 1)) == 0, name, " is at ", data,
+            "; it must be aligned to ", alignment, " bytes");
+  }
+  return {name, data, bytes};
+}
+
+Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,
+                    size_t alignment) {
+  require(given_bytes >= needed_bytes, name, "_bytes is ", given_bytes, "; this call needs ",
+          needed_bytes);
+  return check_region(name, data, needed_bytes, alignment);
+}
+
+void check_disjoint(std::initializer_list<Region> written, std::initializer_list<Region> read) {
+  for (const Region* region = written.begin(); region != written.end(); ++region) {
+    std::for_each(region + 1, written.end(), [&](const Region& b) { check_apart(*region, b); });
+    for (const Region& other : read) check_apart(*region, other);
+  }
+}
+
+}  // namespace rowpool

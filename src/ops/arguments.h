@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#include "core/error.h"
+#include "core/types.h"
+
+// Checks that every operator's arguments share. Each failure names the argument and its value.
+namespace rowpool {
+
+template <class T>
+T& deref(T* pointer, const char* name) {
+  require(pointer != nullptr, name, " is NULL");
+  return *pointer;
+}
+
+// A struct from a later header is fine as long as it leaves the fields that we lack at zero.
+void check_struct_size(const void* data, size_t size, size_t known_size, const char* name);
+
+// Copies element `index` of a caller's array of structs that start with their size.
+template <class Struct>
+Struct read_struct(const Struct* array, const char* name, int64_t index = 0) {
+  const size_t size = deref(array, name).size;
+  check_struct_size(array, size, sizeof(Struct), name);
+  const std::byte* element = reinterpret_cast<const std::byte*>(array) + (index * size);
+  Struct copy;
+  std::memcpy(&copy, element, sizeof(Struct));
+  if (index > 0) {
+    require(copy.size == size, name, '[', index, "].size is ", copy.size, ", not ", size);
+    check_struct_size(element, size, sizeof(Struct), name);
+  }
+  return copy;
+}
+
+// Fills a caller's struct that starts with its size. Fields that we lack become zero.
+template <class Struct>
+void write_struct(Struct* destination, const char* name, Struct value) {
+  value.size = deref(destination, name).size;
+  check_struct_size(destination, std::min(value.size, sizeof(Struct)), sizeof(Struct), name);
+  std::memset(destination, 0, value.size);
+  *destination = value;
+}
+
+// Below `least` is invalid; above `most` is past a stated limit.
+int64_t check_count(int64_t value, int64_t least, int64_t most, const char* name);
+
+FloatType check_float_type(rowpool_dtype dtype, const char* name);
+IndexArray check_index_array(const void* data, rowpool_dtype dtype, const char* name);
+
+// The bytes that a call touches through one pointer.
+struct Region {
+  const char* name;
+  const void* data;
+  size_t bytes;
+};
+
+// Unless `bytes` is 0, the pointer must be set and aligned.
+Region check_region(const char* name, const void* data, size_t bytes, size_t alignment);
+
+// As check_region, for a buffer whose size the caller states.
+Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,
+                    size_t alignment);
+
+// No written region may overlap another region.
+void check_disjoint(std::initializer_list<Region> written, std::initializer_list<Region> read);
+
+}  // namespace rowpool

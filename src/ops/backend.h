@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "core/fault.h"
+#include "ops/tables.h"
+#include "rowpool/rowpool.h"
+
+// What a back end implements. Its arguments have been checked; failures throw Error.
+namespace rowpool {
+
+struct FaultReport {
+  int64_t count;
+  Fault fault;
+};
+
+class FaultRecord {
+ public:
+  virtual ~FaultRecord() = default;
+  virtual FaultReport poll(bool clear) = 0;
+};
+
+// The operators on one set of tables.
+class TableKernels {
+ public:
+  virtual ~TableKernels() = default;
+
+  [[nodiscard]] virtual BatchBytes batch_bytes(int64_t batch_size, int64_t num_ids) const = 0;
+  [[nodiscard]] virtual size_t update_workspace_bytes(int64_t num_pieces,
+                                                      int64_t num_ids) const = 0;
+
+  virtual void forward(const ForwardProblem& problem, void* stream) const = 0;
+  virtual void plan(const PlanProblem& problem, void* stream) const = 0;
+  virtual void update(const UpdateProblem& problem, void* stream) const = 0;
+};
+
+// One device. It outlives the objects that it makes.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const std::string& name() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<FaultRecord> make_fault_record() const = 0;
+  // `layout` outlives the result.
+  [[nodiscard]] virtual std::unique_ptr<TableKernels> make_table_kernels(
+      const TableLayout& layout) const = 0;
+};
+
+struct Backend {
+  const char* name;
+  const char* targets;
+  int (*count_devices)();
+  std::unique_ptr<Device> (*open)(const rowpool_context_options& options);
+};
+
+namespace cpu {
+const Backend& backend();
+}
+namespace gpu {
+const Backend& backend();
+}
+
+}  // namespace rowpool

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ops/backend.h"
+#include "ops/tables.h"
+#include "rowpool/rowpool.h"
+
+// Turns the C arguments of the table operators into problems, or throws.
+namespace rowpool {
+
+TableLayout check_layout(const rowpool_tables_options& options);
+
+// Checks the sizes only, and leaves the pointers null.
+Batch check_batch_sizes(const TableLayout& layout, const rowpool_batch& batch);
+
+// The caller fills in the problems' fault records.
+ForwardProblem check_forward(const TableLayout& layout, const TableKernels& kernels,
+                             const rowpool_forward_args& args);
+PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
+                       const rowpool_plan_args& args);
+UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernels,
+                           const rowpool_update_args& args);
+
+}  // namespace rowpool
