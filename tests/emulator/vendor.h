@@ -1,0 +1,169 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "emulator/grid.h"
+#include "emulator/runtime.h"
+
+// The names that src/gpu/vendor/cuda.h documents, for kernels compiled as host code.
+
+#define ROWPOOL_RUNTIME(name) ::rowpool::emulator::name
+
+#define ROWPOOL_DEVICE inline
+#define ROWPOOL_DEVICE_COLD __attribute__((noinline))
+#define ROWPOOL_KERNEL(threads, resident_blocks)
+// One block runs at a time. It finds what the block before it left.
+#define ROWPOOL_SHARED static
+#define ROWPOOL_UNROLL
+#define ROWPOOL_NO_UNROLL
+
+namespace rowpool::emulator {
+
+template <class Word>
+void check_aligned(const char* access, const Word* at) {
+  if (reinterpret_cast<uintptr_t>(at) % sizeof(Word) != 0) {
+    fail_misaligned(access, at, sizeof(Word));
+  }
+}
+
+template <class To, class From>
+To same_bits(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// Drops the low bits. Ties round to even.
+inline uint32_t round_off(uint32_t bits, int dropped) {
+  return (bits + (1U << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped;
+}
+
+inline uint32_t to_float16(float value) {
+  const uint32_t sign = (same_bits<uint32_t>(value) >> 16) & 0x8000;
+  const float magnitude = __builtin_fabsf(value);
+  if (__builtin_isnan(value)) return 0x7FFF;
+  if (magnitude >= 0x1p16F) return sign | 0x7C00;
+  // Floats from 0.5 on are spaced like fp16's subnormals, so the addition does the rounding.
+  if (magnitude < 0x1p-14F) return sign | (same_bits<uint32_t>(magnitude + 0.5F) & 0x7FF);
+  return sign | round_off(same_bits<uint32_t>(magnitude) - (112U << 23), 13);
+}
+
+inline uint32_t to_bfloat16(float value) {
+  return __builtin_isnan(value) ? 0x7FFF : round_off(same_bits<uint32_t>(value), 16);
+}
+
+inline float from_float16(uint16_t bits) {
+  const uint32_t field = bits & 0x7FFF;
+  const float magnitude =
+      field < 0x400 ? static_cast<float>(field) * 0x1p-24F
+                    : same_bits<float>((field << 13) + ((field < 0x7C00 ? 112U : 224U) << 23));
+  return bits == field ? magnitude : -magnitude;
+}
+
+}  // namespace rowpool::emulator
+
+namespace rowpool::gpu {
+
+// ---- Host ----
+
+constexpr const char* kVendorName = "emulator";
+
+using Stream = emulator::Stream;
+using RuntimeStatus = emulator::Status;
+using DeviceProperties = emulator::DeviceProperties;
+
+inline RuntimeStatus allocate_mapped(void** pointer, size_t bytes) {
+  return emulator::Malloc(pointer, bytes);
+}
+
+inline RuntimeStatus free_mapped(void* pointer) { return emulator::Free(pointer); }
+
+template <class Args>
+RuntimeStatus launch_kernel(void (*kernel)(Args), uint32_t blocks, uint32_t threads, bool early,
+                            Stream /*stream*/, const Args& args) {
+  return emulator::Launch(blocks, threads, early, [&] { kernel(args); });
+}
+
+// ---- Device: where a thread is ----
+
+inline int warp_size() { return emulator::position.grid.warp_size; }
+inline int thread_index() { return emulator::position.thread; }
+inline int block_index() { return emulator::position.block; }
+inline int block_count() { return emulator::position.grid.blocks; }
+
+// ---- Device: collectives. Calls are told apart by their line; a wrapper's calls share one. ----
+
+inline uint32_t shuffle(uint32_t value, int lane, const char* file = __builtin_FILE(),
+                        int line = __builtin_LINE()) {
+  return emulator::meet(emulator::Stop::kShuffle, value, lane, file, line);
+}
+
+inline bool any_in_warp(bool holds, const char* file = __builtin_FILE(),
+                        int line = __builtin_LINE()) {
+  return emulator::meet(emulator::Stop::kVote, holds ? 1 : 0, 0, file, line) != 0;
+}
+
+inline int count_in_block(bool holds, const char* file = __builtin_FILE(),
+                          int line = __builtin_LINE()) {
+  return static_cast<int>(emulator::meet(emulator::Stop::kBarrier, holds ? 1 : 0, 0, file, line));
+}
+
+inline void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  count_in_block(false, file, line);
+}
+
+// ---- Device: ordering. Only a host thread that polls can run beside a kernel's thread. ----
+
+inline uint32_t atomic_add(uint32_t* at, uint32_t value) { return std::exchange(*at, *at + value); }
+inline unsigned long long atomic_add(unsigned long long* at, unsigned long long value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+}
+inline uint32_t atomic_max(uint32_t* at, uint32_t value) {
+  return std::exchange(*at, *at < value ? value : *at);
+}
+inline void fence_device() {}
+inline void fence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void wait_for_previous_kernel() { emulator::position.has_waited = true; }
+
+// ---- Device: memory. UBSan checks the alignment of plain loads and stores. ----
+
+struct alignas(8) Word64 {
+  uint32_t x, y;
+};
+
+struct alignas(16) Word128 {
+  uint32_t x, y, z, w;
+};
+
+template <class Word>
+Word load_read_only(const Word* at) {
+  emulator::check_aligned("load", at);
+  return *at;
+}
+
+template <class Word>
+void store_streaming(Word* at, Word value) {
+  emulator::check_aligned("store", at);
+  *at = value;
+}
+
+inline void prefetch(const void* /*at*/) {}
+
+// ---- Device: two 16-bit floats in a word ----
+
+inline float unpack_float16(uint32_t pair, int half) {
+  return emulator::from_float16(static_cast<uint16_t>(pair >> (16 * half)));
+}
+
+inline uint32_t pack_float16(float low, float high) {
+  return emulator::to_float16(low) | (emulator::to_float16(high) << 16);
+}
+
+inline uint32_t pack_bfloat16(float low, float high) {
+  return emulator::to_bfloat16(low) | (emulator::to_bfloat16(high) << 16);
+}
+
+}  // namespace rowpool::gpu
