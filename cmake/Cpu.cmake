@@ -1,1 +1,14 @@
 # Adds the CPU back end.
+
+include(${CMAKE_CURRENT_LIST_DIR}/Highway.cmake)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+set(cpu_sources
+  src/cpu/backend.cc src/cpu/bags.cc src/cpu/forward.cc src/cpu/plan.cc src/cpu/threads.cc
+  src/cpu/train.cc src/cpu/update.cc)
+target_sources(rowpool PRIVATE ${cpu_sources})
+target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_CPU)
+target_link_libraries(rowpool PRIVATE $<BUILD_INTERFACE:${highway_target}> OpenMP::OpenMP_CXX)
+# The source alone decides where a multiply and an add fuse. Without traps, the compiler may turn
+# the branches of the shared rounding rule into vector selects.
+set_property(SOURCE ${cpu_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-trapping-math)

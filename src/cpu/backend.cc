@@ -1,0 +1,113 @@
+#include "ops/backend.h"
+
+#include <memory>
+#include <string>
+
+#include "core/arena.h"
+#include "cpu/forward.h"
+#include "cpu/plan.h"
+#include "cpu/targets.h"
+#include "cpu/threads.h"
+#include "cpu/update.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/backend.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+namespace rowpool::cpu::HWY_NAMESPACE {
+namespace {
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace rowpool::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace rowpool::cpu {
+namespace {
+
+HWY_EXPORT(target_name);
+
+std::string compiled_targets() {
+  std::string names;
+  for (int64_t rest = HWY_TARGETS; rest != 0; rest &= rest - 1) {
+    if (!names.empty()) names += ',';
+    names += hwy::TargetName(rest & -rest);
+  }
+  return names;
+}
+
+// The CPU reports a fault as an error of the call, so its records stay empty.
+class EmptyFaultRecord final : public FaultRecord {
+ public:
+  FaultReport poll(bool /*clear*/) override { return {}; }
+};
+
+class CpuTableKernels final : public TableKernels {
+ public:
+  CpuTableKernels(const TableLayout& layout, Threads threads)
+      : layout_(layout), fingerprint_(fingerprint_of(layout)), threads_(threads) {}
+
+  [[nodiscard]] BatchBytes batch_bytes(int64_t /*batch_size*/, int64_t num_ids) const override {
+    return {0, bytes_of<Plan>(num_ids), bytes_of<PlanWorkspace>(num_ids)};
+  }
+
+  [[nodiscard]] size_t update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const override {
+    return bytes_of<UpdateWorkspace>(layout_, num_pieces, num_ids);
+  }
+
+  void forward(const ForwardProblem& problem, void* /*stream*/) const override {
+    look_up(layout_, threads_, problem);
+  }
+
+  void plan(const PlanProblem& problem, void* /*stream*/) const override {
+    make_plan(layout_, fingerprint_, threads_, problem);
+  }
+
+  void update(const UpdateProblem& problem, void* /*stream*/) const override {
+    check_plans(fingerprint_, problem);
+    update_tables(layout_, threads_, problem);
+  }
+
+ private:
+  const TableLayout& layout_;
+  uint64_t fingerprint_;
+  Threads threads_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const rowpool_context_options& options)
+      : name_(HWY_DYNAMIC_DISPATCH(target_name)()), threads_(options.parallel_for, options.pool) {}
+
+  [[nodiscard]] const std::string& name() const override { return name_; }
+
+  [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
+    return std::make_unique<EmptyFaultRecord>();
+  }
+
+  [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(
+      const TableLayout& layout) const override {
+    return std::make_unique<CpuTableKernels>(layout, threads_);
+  }
+
+ private:
+  std::string name_;
+  Threads threads_;
+};
+
+std::unique_ptr<Device> open_device(const rowpool_context_options& options) {
+  return std::make_unique<CpuDevice>(options);
+}
+
+}  // namespace
+
+const Backend& backend() {
+  static const std::string kTargets = compiled_targets();
+  static const Backend kBackend{"cpu", kTargets.c_str(), [] { return 1; }, open_device};
+  return kBackend;
+}
+
+}  // namespace rowpool::cpu
+#endif

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "cpu/threads.h"
+#include "ops/tables.h"
+
+// Shares a batch among tasks, and reports its faults.
+namespace rowpool::cpu {
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
+// One task's part of one feature. Neighbouring parts may both hold a bag, but never an id.
+struct BagSpan {
+  int32_t feature;
+  int32_t first_bag;
+  int32_t end_bag;
+  Range ids;  // Inside the buffer, whatever the offsets.
+
+  // The positions of a sound bag that belong to this part.
+  [[nodiscard]] Range clip(Range bag) const {
+    return {std::max(bag.begin, ids.begin), std::min(bag.end, ids.end)};
+  }
+};
+
+enum class Cuts : uint8_t { kBetweenBags, kAnywhere };
+
+inline bool is_row(const Table& table, int64_t id) {
+  return static_cast<uint64_t>(id) < table.rows;
+}
+
+// Throws the first fault of a batch in which a task saw one.
+[[noreturn]] void throw_first_fault(const TableLayout& layout, const Batch& batch,
+                                    rowpool_operator op);
+
+// Cuts a batch into tasks with equal numbers of ids and bags. Even if the offsets are bad, every
+// bag goes to some task, which then notices.
+class BagSplit {
+ public:
+  BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts);
+
+  [[nodiscard]] int tasks() const { return tasks_; }
+  [[nodiscard]] int32_t ids_in_use() const { return starts_[tasks_].position; }
+
+  // Calls visit(BagSpan), which returns false at a fault, on the whole batch. Returns whether the
+  // batch is free of faults.
+  template <class Visitor>
+  [[nodiscard]] bool run(const Threads& threads, const Visitor& visit) const {
+    if (batch_.num_bags == 0) return batch_.offsets[0] == 0;
+    std::atomic<bool> sound{true};
+    threads.run(tasks_, [&](int task) {
+      for (BagSpan span = span_from(task, starts_[task].bag); span.first_bag < span.end_bag;
+           span = span_from(task, span.end_bag)) {
+        if (visit(span)) continue;
+        sound = false;
+        return;
+      }
+    });
+    return sound;
+  }
+
+ private:
+  struct Start {
+    int32_t bag;
+    int32_t position;
+  };
+
+  // From `bag` to the end of its feature or of the task.
+  [[nodiscard]] BagSpan span_from(int task, int32_t bag) const;
+
+  const Batch& batch_;
+  Cuts cuts_;
+  int tasks_;
+  std::array<Start, kMostTasks + 1> starts_;
+};
+
+}  // namespace rowpool::cpu

@@ -1,0 +1,134 @@
+// Row formats: each loads a vector of fp32 from its elements, and stores one rounded to nearest.
+// Highway includes this once for each instruction set.
+#if defined(ROWPOOL_CPU_FORMATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROWPOOL_CPU_FORMATS_INL_H_
+#undef ROWPOOL_CPU_FORMATS_INL_H_
+#else
+#define ROWPOOL_CPU_FORMATS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/types.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowpool::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+constexpr FloatTag kFloats;
+constexpr hn::Rebind<int32_t, FloatTag> kInts;
+constexpr hn::Rebind<uint16_t, FloatTag> kShorts;
+using Shorts = hn::Vec<decltype(kShorts)>;
+constexpr int32_t kLanes = hn::MaxLanes(kFloats);
+
+struct Float32 {
+  using Element = float;
+  static constexpr FloatType kType = FloatType::kFloat32;
+
+  static HWY_INLINE Floats decode(Floats stored) { return stored; }
+  static HWY_INLINE Floats encode(Floats values) { return values; }
+};
+
+struct BFloat16 {
+  using Element = uint16_t;
+  static constexpr FloatType kType = FloatType::kBFloat16;
+
+  static HWY_INLINE Floats decode(Shorts stored) {
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::bfloat16_t, FloatTag>(), stored));
+  }
+  static HWY_INLINE Shorts encode(Floats values) {
+    return hn::BitCast(kShorts, hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, FloatTag>(), values));
+  }
+};
+
+struct Float16 {
+  using Element = uint16_t;
+  static constexpr FloatType kType = FloatType::kFloat16;
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
+    (HWY_TARGET == HWY_NEON_WITHOUT_AES && HWY_ARCH_ARM_A64)
+  static HWY_INLINE Floats decode(Shorts stored) {
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), stored));
+  }
+  static HWY_INLINE Shorts encode(Floats values) {
+    return hn::BitCast(kShorts, hn::DemoteTo(hn::Rebind<hwy::float16_t, FloatTag>(), values));
+  }
+#else
+  // Where the processor has no conversion, Highway's own loses infinities and NaNs.
+  static constexpr int kExtraBits = 13;  // Of fp32's mantissa.
+  static constexpr int32_t kExtraBias = (127 - 15) << 23;
+  static constexpr int32_t kInfinity = 0x7C00;
+
+  static HWY_INLINE auto all(int32_t value) { return hn::Set(kInts, value); }
+
+  static HWY_INLINE Floats decode(Shorts stored) {
+    const auto bits = hn::PromoteTo(kInts, stored);
+    const auto magnitude = bits & all(0x7FFF);
+    const auto shifted = hn::ShiftLeft<kExtraBits>(magnitude);
+    const auto wide = hn::IfThenElse(magnitude < all(kInfinity), shifted + all(kExtraBias),
+                                     shifted | all(0x7F800000));
+    const Floats subnormal = hn::ConvertTo(kFloats, magnitude) * hn::Set(kFloats, 0x1p-24F);
+    const auto value = hn::IfThenElse(magnitude < all(0x400), hn::BitCast(kInts, subnormal), wide);
+    return hn::BitCast(kFloats, value | hn::ShiftLeft<16>(bits ^ magnitude));
+  }
+
+  static HWY_INLINE Shorts encode(Floats values) {
+    const auto bits = hn::BitCast(kInts, hn::Abs(values));
+    const auto tie_to_even = all(0xFFF) + (hn::ShiftRight<kExtraBits>(bits) & all(1));
+    const auto normal = hn::ShiftRight<kExtraBits>(bits - all(kExtraBias) + tie_to_even);
+    // Above one half, fp32 is spaced like fp16's subnormals, so the addition does the rounding.
+    const Floats half = hn::Set(kFloats, 0.5F);
+    const auto subnormal = hn::BitCast(kInts, hn::Abs(values) + half) - hn::BitCast(kInts, half);
+    const auto number = hn::IfThenElse(bits < all(kExtraBias + (1 << 23)), subnormal,
+                                       hn::Min(normal, all(kInfinity)));
+    const auto magnitude = hn::IfThenElse(bits > all(0x7F800000), all(0x7E00), number);
+    const auto sign = hn::ShiftRight<16>(hn::BitCast(kInts, values)) & all(0x8000);
+    return hn::DemoteTo(kShorts, magnitude | sign);
+  }
+#endif
+};
+
+// Calls visit(Format).
+template <class Visitor>
+HWY_INLINE auto visit_format(FloatType type, const Visitor& visit) {
+  if (type == FloatType::kFloat32) return visit(Float32{});
+  return type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
+}
+
+// Loads `count` elements from `column` on. The other lanes are zero.
+template <class Format>
+HWY_INLINE Floats load(const void* row, int32_t column, int32_t count) {
+  const hn::Rebind<typename Format::Element, FloatTag> tag;
+  const auto* from = static_cast<const typename Format::Element*>(row) + column;
+  return Format::decode(count == kLanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count));
+}
+
+template <class Format>
+HWY_INLINE void store(Floats values, void* row, int32_t column, int32_t count) {
+  const hn::Rebind<typename Format::Element, FloatTag> tag;
+  auto* to = static_cast<typename Format::Element*>(row) + column;
+  if (count == kLanes) {
+    hn::StoreU(Format::encode(values), tag, to);
+  } else {
+    hn::StoreN(Format::encode(values), tag, to, count);
+  }
+}
+
+// Calls visit(column, count) for each vector of a row.
+template <class Visitor>
+HWY_INLINE void for_each_vector(int32_t dim, const Visitor& visit) {
+  int32_t column = 0;
+  for (; column + kLanes <= dim; column += kLanes) visit(column, kLanes);
+  if (column < dim) visit(column, dim - column);
+}
+
+}  // namespace rowpool::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

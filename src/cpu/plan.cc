@@ -1,0 +1,81 @@
+#include "cpu/plan.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "cpu/bags.h"
+
+namespace rowpool::cpu {
+namespace {
+
+constexpr int64_t kLeastIdsPerTask = 1 << 14;
+
+// Writes each id's lookup at its position. Pruned ids get a key past all rows, and so sort last.
+bool list_lookups(const TableLayout& layout, const Batch batch, const BagSpan span,
+                  Lookup* lookups) {
+  const Table table = layout.tables[layout.features[span.feature].table];
+  for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
+    const Range whole{batch.offsets[bag], batch.offsets[bag + 1]};
+    if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
+    const Range part = span.clip(whole);
+    for (int64_t position = part.begin; position < part.end; ++position) {
+      const int64_t id = batch.ids[position];
+      const bool found = is_row(table, id);
+      if (!found && id != ROWPOOL_PRUNED_ID) return false;
+      const uint32_t key = found ? table.first_key + static_cast<uint32_t>(id) : layout.total_rows;
+      lookups[position] = {key, static_cast<int32_t>(position), bag};
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+uint64_t fingerprint_of(const TableLayout& layout) {
+  uint64_t hash = 0xCBF29CE484222325;  // The constants are FNV's.
+  const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
+  absorb(layout.tables.size());
+  for (const Table& table : layout.tables) absorb(table.rows);
+  for (const Feature& feature : layout.features) absorb(feature.table);
+  return hash;
+}
+
+void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
+               const PlanProblem& problem) {
+  const Batch& batch = problem.batch;
+  Arena plan_arena(problem.plan);
+  Arena workspace_arena(problem.workspace);
+  const Plan plan(plan_arena, batch.num_ids);
+  const PlanWorkspace workspace(workspace_arena, batch.num_ids);
+  *plan.header = {fingerprint, batch.batch_size, batch.num_ids, PlanHeader::kFailed};
+
+  const BagSplit split(batch, kLeastIdsPerTask, Cuts::kAnywhere);
+  const int32_t count = split.ids_in_use();
+  log_line("cpu plan: ", count, " ids, ", split.tasks(), " tasks");
+  workspace.sort(threads, count, layout.total_rows, plan.lookups, [&](Lookup* unsorted) {
+    const auto list = [&](BagSpan span) { return list_lookups(layout, batch, span, unsorted); };
+    if (!split.run(threads, list)) throw_first_fault(layout, batch, ROWPOOL_OPERATOR_TABLES_PLAN);
+  });
+  const Lookup* first_pruned =
+      std::partition_point(plan.lookups, plan.lookups + count,
+                           [&](const Lookup& lookup) { return lookup.key < layout.total_rows; });
+  plan.header->num_lookups = static_cast<int32_t>(first_pruned - plan.lookups);
+}
+
+void check_plans(uint64_t fingerprint, const UpdateProblem& problem) {
+  for (size_t index = 0; index < problem.pieces.size(); ++index) {
+    const Batch& batch = problem.pieces[index].batch;
+    const PlanHeader& header = *plan_of(problem.pieces[index]).header;
+    require(header.fingerprint == fingerprint, "pieces[", index,
+            "].plan is not a plan for these tables");
+    require(header.batch_size == batch.batch_size && header.num_ids == batch.num_ids, "pieces[",
+            index, "].plan was made for batch_size ", header.batch_size, " and num_ids ",
+            header.num_ids, ", not ", batch.batch_size, " and ", batch.num_ids);
+    if (header.num_lookups == PlanHeader::kFailed) {
+      fail(ROWPOOL_BAD_INDEX, "pieces[", index, "].plan was made from a bad id or offset");
+    }
+  }
+}
+
+}  // namespace rowpool::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/arena.h"
+#include "cpu/sort.h"
+#include "cpu/threads.h"
+#include "ops/tables.h"
+
+namespace rowpool::cpu {
+
+// One use of a row.
+struct Lookup {
+  uint32_t key;
+  int32_t position;
+  int32_t bag;
+};
+
+struct PlanHeader {
+  uint64_t fingerprint;  // Of the tables that it was made for.
+  int32_t batch_size;
+  int32_t num_ids;
+  int32_t num_lookups;  // Without the pruned ids. kFailed until planning succeeds.
+
+  static constexpr int32_t kFailed = -1;
+};
+
+// A batch's lookups, in order of key and then of position.
+struct Plan {
+  Plan(Arena& arena, int64_t num_ids)
+      : header(arena.take<PlanHeader>(1)), lookups(arena.take<Lookup>(num_ids)) {}
+
+  PlanHeader* header;
+  Lookup* lookups;
+};
+
+using PlanWorkspace = KeySort<Lookup>;
+
+// A hash of all that gives a plan's keys and bags their meaning.
+uint64_t fingerprint_of(const TableLayout& layout);
+
+void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
+               const PlanProblem& problem);
+
+inline Plan plan_of(const UpdatePiece& piece) {
+  Arena arena(piece.plan);
+  return {arena, piece.batch.num_ids};
+}
+
+// Throws unless each piece has a finished plan for its sizes and these tables.
+void check_plans(uint64_t fingerprint, const UpdateProblem& problem);
+
+}  // namespace rowpool::cpu

@@ -1,0 +1,79 @@
+// The weighted sum of rows: of a bag's table rows in forward, and of a row's gradients in update.
+// Highway includes this once for each instruction set.
+#if defined(ROWPOOL_CPU_SUM_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROWPOOL_CPU_SUM_INL_H_
+#undef ROWPOOL_CPU_SUM_INL_H_
+#else
+#define ROWPOOL_CPU_SUM_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/bags.h"
+#include "cpu/formats-inl.h"
+#include "cpu/prefetch.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowpool::cpu::HWY_NAMESPACE {
+
+// Where a sum goes, after it is divided.
+struct SumTarget {
+  void* row;
+  FloatType type;
+  float divisor;
+};
+
+// Sums kVectors vectors of `count` columns each, from `column` on, in registers.
+template <class Format, int kVectors, class Rows>
+HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, int32_t count,
+                         const SumTarget& target) {
+  constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
+  std::array<Floats, kVectors> sums;
+  for (Floats& sum : sums) sum = hn::Zero(kFloats);
+  for (int64_t index = range.begin; index < range.end; ++index) {
+    if (const std::byte* later = rows.peek(index + kPrefetchDistance)) {
+      prefetch(later + (column * kElementBytes), kVectors * count * kElementBytes);
+    }
+    const std::byte* row = rows.row(index);
+    if (row == nullptr) continue;
+    row += column * kElementBytes;
+    const Floats weight = hn::Set(kFloats, rows.weight(index));
+    for (int vector = 0; vector < kVectors; ++vector) {
+      sums[vector] = hn::MulAdd(load<Format>(row, vector * kLanes, count), weight, sums[vector]);
+    }
+  }
+  if (target.divisor != 1.0F) {
+    for (Floats& sum : sums) sum = sum / hn::Set(kFloats, target.divisor);
+  }
+  visit_format(target.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+    for (int vector = 0; vector < kVectors; ++vector) {
+      store<decltype(format)>(sums[vector], target.row, column + (vector * kLanes), count);
+    }
+  });
+}
+
+// Sums rows.weight(i) * rows.row(i) over `range`, in order, and skips the rows that are null.
+// rows.peek(i) is the row or null for any later i, even past the range, and has no effect.
+// The widest tile leaves half of AVX2's registers free; narrower ones take what remains.
+template <class Format, int kVectors = 8, class Rows>
+HWY_INLINE void sum_rows(Rows& rows, Range range, int32_t dim, const SumTarget& target,
+                         int32_t column = 0) {
+  for (; column + (kVectors * kLanes) <= dim; column += kVectors * kLanes) {
+    sum_tile<Format, kVectors>(rows, range, column, kLanes, target);
+  }
+  if (column == dim) return;
+  if constexpr (kVectors > 1) {
+    sum_rows<Format, kVectors / 2>(rows, range, dim, target, column);
+  } else {
+    sum_tile<Format, 1>(rows, range, column, dim - column, target);
+  }
+}
+
+}  // namespace rowpool::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "rowpool/rowpool.h"
+
+namespace rowpool::cpu {
+
+// A job's tasks depend on its size alone, so the number of threads cannot change a result.
+constexpr int kMostTasks = 256;
+
+// Tasks of at least `least_items` each, so that a small job stays on the calling thread.
+constexpr int count_tasks(int64_t items, int64_t least_items) {
+  return static_cast<int>(std::clamp<int64_t>(items / least_items, 1, kMostTasks));
+}
+
+// The rows of `dim` elements that repay waking a thread: some tens of microseconds of work.
+constexpr int64_t least_rows_per_task(int32_t dim) {
+  return std::clamp(int64_t{1 << 17} / dim, int64_t{32}, int64_t{2048});
+}
+
+// Where `task` starts, when `tasks` share the items evenly.
+constexpr int64_t share_start(int64_t items, int tasks, int task) { return items * task / tasks; }
+
+// The caller's thread pool, or OpenMP's.
+class Threads {
+ public:
+  Threads(rowpool_parallel_for parallel_for, void* pool)
+      : parallel_for_(parallel_for), pool_(pool) {}
+
+  // Calls task(index) for each index below `count`. A task must not throw.
+  template <class Task>
+  void run(int count, const Task& task) const {
+    if (count == 1) {
+      task(0);
+      return;
+    }
+    // Workers draw from one queue, so uneven tasks balance even in a pool with a fixed schedule.
+    std::atomic<int> next{0};
+    auto drain = [&]() noexcept {
+      for (int index = next++; index < count; index = next++) task(index);
+    };
+    run_workers(
+        count, [](void* data, int64_t /*worker*/) { (*static_cast<decltype(drain)*>(data))(); },
+        &drain);
+  }
+
+ private:
+  void run_workers(int count, void (*work)(void* data, int64_t worker), void* data) const;
+
+  rowpool_parallel_for parallel_for_;
+  void* pool_;
+};
+
+}  // namespace rowpool::cpu

@@ -1,0 +1,227 @@
+#include "cpu/train.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/log.h"
+#include "core/optimizers.h"
+#include "core/rounding.h"
+#include "cpu/prefetch.h"
+#include "cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/train.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cpu/formats-inl.h"
+#include "cpu/sum-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowpool::cpu::HWY_NAMESPACE {
+namespace {
+
+// The rules in core/ are scalar. Loops over these arrays compile to whole-vector instructions.
+using LaneArray = std::array<float, kLanes>;
+
+struct GradientRows {
+  const Term* terms;
+  int64_t end;
+
+  [[nodiscard]] const std::byte* peek(int64_t index) const {
+    return index < end ? row(index) : nullptr;
+  }
+  [[nodiscard]] const std::byte* row(int64_t index) const { return terms[index].gradient; }
+  [[nodiscard]] float weight(int64_t index) const { return terms[index].weight; }
+};
+
+template <class Format>
+HWY_NOINLINE void sum_terms(GradientRows rows, Range range, int32_t dim, float* sum) {
+  sum_rows<Format>(rows, range, dim, {sum, FloatType::kFloat32, 1.0F});
+}
+
+HWY_INLINE float mean_square(const float* gradient, int32_t dim) {
+  Floats squares = hn::Zero(kFloats);
+  for_each_vector(dim, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+    const Floats values = load<Float32>(gradient, column, count);
+    squares = hn::MulAdd(values, values, squares);
+  });
+  return hn::ReduceSum(kFloats, squares) / static_cast<float>(dim);
+}
+
+template <class Format>
+HWY_INLINE void round_lanes(LaneArray& values, const RoundingNoise& noise, int32_t column) {
+  constexpr int kPerDraw = RoundingNoise::kColumnsPerDraw;
+  static_assert(kLanes % kPerDraw == 0 && HWY_IS_LITTLE_ENDIAN);
+  std::array<uint64_t, kLanes / kPerDraw> draws;
+  for (size_t draw = 0; draw < draws.size(); ++draw) {
+    draws[draw] = noise.draw(column + (draw * kPerDraw));
+  }
+  std::array<uint16_t, kLanes> bits;
+  std::memcpy(bits.data(), draws.data(), sizeof(bits));
+  HWY_UNROLL(1)
+  for (int lane = 0; lane < kLanes; ++lane) {
+    values[lane] = round_stochastically(values[lane], Format::kType, bits[lane]);
+  }
+}
+
+// One task's share of the terms.
+template <class Optimizer>
+class Trainer {
+ public:
+  Trainer(const Training& training, int tasks, int task)
+      : training_(training),
+        terms_(training.terms),
+        options_(training.problem.optimizer),
+        optimizer_(options_),
+        noise_(*options_.seed, *options_.step),
+        tasks_(tasks),
+        task_(task),
+        share_{start_of(task), start_of(task + 1)} {}
+
+  // Trains the rows whose terms are all here, and leaves the sums of the others.
+  void train_whole_rows() {
+    const auto sum_gradients =
+        visit_format(training_.problem.pieces[0].gradient.type,
+                     [](auto format) { return &sum_terms<decltype(format)>; });
+    for (Range run{share_.begin, share_.begin}; run.end < share_.end; run.begin = run.end) {
+      const uint32_t key = terms_[run.begin].key;
+      seek_table(key);
+      for (; run.end < share_.end && terms_[run.end].key == key; ++run.end) {
+        prefetch_row(run.end + kPrefetchDistance);
+      }
+      const bool began_here = !continues_row(run.begin);
+      float* sum = began_here ? training_.sums.begun(task_) : training_.sums.continued(task_);
+      sum_gradients({terms_, share_.end}, run, table_.dim, sum);
+      if (began_here && !continues_row(run.end)) train_row(key, sum);
+    }
+  }
+
+  // Trains the row that began here and went on in later tasks, if there is one.
+  void train_split_row() {
+    if (!continues_row(share_.end)) return;
+    const uint32_t key = terms_[share_.end].key;
+    if (share_.begin > 0 && terms_[share_.begin - 1].key == key) return;
+    seek_table(key);
+    float* sum = training_.sums.begun(task_);
+    for (int later = task_ + 1; later < tasks_ && terms_[start_of(later)].key == key; ++later) {
+      const float* part = training_.sums.continued(later);
+      for (int32_t column = 0; column < table_.dim; ++column) sum[column] += part[column];
+    }
+    train_row(key, sum);
+  }
+
+ private:
+  [[nodiscard]] int64_t start_of(int task) const {
+    return share_start(training_.num_terms, tasks_, task);
+  }
+
+  [[nodiscard]] bool continues_row(int64_t index) const {
+    return index > 0 && index < training_.num_terms && terms_[index].key == terms_[index - 1].key;
+  }
+
+  [[nodiscard]] bool is_in_table(uint32_t key) const {
+    return key - table_.first_key < table_.rows;
+  }
+
+  [[nodiscard]] std::byte* row_of(uint32_t key) const {
+    return training_.problem.storage + table_.row_offset(key - table_.first_key);
+  }
+
+  void seek_table(uint32_t key) {
+    if (is_in_table(key)) return;
+    const auto& tables = training_.layout.tables;
+    const auto found = std::partition_point(tables.begin(), tables.end(), [&](const Table& table) {
+      return table.first_key + table.rows <= key;
+    });
+    table_ = *found;
+    table_index_ = static_cast<uint32_t>(found - tables.begin());
+  }
+
+  HWY_INLINE void prefetch_row(int64_t index) const {
+    if (index >= share_.end) return;
+    const uint32_t key = terms_[index].key;
+    if (key == terms_[index - 1].key || !is_in_table(key)) return;
+    prefetch(row_of(key), table_.row_bytes());
+    if constexpr (Optimizer::kHasRowState) __builtin_prefetch(options_.row_state + key);
+  }
+
+  void train_row(uint32_t key, const float* gradient) const {
+    float factor = 0;
+    if constexpr (Optimizer::kHasRowState) {
+      factor = optimizer_.begin_row(options_.row_state[key], mean_square(gradient, table_.dim));
+    } else {
+      float no_state = 0;
+      factor = optimizer_.begin_row(no_state, 0);
+    }
+    visit_format(table_.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+      apply<decltype(format)>(key, gradient, factor);
+    });
+  }
+
+  template <class Format>
+  HWY_INLINE void apply(uint32_t key, const float* gradient, float factor) const {
+    const bool stochastic =
+        Format::kType != FloatType::kFloat32 && options_.rounding == ROWPOOL_ROUNDING_STOCHASTIC;
+    const RoundingNoise noise = noise_.of_row(table_index_, key - table_.first_key);
+    std::byte* row = row_of(key);
+    for_each_vector(table_.dim, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+      LaneArray weights;
+      LaneArray gradients;
+      hn::StoreU(load<Format>(row, column, count), kFloats, weights.data());
+      hn::StoreU(load<Float32>(gradient, column, count), kFloats, gradients.data());
+      HWY_UNROLL(1)
+      for (int lane = 0; lane < kLanes; ++lane) {
+        weights[lane] = optimizer_.apply(weights[lane], gradients[lane], factor);
+      }
+      if (stochastic) round_lanes<Format>(weights, noise, column);
+      store<Format>(hn::LoadU(kFloats, weights.data()), row, column, count);
+    });
+  }
+
+  const Training& training_;
+  const Term* terms_;
+  rowpool_optimizer options_;
+  Optimizer optimizer_;
+  RoundingNoise noise_;
+  int tasks_;
+  int task_;
+  Range share_;
+  Table table_{};  // The one that holds the current row.
+  uint32_t table_index_ = 0;
+};
+
+void train_whole_rows(const Training& training, int tasks, int task) {
+  visit_optimizer(training.problem.optimizer.kind, [&](auto tag) {
+    Trainer<typename decltype(tag)::Type>(training, tasks, task).train_whole_rows();
+  });
+}
+
+void train_split_row(const Training& training, int tasks, int task) {
+  visit_optimizer(training.problem.optimizer.kind, [&](auto tag) {
+    Trainer<typename decltype(tag)::Type>(training, tasks, task).train_split_row();
+  });
+}
+
+}  // namespace
+}  // namespace rowpool::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowpool::cpu {
+
+HWY_EXPORT(train_whole_rows);
+HWY_EXPORT(train_split_row);
+
+void train_rows(const Threads& threads, const Training& training) {
+  const int tasks = TaskSums::tasks_for(training.layout, training.num_terms);
+  log_line("cpu update: ", training.num_terms, " ids, ", tasks, " tasks");
+  threads.run(tasks,
+              [&](int task) { HWY_DYNAMIC_DISPATCH(train_whole_rows)(training, tasks, task); });
+  threads.run(tasks,
+              [&](int task) { HWY_DYNAMIC_DISPATCH(train_split_row)(training, tasks, task); });
+}
+
+}  // namespace rowpool::cpu
+#endif

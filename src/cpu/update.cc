@@ -1,0 +1,65 @@
+#include "cpu/update.h"
+
+#include "cpu/plan.h"
+
+namespace rowpool::cpu {
+namespace {
+
+constexpr int64_t kLeastTermsPerTask = 1 << 13;
+
+Term term_of(const TableLayout& layout, const UpdatePiece& piece, const Lookup& lookup) {
+  if (layout.pooling == Pooling::kNone) {
+    return {lookup.key, 1.0F, piece.gradient.at(lookup.position, 0)};
+  }
+  const Batch& batch = piece.batch;
+  float weight = batch.weights == nullptr ? 1.0F : batch.weights[lookup.position];
+  if (layout.pooling == Pooling::kMean) {
+    // Unsigned, so that offsets that changed after planning cannot overflow.
+    const auto length = static_cast<uint32_t>(batch.offsets[lookup.bag + 1]) -
+                        static_cast<uint32_t>(batch.offsets[lookup.bag]);
+    weight /= static_cast<float>(length);
+  }
+  const Feature& feature = layout.features[lookup.bag / batch.batch_size];
+  return {lookup.key, weight,
+          piece.gradient.at(lookup.bag % batch.batch_size, feature.first_column)};
+}
+
+// Writes the terms of each piece in turn.
+void list_terms(const TableLayout& layout, const Threads& threads, const UpdateProblem& problem,
+                Term* terms) {
+  for (const UpdatePiece& piece : problem.pieces) {
+    const Plan plan = plan_of(piece);
+    const int64_t count = plan.header->num_lookups;
+    const int tasks = count_tasks(count, kLeastTermsPerTask);
+    threads.run(tasks, [&](int task) {
+      const int64_t end = share_start(count, tasks, task + 1);
+      for (int64_t index = share_start(count, tasks, task); index < end; ++index) {
+        terms[index] = term_of(layout, piece, plan.lookups[index]);
+      }
+    });
+    terms += count;
+  }
+}
+
+}  // namespace
+
+void update_tables(const TableLayout& layout, const Threads& threads,
+                   const UpdateProblem& problem) {
+  const auto num_pieces = static_cast<int64_t>(problem.pieces.size());
+  Arena arena(problem.workspace);
+  const UpdateWorkspace workspace(arena, layout, num_pieces, problem.num_ids);
+  int64_t num_terms = 0;
+  for (const UpdatePiece& piece : problem.pieces) num_terms += plan_of(piece).header->num_lookups;
+
+  const auto list = [&](Term* terms) { list_terms(layout, threads, problem, terms); };
+  if (num_pieces == 1) {
+    list(workspace.terms);
+  } else {
+    workspace.merger.sort(threads, num_terms, layout.total_rows, workspace.terms, list);
+  }
+  train_rows(threads, {layout, problem, workspace.terms, num_terms, workspace.sums});
+  int64_t& step = *problem.optimizer.step;
+  step = static_cast<int64_t>(static_cast<uint64_t>(step) + 1);
+}
+
+}  // namespace rowpool::cpu
