@@ -13,7 +13,7 @@ install(TARGETS rowpool EXPORT rowpool
 install(DIRECTORY include/rowpool TYPE INCLUDE)
 
 # What the users of a static library must find and link in its place.
-set(static_dependencies "")
+set(static_dependencies "enable_language(CXX)\n")
 
 if(ROWPOOL_CPU)
   get_target_property(highway_type ${highway_target} TYPE)
@@ -50,13 +50,14 @@ endif()
 if(NOT SKBUILD AND NOT (ROWPOOL_STATIC AND ROWPOOL_GPU STREQUAL "emulator"))
   set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rowpool)
   install(EXPORT rowpool NAMESPACE rowpool:: FILE rowpool-targets.cmake DESTINATION ${package_dir})
+  set(dependencies "")
+  if(ROWPOOL_STATIC)
+    set(dependencies "${static_dependencies}")
+  endif()
   file(CONFIGURE OUTPUT package/rowpool-config.cmake @ONLY CONTENT [[
 include(CMakeFindDependencyMacro)
-set(rowpool_GPU @ROWPOOL_GPU@)
-set(rowpool_STATIC @ROWPOOL_STATIC@)
-if(rowpool_STATIC)
-enable_language(CXX)
-@static_dependencies@endif()
+set(ROWPOOL_GPU @ROWPOOL_GPU@)
+@dependencies@
 include(${CMAKE_CURRENT_LIST_DIR}/rowpool-targets.cmake)
 ]])
   write_basic_package_version_file(package/rowpool-config-version.cmake
