@@ -1,0 +1,59 @@
+#pragma once
+
+#include <new>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+#include "rowpool/rowpool.h"
+
+// Python sees std::invalid_argument as ValueError, std::out_of_range as IndexError and
+// std::bad_alloc as MemoryError.
+namespace rowpool::binding {
+
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(const std::string& message) : message_(message) {}
+  [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_;  // Unlike a string, it copies without throwing.
+};
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... message) {
+  if (!condition) throw std::invalid_argument(concat(message...));
+}
+
+inline void check(rowpool_status status) {
+  switch (status) {
+    case ROWPOOL_OK:
+      return;
+    case ROWPOOL_INVALID_ARGUMENT:
+    case ROWPOOL_UNSUPPORTED:
+      throw std::invalid_argument(rowpool_last_error());
+    case ROWPOOL_BAD_INDEX:
+      throw std::out_of_range(rowpool_last_error());
+    case ROWPOOL_OUT_OF_MEMORY:
+      throw OutOfMemory(rowpool_last_error());
+    default:
+      throw std::runtime_error(rowpool_last_error());
+  }
+}
+
+// A struct of the C interface, with its size set and its other fields zero.
+template <class Struct>
+Struct sized() {
+  Struct value{};
+  value.size = sizeof(Struct);
+  return value;
+}
+
+}  // namespace rowpool::binding

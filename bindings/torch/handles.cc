@@ -1,0 +1,112 @@
+#include "handles.h"
+
+#include <torch/csrc/stable/ops.h>
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "errors.h"
+
+namespace rowpool::binding {
+namespace {
+
+struct DeviceHandles {
+  rowpool_context* context = nullptr;
+  // Ordered, since comparing a long layout is several times faster than hashing it.
+  std::map<rowpool_dtype, std::map<std::string, Tables, std::less<>>> tables;
+  std::map<int64_t, rowpool_faults*> faults;
+};
+
+struct Registry {
+  std::mutex mutex;
+  std::map<int32_t, DeviceHandles> devices;  // By the GPU's index; the CPU is -1.
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+void run_on_torch_threads(void* /*pool*/, int64_t count, void (*task)(void*, int64_t),
+                          void* task_data) {
+  torch::stable::parallel_for(0, count, /*grain_size=*/1, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) task(task_data, index);
+  });
+}
+
+// The caller holds the registry's mutex.
+DeviceHandles& open(Device device) {
+  DeviceHandles& handles = registry().devices[device.is_cpu() ? -1 : device.index()];
+  if (handles.context != nullptr) return handles;
+  check_built_for(device);
+  auto options = sized<rowpool_context_options>();
+  if (device.is_cpu()) {
+    options.backend = ROWPOOL_BACKEND_CPU;
+    options.parallel_for = run_on_torch_threads;
+  } else {
+    options.backend = ROWPOOL_BACKEND_GPU;
+    options.device = device.index();
+  }
+  check(rowpool_context_create(&options, &handles.context));
+  return handles;
+}
+
+}  // namespace
+
+void check_built_for(Device device) {
+  auto info = sized<rowpool_backend_info>();
+  if (device.is_cuda() &&
+      rowpool_backend_query(ROWPOOL_BACKEND_GPU, &info) == ROWPOOL_UNSUPPORTED) {
+    throw std::runtime_error(
+        "this Rowpool is CPU-only: it was built without nvcc. To use CUDA tensors, put nvcc on "
+        "PATH and install it again.");
+  }
+}
+
+const rowpool_context* find_context(Device device) {
+  const std::scoped_lock lock(registry().mutex);
+  return open(device).context;
+}
+
+const Tables& find_tables(Device device, std::string_view layout, rowpool_dtype dtype) {
+  const std::scoped_lock lock(registry().mutex);
+  DeviceHandles& handles = open(device);
+  auto& known = handles.tables[dtype];
+  if (const auto found = known.find(layout); found != known.end()) return found->second;
+  return known.emplace(layout, make_tables(handles.context, layout, dtype)).first->second;
+}
+
+rowpool_faults* find_faults(Device device, int64_t record) {
+  if (device.is_cpu() || record < 0) return nullptr;
+  const std::scoped_lock lock(registry().mutex);
+  DeviceHandles& handles = open(device);
+  if (const auto found = handles.faults.find(record); found != handles.faults.end()) {
+    return found->second;
+  }
+  rowpool_faults* faults = nullptr;
+  check(rowpool_faults_create(handles.context, &faults));
+  return handles.faults[record] = faults;
+}
+
+std::vector<rowpool_faults*> faults_on_every_gpu(int64_t record) {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<rowpool_faults*> records;
+  for (const auto& [index, handles] : registry().devices) {
+    const auto found = handles.faults.find(record);
+    if (found != handles.faults.end()) records.push_back(found->second);
+  }
+  return records;
+}
+
+std::vector<int64_t> gpus_with_fault_records() {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<int64_t> gpus;
+  for (const auto& [index, handles] : registry().devices) {
+    if (!handles.faults.empty()) gpus.push_back(index);
+  }
+  return gpus;
+}
+
+}  // namespace rowpool::binding

@@ -1,0 +1,69 @@
+#include "layout.h"
+
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "errors.h"
+
+namespace rowpool::binding {
+namespace {
+
+constexpr int kLayoutVersion = 1;
+
+template <class Number>
+Number read(std::istream& words, const char* name) {
+  Number value{};
+  require(static_cast<bool>(words >> value), "layout has no valid ", name);
+  return value;
+}
+
+rowpool_table read_table(std::istream& words, rowpool_dtype dtype) {
+  auto table = sized<rowpool_table>();
+  table.rows = read<int64_t>(words, "number of rows");
+  table.dim = read<int64_t>(words, "dim");
+  table.dtype = dtype;
+  const auto start = read<int64_t>(words, "start");
+  const int element_bytes = dtype == ROWPOOL_FLOAT32 ? 4 : 2;
+  require(!__builtin_mul_overflow(start, element_bytes, &table.storage_offset),
+          "layout starts a table at element ", start);
+  return table;
+}
+
+}  // namespace
+
+Tables make_tables(const rowpool_context* context, std::string_view layout, rowpool_dtype dtype) {
+  std::istringstream words{std::string(layout)};
+  const int version = read<int>(words, "version");
+  require(version == kLayoutVersion, "layout has version ", version, "; this Rowpool reads ",
+          kLayoutVersion);
+  auto options = sized<rowpool_tables_options>();
+  options.pooling = read<rowpool_pooling>(words, "pooling");
+
+  std::vector<rowpool_table> tables;
+  options.num_tables = read<int64_t>(words, "number of tables");
+  for (int64_t index = 0; index < options.num_tables; ++index) {
+    tables.push_back(read_table(words, dtype));
+  }
+  options.tables = tables.data();
+
+  std::vector<int32_t> features;
+  options.num_features = read<int64_t>(words, "number of features");
+  require(options.num_features > 0, "layout has ", options.num_features, " features");
+  for (int64_t index = 0; index < options.num_features; ++index) {
+    features.push_back(read<int32_t>(words, "table of a feature"));
+  }
+  options.feature_tables = features.data();
+
+  rowpool_tables* descriptor = nullptr;
+  check(rowpool_tables_create(context, &options, &descriptor));
+  const bool pooled = options.pooling != ROWPOOL_POOLING_NONE;
+  int64_t total_dim = 0;
+  for (const int32_t table : features) total_dim += tables[table].dim;
+  return {{descriptor, rowpool_tables_destroy},
+          options.num_features,
+          pooled ? total_dim : tables[0].dim,
+          pooled};
+}
+
+}  // namespace rowpool::binding

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "rowpool/rowpool.h"
+
+namespace rowpool::binding {
+
+// A descriptor, and what the operators need to know about the shapes of its tensors.
+struct Tables {
+  std::unique_ptr<rowpool_tables, decltype(&rowpool_tables_destroy)> descriptor;
+  int64_t num_features;
+  int64_t output_dim;
+  bool pooled;
+};
+
+// `layout` is the text that python/rowpool/_layout.py writes and describes.
+Tables make_tables(const rowpool_context* context, std::string_view layout, rowpool_dtype dtype);
+
+}  // namespace rowpool::binding

@@ -1,0 +1,76 @@
+// The operators that take no tensor: what was built, and the fault records. Graphs never hold them.
+#include <torch/csrc/stable/library.h>
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "errors.h"
+#include "handles.h"
+
+namespace rowpool::binding {
+namespace {
+
+using torch::headeronly::DeviceType;
+
+std::string version() { return rowpool_version(); }
+
+// The name, the targets and the number of devices. The name is empty if it was not built.
+std::tuple<std::string, std::string, int64_t> backend_info(bool gpu) {
+  auto info = sized<rowpool_backend_info>();
+  const rowpool_status status =
+      rowpool_backend_query(gpu ? ROWPOOL_BACKEND_GPU : ROWPOOL_BACKEND_CPU, &info);
+  if (status == ROWPOOL_UNSUPPORTED) return {"", "", 0};
+  check(status);
+  return {info.name, info.targets, info.num_devices};
+}
+
+std::string device_name(bool gpu, int64_t index) {
+  const Device device(gpu ? DeviceType::CUDA : DeviceType::CPU, static_cast<int32_t>(index));
+  return rowpool_context_device_name(find_context(device));
+}
+
+int64_t count_faults(int64_t record) {
+  int64_t count = 0;
+  for (rowpool_faults* faults : faults_on_every_gpu(record)) {
+    auto fault = sized<rowpool_fault>();
+    check(rowpool_faults_poll(faults, &fault));
+    count += fault.count;
+  }
+  return count;
+}
+
+// Clears the record, and returns its count and one of its faults.
+std::tuple<int64_t, std::string> take_faults(int64_t record) {
+  int64_t count = 0;
+  std::string message;
+  for (rowpool_faults* faults : faults_on_every_gpu(record)) {
+    auto fault = sized<rowpool_fault>();
+    check(rowpool_faults_take(faults, &fault));
+    if (fault.count > 0) message = fault.message;
+    count += fault.count;
+  }
+  return {count, message};
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
+  library.def("_version() -> str");
+  library.def("_backend_info(bool gpu) -> (str, str, int)");
+  library.def("_device_name(bool gpu, int index) -> str");
+  library.def("_count_faults(int record) -> int");
+  library.def("_take_faults(int record) -> (int, str)");
+  library.def("_gpus_with_fault_records() -> int[]");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(rowpool, CompositeExplicitAutograd, library) {
+  library.impl("_version", TORCH_BOX(&version));
+  library.impl("_backend_info", TORCH_BOX(&backend_info));
+  library.impl("_device_name", TORCH_BOX(&device_name));
+  library.impl("_count_faults", TORCH_BOX(&count_faults));
+  library.impl("_take_faults", TORCH_BOX(&take_faults));
+  library.impl("_gpus_with_fault_records", TORCH_BOX(&gpus_with_fault_records));
+}
+
+}  // namespace rowpool::binding

@@ -1,0 +1,113 @@
+#include "tensors.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "errors.h"
+
+namespace rowpool::binding {
+namespace {
+
+using StreamGetter = AOTITorchError (*)(int32_t device, void** stream);
+
+// Only GPU builds of PyTorch have this function, so it cannot be linked to.
+StreamGetter find_stream_getter() {
+  void* torch = dlopen("libtorch.so", RTLD_LAZY | RTLD_NOLOAD);
+  void* getter = torch == nullptr ? nullptr : dlsym(torch, "aoti_torch_get_current_cuda_stream");
+  if (getter == nullptr) throw std::runtime_error("this build of PyTorch has no CUDA streams");
+  return reinterpret_cast<StreamGetter>(getter);
+}
+
+}  // namespace
+
+std::string_view Text::view() const {
+  const char* data = nullptr;
+  size_t length = 0;
+  TORCH_ERROR_CODE_CHECK(torch_string_c_str(handle_.get(), &data));
+  TORCH_ERROR_CODE_CHECK(torch_string_length(handle_.get(), &length));
+  return {data, length};
+}
+
+std::ostream& operator<<(std::ostream& out, const ShapeOf& shape) {
+  out << '[';
+  for (int64_t axis = 0; axis < shape.tensor.dim(); ++axis) {
+    out << (axis == 0 ? "" : ", ") << shape.tensor.size(axis);
+  }
+  return out << ']';
+}
+
+std::ostream& operator<<(std::ostream& out, const NameOf& name) {
+  return name.device.is_cuda() ? out << "cuda:" << name.device.index() : out << "cpu";
+}
+
+rowpool_dtype float_dtype(ScalarType type, const char* name) {
+  if (type == ScalarType::Half) return ROWPOOL_FLOAT16;
+  if (type == ScalarType::BFloat16) return ROWPOOL_BFLOAT16;
+  require(type == ScalarType::Float, name, " is ", type,
+          "; it must be float32, float16 or bfloat16");
+  return ROWPOOL_FLOAT32;
+}
+
+rowpool_dtype index_dtype(ScalarType type, const char* name) {
+  if (type == ScalarType::Int) return ROWPOOL_INT32;
+  require(type == ScalarType::Long, name, " is ", type, "; it must be int32 or int64");
+  return ROWPOOL_INT64;
+}
+
+void check_device(const Tensor& tensor, const char* name, Device device) {
+  const Device found = tensor.device();
+  require(found == device, name, " is on ", NameOf{found}, ", but the tables are on ",
+          NameOf{device});
+}
+
+void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarType type) {
+  check_device(tensor, name, device);
+  require(tensor.scalar_type() == type, name, " is ", tensor.scalar_type(), "; it must be ", type);
+  require(tensor.is_contiguous(), name, " is not contiguous");
+}
+
+size_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
+
+Tensor contiguous(const Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor;
+  const auto shape = tensor.sizes();
+  Tensor copy = allocate("a contiguous copy", shape, tensor.scalar_type(), tensor.device());
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/0));
+  return copy;
+}
+
+Tensor allocate(const char* name, Shape shape, ScalarType type, Device device) {
+  std::vector<int64_t> strides(shape.size());
+  int64_t elements = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = elements;
+    elements *= std::max<int64_t>(shape[axis], 1);
+  }
+  using torch::stable::detail::from;
+  const auto dtype = static_cast<int32_t>(from(type));
+  AtenTensorHandle tensor = nullptr;
+  // The stable ABI logs PyTorch's own exception and hands back only a failure.
+  if (aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
+                               dtype, static_cast<int32_t>(from(device.type())), device.index(),
+                               &tensor) != AOTI_TORCH_SUCCESS) {
+    throw OutOfMemory(concat("out of memory on ", NameOf{device}, ": ", name, " needs ",
+                             elements * aoti_torch_dtype_element_size(dtype), " bytes"));
+  }
+  return Tensor(tensor);
+}
+
+Scratch::Scratch(const char* name, size_t bytes, Device device) {
+  if (bytes > 0) tensor_ = allocate(name, {static_cast<int64_t>(bytes)}, ScalarType::Byte, device);
+}
+
+void* current_stream(Device device) {
+  if (device.is_cpu()) return nullptr;
+  static const StreamGetter get_stream = find_stream_getter();
+  void* stream = nullptr;
+  TORCH_ERROR_CODE_CHECK(get_stream(device.index(), &stream));
+  return stream;
+}
+
+}  // namespace rowpool::binding

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <torch/csrc/stable/c/shim.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <ostream>
+#include <string_view>
+
+#include "rowpool/rowpool.h"
+
+// PyTorch's values in the terms of the C interface.
+namespace rowpool::binding {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Device;
+using torch::stable::Tensor;
+using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
+
+// Owns a `str` argument. Taking it as std::string would leak a copy on every call in torch 2.11.
+class Text {
+ public:
+  explicit Text(StringHandle handle) : handle_(handle, torch_delete_string) {}
+  [[nodiscard]] std::string_view view() const;
+
+ private:
+  std::unique_ptr<StringOpaque, decltype(&torch_delete_string)> handle_;
+};
+
+// These print as they do in Python, and cost nothing until a check fails.
+struct ShapeOf {
+  const Tensor& tensor;
+};
+struct NameOf {
+  Device device;
+};
+std::ostream& operator<<(std::ostream& out, const ShapeOf& shape);
+std::ostream& operator<<(std::ostream& out, const NameOf& name);
+
+rowpool_dtype float_dtype(ScalarType type, const char* name);
+rowpool_dtype index_dtype(ScalarType type, const char* name);
+
+void check_device(const Tensor& tensor, const char* name, Device device);
+// For a tensor that is used in place, and so cannot be replaced by a tidy copy.
+void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarType type);
+
+size_t bytes_of(const Tensor& tensor);
+Tensor contiguous(const Tensor& tensor);
+Tensor allocate(const char* name, Shape shape, ScalarType type, Device device);
+
+// Bytes from PyTorch's allocator, which keeps them for the work enqueued on the current stream.
+class Scratch {
+ public:
+  Scratch(const char* name, size_t bytes, Device device);
+  [[nodiscard]] void* data() const { return tensor_ ? tensor_->data_ptr() : nullptr; }
+
+ private:
+  std::optional<Tensor> tensor_;
+};
+
+// PyTorch's current stream on `device`; null on the CPU.
+void* current_stream(Device device);
+
+}  // namespace rowpool::binding

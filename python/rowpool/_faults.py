@@ -1,0 +1,84 @@
+"""Turns the bad ids and offsets that a GPU recorded into IndexError."""
+
+import itertools
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import torch
+
+from rowpool import _ops
+
+# The operators take a record by its number. An exported program may run in another process, where
+# a module's number means nothing, so it uses one of these two.
+_SHARED = 0
+_UNRECORDED = -1
+
+# A dead module's kernels may still be queued, and check() still reports them, so its number waits
+# behind this many others before it is used again.
+_RESTING_NUMBERS = 64
+
+_lock = threading.Lock()
+_fresh = itertools.count(_SHARED + 1)
+_released: deque[int] = deque()
+_raising = {_SHARED}
+
+
+def _claim_number(raises: bool) -> int:
+    with _lock:
+        number = _released.popleft() if len(_released) > _RESTING_NUMBERS else next(_fresh)
+        _ops.take_faults(number)
+        if raises:
+            _raising.add(number)
+        else:
+            _raising.discard(number)
+    return number
+
+
+def _raise_any(numbers: list[int]) -> None:
+    """Clears all the records, and raises if one held a fault."""
+    found = [(count, fault) for count, fault in map(_ops.take_faults, numbers) if count]
+    if found:
+        total = sum(count for count, _ in found)
+        raise IndexError(f"in an earlier lookup on the GPU, {found[0][1]} (faults in all: {total})")
+
+
+class FaultRecord:
+    """One module's record. A copy of it, or an unpickled one, is a new and empty record."""
+
+    def __init__(self, raises: bool) -> None:
+        self.raises = raises
+        self.number = _claim_number(raises)
+        weakref.finalize(self, _released.append, self.number)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FaultRecord, (self.raises,)
+
+    def count(self) -> int:
+        count: int = _ops.count_faults(self.number)
+        return count
+
+    def begin_forward(self) -> int:
+        """Raises a past fault if this is an eager call, and returns the number to record under."""
+        if torch.compiler.is_compiling():
+            if torch.compiler.is_exporting():
+                return _SHARED if self.raises else _UNRECORDED
+        elif self.raises and _ops.count_faults(self.number):
+            # Activation checkpointing runs forward again inside backward.
+            in_backward = torch._C._current_graph_task_id() != -1
+            if not in_backward and not torch.cuda.is_current_stream_capturing():
+                _raise_any([self.number])
+        return self.number
+
+
+def check() -> None:
+    """Waits for the GPUs, then raises IndexError if any id or offset was bad, and clears it.
+
+    Modules with `on_fault="count"` are left alone. On the CPU a bad call raises at once instead.
+    """
+    for gpu in _ops.gpus_with_fault_records():
+        torch.cuda.synchronize(gpu)
+    with _lock:
+        numbers = sorted(_raising)
+    _raise_any(numbers)

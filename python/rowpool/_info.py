@@ -1,0 +1,24 @@
+"""What was built, and what it finds on this machine."""
+
+import torch
+
+from rowpool import _ops
+
+
+def describe() -> str:
+    lines = [f"Rowpool {_ops.version()}, under PyTorch {torch.__version__}"]
+    for gpu in (False, True):
+        name, targets, num_devices = _ops.backend_info(gpu)
+        if not name:
+            lines.append("gpu: not built. This build is CPU-only: it was built without nvcc.")
+            continue
+        lines.append(f"{name}: built for {targets.replace(',', ', ')}")
+        if not gpu:
+            lines.append(f"  uses {_ops.device_name(gpu, 0)} on {torch.get_num_threads()} threads")
+        elif num_devices == 0:
+            lines.append("  no device found")
+        else:
+            lines.extend(f"  device {i}: {_ops.device_name(gpu, i)}" for i in range(num_devices))
+            if not torch.cuda.is_available():
+                lines.append("  this PyTorch cannot use the GPU: install a build of it that can")
+    return "\n".join(lines)

@@ -1,0 +1,57 @@
+"""Loads the native operators, and tells PyTorch's tracers the shapes of their results."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import rowpool
+from rowpool._layout import Layout
+
+
+def _find_library() -> Path:
+    # An editable install has two folders: the sources, and what was built.
+    for folder in rowpool.__path__:
+        if (library := Path(folder, "lib", "librowpool_torch.so")).exists():
+            return library
+    raise ImportError(f"lib/librowpool_torch.so is not in {rowpool.__path__}: install Rowpool")
+
+
+torch.ops.load_library(_find_library())
+
+tables_forward = torch.ops.rowpool.tables_forward.default
+tables_update = torch.ops.rowpool.tables_update.default
+check_tables = torch.ops.rowpool._check_tables.default
+version = torch.ops.rowpool._version.default
+backend_info = torch.ops.rowpool._backend_info.default
+device_name = torch.ops.rowpool._device_name.default
+count_faults = torch.ops.rowpool._count_faults.default
+take_faults = torch.ops.rowpool._take_faults.default
+gpus_with_fault_records = torch.ops.rowpool._gpus_with_fault_records.default
+
+
+@torch.library.register_fake("rowpool::tables_forward")
+def _trace_forward(
+    layout: str,
+    storage: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    per_sample_weights: Tensor | None,
+    output_dtype: torch.dtype,
+    _fault_record: int,
+) -> Tensor:
+    # A single meta tensor among real ones also brings a call here.
+    inputs = {"ids": ids, "offsets": offsets, "per_sample_weights": per_sample_weights}
+    for name, tensor in inputs.items():
+        if tensor is not None and tensor.device != storage.device:
+            message = f"{name} is on {tensor.device}, but the tables are on {storage.device}"
+            raise ValueError(message)
+    tables = Layout.decode(layout)
+    batch_size = (offsets.numel() - 1) // len(tables.feature_tables)
+    rows = ids.numel() if tables.pooling == "none" else batch_size
+    return storage.new_empty((rows, tables.output_dim), dtype=output_dtype)
+
+
+@torch.library.register_fake("rowpool::tables_update")
+def _trace_update(*_arguments: object) -> None:
+    """The update returns nothing; its schema says what it changes."""
