@@ -28,7 +28,7 @@ typedef struct Lookup {
 static void require(int condition, const char* message) {
   if (condition) return;
   fprintf(stderr, "graph_lookup: %s\n", message);
-  exit(EXIT_FAILURE);
+  exit(EXIT_FAILURE); /* NOLINT(concurrency-mt-unsafe): there is one thread. */
 }
 
 static void check(rowpool_status status) { require(status == ROWPOOL_OK, rowpool_last_error()); }

@@ -1,7 +1,6 @@
 // Rowpool's C++17 interface: handles that free themselves, and exceptions in place of statuses.
 // rowpool.h documents every struct and call.
-#ifndef ROWPOOL_ROWPOOL_HPP_
-#define ROWPOOL_ROWPOOL_HPP_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -169,5 +168,3 @@ class Tables : public detail::Handle<rowpool_tables, rowpool_tables_destroy> {
 
 }  // namespace api
 }  // namespace rowpool
-
-#endif  // ROWPOOL_ROWPOOL_HPP_

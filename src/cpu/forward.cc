@@ -65,7 +65,7 @@ HWY_INLINE void copy_rows(TableRows& rows, Range range, int32_t dim,
                           const Matrix<std::byte>& output) {
   for (int64_t position = range.begin; position < range.end; ++position) {
     if (const std::byte* later = rows.peek(position + kPrefetchDistance)) {
-      prefetch(later, dim * element_bytes(Format::kType));
+      prefetch(later, ptrdiff_t{dim} * element_bytes(Format::kType));
     }
     const std::byte* from = rows.row(position);
     std::byte* to = output.at(position, 0);

@@ -36,7 +36,7 @@ HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, int32_t count,
   for (Floats& sum : sums) sum = hn::Zero(kFloats);
   for (int64_t index = range.begin; index < range.end; ++index) {
     if (const std::byte* later = rows.peek(index + kPrefetchDistance)) {
-      prefetch(later + (column * kElementBytes), kVectors * count * kElementBytes);
+      prefetch(later + (column * kElementBytes), kElementBytes * kVectors * count);
     }
     const std::byte* row = rows.row(index);
     if (row == nullptr) continue;

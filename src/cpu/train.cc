@@ -22,8 +22,10 @@ HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 namespace {
 
-// The rules in core/ are scalar. Loops over these arrays compile to whole-vector instructions.
-using LaneArray = std::array<float, kLanes>;
+// The rules in core/ are scalar, so they run in plain loops, which the compiler vectorizes, over a
+// block of decoded columns.
+constexpr int32_t kBlockColumns = 128;
+using Block = std::array<float, kBlockColumns>;
 
 struct GradientRows {
   const Term* terms;
@@ -51,18 +53,16 @@ HWY_INLINE float mean_square(const float* gradient, int32_t dim) {
 }
 
 template <class Format>
-HWY_INLINE void round_lanes(LaneArray& values, const RoundingNoise& noise, int32_t column) {
-  constexpr int kPerDraw = RoundingNoise::kColumnsPerDraw;
-  static_assert(kLanes % kPerDraw == 0 && HWY_IS_LITTLE_ENDIAN);
-  std::array<uint64_t, kLanes / kPerDraw> draws;
-  for (size_t draw = 0; draw < draws.size(); ++draw) {
-    draws[draw] = noise.draw(column + (draw * kPerDraw));
+HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& noise,
+                            int32_t first_column) {
+  static_assert(HWY_IS_LITTLE_ENDIAN);
+  std::array<uint16_t, kBlockColumns> bits;
+  for (int32_t column = 0; column < width; column += RoundingNoise::kColumnsPerDraw) {
+    const uint64_t draw = noise.draw(first_column + column);
+    std::memcpy(&bits[column], &draw, sizeof(draw));
   }
-  std::array<uint16_t, kLanes> bits;
-  std::memcpy(bits.data(), draws.data(), sizeof(bits));
-  HWY_UNROLL(1)
-  for (int lane = 0; lane < kLanes; ++lane) {
-    values[lane] = round_stochastically(values[lane], Format::kType, bits[lane]);
+  for (int32_t column = 0; column < width; ++column) {
+    values[column] = round_stochastically(values[column], Format::kType, bits[column]);
   }
 }
 
@@ -78,7 +78,8 @@ class Trainer {
         noise_(*options_.seed, *options_.step),
         tasks_(tasks),
         task_(task),
-        share_{start_of(task), start_of(task + 1)} {}
+        share_{start_of(task), start_of(task + 1)},
+        table_(training.layout.tables[0]) {}
 
   // Trains the rows whose terms are all here, and leaves the sums of the others.
   void train_whole_rows() {
@@ -166,18 +167,20 @@ class Trainer {
         Format::kType != FloatType::kFloat32 && options_.rounding == ROWPOOL_ROUNDING_STOCHASTIC;
     const RoundingNoise noise = noise_.of_row(table_index_, key - table_.first_key);
     std::byte* row = row_of(key);
-    for_each_vector(table_.dim, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
-      LaneArray weights;
-      LaneArray gradients;
-      hn::StoreU(load<Format>(row, column, count), kFloats, weights.data());
-      hn::StoreU(load<Float32>(gradient, column, count), kFloats, gradients.data());
-      HWY_UNROLL(1)
-      for (int lane = 0; lane < kLanes; ++lane) {
-        weights[lane] = optimizer_.apply(weights[lane], gradients[lane], factor);
+    for (int32_t first = 0; first < table_.dim; first += kBlockColumns) {
+      const int32_t width = smaller(table_.dim - first, kBlockColumns);
+      Block weights;
+      for_each_vector(width, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+        hn::StoreU(load<Format>(row, first + column, count), kFloats, &weights[column]);
+      });
+      for (int32_t column = 0; column < width; ++column) {
+        weights[column] = Optimizer::apply(weights[column], gradient[first + column], factor);
       }
-      if (stochastic) round_lanes<Format>(weights, noise, column);
-      store<Format>(hn::LoadU(kFloats, weights.data()), row, column, count);
-    });
+      if (stochastic) round_block<Format>(weights, width, noise, first);
+      for_each_vector(width, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+        store<Format>(hn::LoadU(kFloats, &weights[column]), row, first + column, count);
+      });
+    }
   }
 
   const Training& training_;
@@ -188,7 +191,7 @@ class Trainer {
   int tasks_;
   int task_;
   Range share_;
-  Table table_{};  // The one that holds the current row.
+  Table table_;  // The one that holds the current row.
   uint32_t table_index_ = 0;
 };
 
