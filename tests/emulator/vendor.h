@@ -13,7 +13,6 @@
 #define ROWPOOL_RUNTIME(name) ::rowpool::emulator::name
 
 #define ROWPOOL_DEVICE inline
-#define ROWPOOL_DEVICE_COLD __attribute__((noinline))
 #define ROWPOOL_KERNEL(threads, resident_blocks)
 // One block runs at a time. It finds what the block before it left.
 #define ROWPOOL_SHARED static
@@ -126,6 +125,7 @@ inline uint32_t atomic_max(uint32_t* at, uint32_t value) {
 }
 inline void fence_device() {}
 inline void fence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void release_next_kernel() {}
 inline void wait_for_previous_kernel() { emulator::position.has_waited = true; }
 
 // ---- Device: memory. UBSan checks the alignment of plain loads and stores. ----
