@@ -24,7 +24,7 @@ if(ROWPOOL_CPU)
     set(installed_highway hwy::hwy)
   elseif(highway_type STREQUAL "SHARED_LIBRARY")
     # One plain file, under the name that the loader asks for.
-    set(highway_name $<TARGET_SONAME_FILE_NAME:${highway_target}>)
+    set(highway_name libhwy.so.${hwy_VERSION_MAJOR})
     set_property(TARGET rowpool APPEND PROPERTY INSTALL_RPATH $ORIGIN)
   elseif(ROWPOOL_STATIC)
     set(highway_name librowpool_hwy.a)
