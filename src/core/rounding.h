@@ -12,6 +12,7 @@ class RoundingNoise {
  public:
   static constexpr int kColumnsPerDraw = 4;
 
+  RoundingNoise() = default;  // So that shared memory can hold one.
   ROWPOOL_HOST_DEVICE RoundingNoise(int64_t seed, int64_t step)
       : key_(absorb(absorb(0, seed), step)) {}
 

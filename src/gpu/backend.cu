@@ -1,0 +1,65 @@
+#include "ops/backend.h"
+
+#include <memory>
+#include <string>
+
+#include "gpu/fault_record.h"
+#include "gpu/runtime.h"
+#include "gpu/tables.h"
+#include "gpu/targets.h"
+
+namespace rowpool::gpu {
+namespace {
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(int index) : index_(index), channel_(index) {
+    DeviceProperties properties{};
+    check(ROWPOOL_RUNTIME(GetDeviceProperties)(&properties, index), "reading the device");
+    name_ = properties.name;
+    traits_ = {properties.warpSize, properties.multiProcessorCount,
+               properties.maxThreadsPerMultiProcessor};
+  }
+
+  [[nodiscard]] const std::string& name() const override { return name_; }
+
+  [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
+    return std::make_unique<GpuFaultRecord>(channel_);
+  }
+
+  [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(
+      const TableLayout& layout) const override {
+    return std::make_unique<GpuTables>(index_, traits_, channel_, layout);
+  }
+
+ private:
+  int index_;
+  SideChannel channel_;
+  std::string name_;
+  DeviceTraits traits_{};
+};
+
+int count_devices() {
+  int count = 0;
+  const RuntimeStatus status = ROWPOOL_RUNTIME(GetDeviceCount)(&count);
+  if (status == ROWPOOL_RUNTIME(ErrorNoDevice) ||
+      status == ROWPOOL_RUNTIME(ErrorInsufficientDriver)) {
+    log_line(kVendorName, " has no device: ", ROWPOOL_RUNTIME(GetErrorString)(status));
+    return 0;
+  }
+  check(status, "counting the devices");
+  return count;
+}
+
+std::unique_ptr<Device> open_device(const rowpool_context_options& options) {
+  return std::make_unique<GpuDevice>(options.device);
+}
+
+}  // namespace
+
+const Backend& backend() {
+  static constexpr Backend kBackend{kVendorName, kCompiledTargets, count_devices, open_device};
+  return kBackend;
+}
+
+}  // namespace rowpool::gpu

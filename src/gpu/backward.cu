@@ -1,0 +1,136 @@
+#include <optional>
+
+#include "gpu/fault_record.h"
+#include "gpu/kernels/plan.h"
+#include "gpu/kernels/update.h"
+#include "gpu/sorter.h"
+#include "gpu/tables.h"
+
+namespace rowpool::gpu {
+namespace {
+
+void clear_flag(uint32_t* flag, Stream stream) {
+  check(ROWPOOL_RUNTIME(MemsetAsync)(flag, 0, sizeof(*flag), stream), "clearing a flag");
+}
+
+Plan plan_in(const void* buffer, int32_t num_ids) {
+  Arena arena(buffer);
+  return {arena, num_ids};
+}
+
+GradientPiece gradient_piece(const UpdatePiece& piece, uint32_t first_position) {
+  return {piece.batch, plan_in(piece.plan, piece.batch.num_ids).origins, piece.gradient,
+          first_position};
+}
+
+// Several pieces become one grouping, by sorting all their entries together.
+struct JoinedPieces {
+  GradientPiece* pieces;
+  Grouping grouping;
+  Sorter sorter;
+
+  JoinedPieces(Arena& arena, int64_t num_pieces, int32_t num_ids, uint32_t total_rows)
+      : pieces(arena.take<GradientPiece>(num_pieces)),
+        grouping(arena, num_ids),
+        sorter(arena, num_ids, total_rows) {}
+
+  void join(const std::vector<UpdatePiece>& given, Stream stream) const {
+    clear_flag(grouping.bad_offsets, stream);
+    uint32_t first_position = 0;
+    GradientPiece* copy = pieces;
+    for (const UpdatePiece& piece : given) {
+      const int32_t num_ids = piece.batch.num_ids;
+      launch(append_piece<kBlockThreads>,
+             {"append_piece", larger(ceil_div(num_ids, kBlockThreads), 1), kBlockThreads}, stream,
+             AppendPieceArgs{gradient_piece(piece, first_position),
+                             plan_in(piece.plan, num_ids).grouping, copy++, sorter.input(),
+                             grouping.bad_offsets});
+      first_position += num_ids;
+    }
+    sorter.sort_into(grouping.sorted, stream);
+  }
+};
+
+struct UpdateWorkspace {
+  SplitRowWorkspace split_rows;
+  std::optional<JoinedPieces> joined;
+
+  UpdateWorkspace(Arena& arena, const TableLayout& layout, int64_t num_pieces, int32_t num_ids)
+      : split_rows(arena, num_ids, layout.widest_dim) {
+    if (num_pieces > 1) joined.emplace(arena, num_pieces, num_ids, layout.total_rows);
+  }
+};
+
+}  // namespace
+
+BatchBytes GpuTables::batch_bytes(int64_t /*batch_size*/, int64_t num_ids) const {
+  const DeviceScope scope(device_);
+  const auto count = static_cast<int32_t>(num_ids);
+  return {forward_workspace_bytes(count), bytes_of<Plan>(count),
+          bytes_of<Sorter>(count, layout_.total_rows)};
+}
+
+size_t GpuTables::update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const {
+  const DeviceScope scope(device_);
+  return bytes_of<UpdateWorkspace>(layout_, num_pieces, static_cast<int32_t>(num_ids));
+}
+
+void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
+  const DeviceScope scope(device_);
+  const auto stream = static_cast<Stream>(raw_stream);
+  const Batch& batch = problem.batch;
+  const Plan plan = plan_in(problem.plan, batch.num_ids);
+  Arena workspace(problem.workspace);
+  const Sorter sorter(workspace, batch.num_ids, layout_.total_rows);
+
+  clear_flag(plan.grouping.bad_offsets, stream);
+  const BatchChecker checker{batch, device_layout(), GpuFaultRecord::sink_of(problem.faults),
+                             ROWPOOL_OPERATOR_TABLES_PLAN};
+  launch(list_entries<kBlockThreads>,
+         {"list_entries", blocks_to_walk(batch.num_ids, kIdsPerListBlock, batch.num_bags),
+          kBlockThreads},
+         stream,
+         ListEntriesArgs{checker, plan, sorter.input(), layout_.total_rows,
+                         layout_.pooling != Pooling::kNone});
+  sorter.sort_into(plan.grouping.sorted, stream);
+}
+
+void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
+  const DeviceScope scope(device_);
+  const auto stream = static_cast<Stream>(raw_stream);
+  const auto num_pieces = static_cast<int32_t>(problem.pieces.size());
+  const UpdatePiece& first = problem.pieces.front();
+  Arena arena(problem.workspace);
+  const UpdateWorkspace workspace(arena, layout_, num_pieces, problem.num_ids);
+  const auto& joined = workspace.joined;
+  if (joined) joined->join(problem.pieces, stream);
+
+  const UpdateArgs args{
+      device_layout(),
+      problem.storage,
+      problem.optimizer,
+      joined ? joined->grouping : plan_in(first.plan, problem.num_ids).grouping,
+      gradient_piece(first, 0),
+      joined ? joined->pieces : nullptr,
+      num_pieces,
+      problem.num_ids,
+      layout_.total_rows,
+      workspace.split_rows,
+      layout_.pooling == Pooling::kMean};
+  const int32_t tiles = workspace.split_rows.num_tiles;
+  visit_optimizer(problem.optimizer.kind, [&](auto tag) {
+    using Optimizer = typename decltype(tag)::Type;
+    log_line(kVendorName, " update: ", Optimizer::kName, ", ", name_of(first.gradient.type),
+             " gradient, ", num_pieces, " pieces");
+    visit_format(first.gradient.type, [&](auto format) {
+      launch(update_tiles<Optimizer, decltype(format)>, {"update_tiles", tiles, kBlockThreads},
+             stream, args);
+    });
+    launch(update_split_rows<Optimizer>,
+           {"update_split_rows", choose_finishing_blocks(tiles, traits_), kBlockThreads,
+            /*early=*/true},
+           stream, args);
+  });
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/arena.h"
+#include "gpu/kernels/row_reader.h"
+
+// What the two kernels of a pooled forward share: pool_bags sums each bag within one warp, except
+// that it hands long bags to pool_long_bags, which spreads them over the device.
+namespace rowpool::gpu {
+
+// A bag is long from this many ids at the earliest, so each long bag covers a multiple of it.
+constexpr uint32_t kIdsPerTicket = 128;
+
+// Announces a chunk of a long bag. Tickets are not cleared between calls: a reader believes one
+// only if the offsets agree with it, and in that case this call wrote it.
+struct Ticket {
+  uint32_t bag;
+  uint32_t finished_chunks;  // Counted on a bag's first ticket.
+};
+
+struct LongBagWorkspace {
+  int32_t num_tickets;
+  int32_t partial_stride;
+  Ticket* tickets;
+  float* partials;  // A chunk's sum, for each ticket.
+
+  LongBagWorkspace(Arena& arena, int32_t num_ids, int32_t widest_dim)
+      : num_tickets(num_ids > int64_t{kIdsPerTicket} ? ceil_div<int32_t>(num_ids, kIdsPerTicket) : 0),
+        partial_stride(round_up(widest_dim, 4)),
+        tickets(arena.take<Ticket>(num_tickets)),
+        partials(arena.take<float>(int64_t{num_tickets} * partial_stride)) {}
+};
+
+// How a long bag is cut. Chunks are a power of two long, and the last takes the remainder. Their
+// tickets lie at multiples of that length, which bounds the work even if bad offsets make bags
+// overlap.
+class LongBag {
+ public:
+  ROWPOOL_DEVICE LongBag(Range ids, int lanes_log2) : ids_(ids) {
+    constexpr uint32_t kLeastIdsPerGroup = 16;
+    constexpr uint32_t kMostChunks = 1024;  // One block adds up all their sums.
+    const uint32_t wanted =
+        larger((kBlockThreads >> lanes_log2) * kLeastIdsPerGroup, ids.length() / kMostChunks);
+    while (chunk_ids() < wanted && 2 * chunk_ids() <= ids.length()) ++spacing_log2_;
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t chunks() const {
+    return (ids_.length() / kIdsPerTicket) >> spacing_log2_;
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t ticket_of(uint32_t chunk) const {
+    const uint32_t first = ((ids_.begin + chunk_ids() - 1) / kIdsPerTicket) >> spacing_log2_;
+    return (first + chunk) << spacing_log2_;
+  }
+
+  // chunks() or more, if the ticket is not one of this bag's.
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t chunk_of(uint32_t ticket) const {
+    const uint32_t chunk = (ticket - ticket_of(0)) >> spacing_log2_;
+    return ticket_of(chunk) == ticket ? chunk : chunks();
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE Range ids_of(uint32_t chunk) const {
+    const uint32_t begin = ids_.begin + (chunk * chunk_ids());
+    return {begin, chunk + 1 == chunks() ? ids_.end : begin + chunk_ids()};
+  }
+
+ private:
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t chunk_ids() const { return kIdsPerTicket << spacing_log2_; }
+
+  Range ids_;
+  int spacing_log2_ = 0;
+};
+
+struct PoolArgs {
+  Batch batch;
+  DeviceLayout layout;
+  const std::byte* storage;
+  Matrix<std::byte> output;
+  FaultSink faults;
+  LongBagWorkspace long_bags;
+  PoolTuning tuning;
+  int32_t resident_threads_log2;
+  bool mean;
+
+  // Whether one warp would still be busy with this bag when the device had done all the others.
+  // `team_log2` counts the lanes that would share it.
+  [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids, int lanes_log2, int team_log2) const {
+    constexpr uint32_t kAlwaysLong = 4096;  // Bounds the work when bad offsets make bags overlap.
+    if (ids.length() <= kIdsPerTicket << (team_log2 - lanes_log2)) return false;
+    const int64_t live_ids = load_index(batch.offsets, batch.num_bags);
+    return ids.length() > kAlwaysLong ||
+           (int64_t{ids.length()} << resident_threads_log2 >> team_log2) > live_ids;
+  }
+
+  template <class Reader>
+  ROWPOOL_DEVICE void store(const Reader& reader, int32_t sample, uint32_t length,
+                            typename Reader::Sum sum) const {
+    if (mean && length > 1) {
+      const float share = 1.0F / static_cast<float>(length);
+      ROWPOOL_UNROLL
+      for (float& value : sum.at) value *= share;
+    }
+    store_as<WriteOnce>(output.type, output.at(sample, reader.output_column()),
+                        reader.elements_left(), sum);
+  }
+};
+
+// The lanes that share a bag: one group, or several if the batch is small.
+ROWPOOL_HOST_DEVICE constexpr int team_log2_for(int lanes_log2, const PoolTuning& tuning,
+                                                int warp_size) {
+  return smaller(lanes_log2 + tuning.ways_log2, ceil_log2(warp_size));
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/kernels/pool_args.h"
+
+namespace rowpool::gpu {
+
+// The slices that need one size of lane group, and the blocks that serve them. A block takes
+// adjacent bags of one slice, and a slice's blocks are adjacent, so that its hot rows stay cached.
+struct WidthClass {
+  int32_t end_block;
+  int32_t first_block;
+  int32_t blocks_per_slice;
+  int32_t first_slice;
+  int32_t lanes_log2;
+  int32_t team_log2;
+  int32_t bags_per_team;
+};
+
+constexpr int kMostWidthClasses = 8;  // 1 to 128 lanes.
+
+struct PoolBagsArgs : PoolArgs {
+  const Slice* slices;
+  WidthClass classes[kMostWidthClasses];
+};
+
+// One team's bags of one slice.
+template <class Reader>
+class BagPooler {
+ public:
+  ROWPOOL_DEVICE BagPooler(const PoolArgs& args, const WidthClass& width, const Slice& slice)
+      : args_(args),
+        width_(width),
+        slice_(slice),
+        reader_(args.batch, args.storage, slice, LaneGroup(width.lanes_log2)) {}
+
+  ROWPOOL_DEVICE void pool(int32_t first_sample) {
+    if constexpr (Reader::kInFlight == kRowsInFlight) {
+      if (width_.bags_per_team > 1 && copy_single_rows(first_sample)) return;
+    }
+    ROWPOOL_NO_UNROLL
+    for (int i = 0; i < width_.bags_per_team; ++i) pool_bag(first_sample + i);
+  }
+
+ private:
+  [[nodiscard]] ROWPOOL_DEVICE LaneGroup team() const { return LaneGroup(width_.team_log2); }
+
+  [[nodiscard]] ROWPOOL_DEVICE int32_t bag_of(int32_t sample) const {
+    return (slice_.feature * args_.batch.batch_size) + sample;
+  }
+
+  ROWPOOL_DEVICE void pool_bag(int32_t sample) {
+    const bool exists = sample < args_.batch.batch_size;
+    const Range ids = exists ? claim_bag(bag_of(sample)) : Range{};
+    const int ways_log2 = width_.team_log2 - width_.lanes_log2;
+    const int way = team().lane() >> width_.lanes_log2;
+    const Range own_ids = ways_log2 == 0 ? ids : ids.part(way, 1 << ways_log2);
+    auto sum = reader_.sum(own_ids);
+    LaneGroup(width_.lanes_log2).add_across(team().size(), sum);
+    if (exists && way == 0) args_.store(reader_, sample, ids.length(), sum);
+    reader_.report_bad_ids(own_ids, args_.faults);
+  }
+
+  // The ids to sum here. A bad bag has none. Nor has a long one: its output is zero until
+  // pool_long_bags, which bad offsets elsewhere could keep from finishing it, writes it again.
+  [[nodiscard]] ROWPOOL_DEVICE Range claim_bag(int32_t bag) const {
+    const Batch& batch = args_.batch;
+    const int64_t begin = load_index(batch.offsets, bag);
+    const int64_t end = load_index(batch.offsets, bag + 1);
+    if (!batch.is_sound(bag, begin, end)) {
+      if (slice_.first_byte == 0 && team().lane() == 0) {
+        args_.faults.report(batch.offset_fault(ROWPOOL_OPERATOR_TABLES_FORWARD, slice_.table, bag));
+      }
+      return {};
+    }
+    const Range ids{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
+    if (args_.is_long(ids, width_.lanes_log2, width_.team_log2)) {
+      if (slice_.first_byte == 0) announce(bag, LongBag(ids, width_.lanes_log2));
+      return {};
+    }
+    prefetch_for_later_blocks(bag, ids);
+    return ids;
+  }
+
+  ROWPOOL_DEVICE void announce(int32_t bag, const LongBag& long_bag) const {
+    ROWPOOL_NO_UNROLL
+    for (uint32_t chunk = team().lane(); chunk < long_bag.chunks(); chunk += team().size()) {
+      args_.long_bags.tickets[long_bag.ticket_of(chunk)] = {static_cast<uint32_t>(bag), 0};
+    }
+  }
+
+  // A bag waits for its offsets, then for its ids, then for its rows. Each bag shortens the first
+  // two waits for the bags a fixed distance after it.
+  ROWPOOL_DEVICE void prefetch_for_later_blocks(int32_t bag, Range ids) const {
+    constexpr int kPerSector = 4;
+    const Batch& batch = args_.batch;
+    const int32_t later_bag = bag + args_.tuning.bags_ahead;
+    if (team().lane() == 0 && bag % kPerSector == 0 && later_bag < batch.num_bags) {
+      prefetch(batch.offsets.address_of(later_bag));
+    }
+    const uint32_t position = ids.begin + (team().lane() * kPerSector);
+    const uint32_t later_id = position + args_.tuning.ids_ahead;
+    if (position < ids.end && later_id < static_cast<uint32_t>(batch.num_ids)) {
+      prefetch(batch.ids.address_of(later_id));
+    }
+  }
+
+  // Bags of at most one id need no sum, which leaves registers to have all of a team's bags in
+  // flight at once. Does nothing, and returns false, unless all the warp's bags are such.
+  ROWPOOL_DEVICE bool copy_single_rows(int32_t first_sample) {
+    const Batch& batch = args_.batch;
+    const int count = width_.bags_per_team;
+    const bool exists = first_sample + count <= batch.batch_size;
+    const int32_t first_bag = bag_of(first_sample);
+    const int lane = team().lane();
+    // Lane i of the team looks after bag i.
+    const bool has_bag = exists && lane < count;
+    const int64_t begin = has_bag ? load_index(batch.offsets, first_bag + lane) : 0;
+    const int64_t end = has_bag ? load_index(batch.offsets, first_bag + lane + 1) : 0;
+    const bool single = exists && (!has_bag || (batch.is_sound(first_bag + lane, begin, end) &&
+                                                end - begin <= 1));
+    if (any_in_warp(!single)) return false;
+    const auto own_position = static_cast<uint32_t>(begin);
+    const uint32_t own_row = reader_.row_at(own_position, static_cast<uint32_t>(end));
+    if (any_in_warp(reader_.saw_bad_id())) return false;
+
+    typename Reader::Loaded rows[kRowsInFlight];
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      rows[i] = reader_.load(team().read(own_row, i), team().read(own_position, i));
+    }
+    const uint32_t first_position = team().read(own_position, 0);
+    prefetch_for_later_blocks(first_bag, {first_position, first_position + 1});
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kRowsInFlight; ++i) {
+      typename Reader::Sum sum{};
+      rows[i].add_to(sum);
+      if (i < count) args_.store(reader_, first_sample + i, 1, sum);
+    }
+    return true;
+  }
+
+  const PoolArgs& args_;
+  const WidthClass& width_;
+  const Slice& slice_;
+  Reader reader_;
+};
+
+// Occupancy hides the waits, so the registers are capped as low as each variant goes unspilled.
+template <class Format, bool kWeighted>
+constexpr int kResidentPoolBlocks = (Format::kPerWord == 1 ? 12 : 10) - (kWeighted ? 2 : 0);
+
+template <class Format, bool kWeighted>
+ROWPOOL_KERNEL(kPoolThreads, (kResidentPoolBlocks<Format, kWeighted>))
+void pool_bags(const PoolBagsArgs args) {
+  release_next_kernel();
+  int class_index = 0;
+  while (block_index() >= args.classes[class_index].end_block) ++class_index;
+  const WidthClass width = args.classes[class_index];
+  const auto block = static_cast<uint32_t>(block_index() - width.first_block);
+  const uint32_t slice_index = block / width.blocks_per_slice;
+  const Slice slice = args.slices[width.first_slice + slice_index];
+  const auto tile = static_cast<int32_t>(block - (slice_index * width.blocks_per_slice));
+
+  const LaneGroup team(width.team_log2);
+  const int32_t sample = ((tile * team.count_in(kPoolThreads)) + team.index()) * width.bags_per_team;
+  if (has_wide_rows(args.storage, slice)) {
+    BagPooler<RowReader<Format, kWeighted, true>>(args, width, slice).pool(sample);
+  } else {
+    BagPooler<RowReader<Format, kWeighted, false>>(args, width, slice).pool(sample);
+  }
+}
+
+}  // namespace rowpool::gpu

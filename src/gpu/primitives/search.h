@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/arithmetic.h"
+#include "gpu/vendor/vendor.h"
+
+// Both searches find the last index in [first, last] for which `holds` is true, taking it as true
+// for `first`. If `holds` is true again after being false, they still end inside the range.
+namespace rowpool::gpu {
+
+template <class Predicate>
+ROWPOOL_DEVICE int last_where(int first, int last, const Predicate& holds) {
+  while (first < last) {
+    const int middle = last - ((last - first) / 2);
+    if (holds(middle)) {
+      first = middle;
+    } else {
+      last = middle - 1;
+    }
+  }
+  return first;
+}
+
+// The whole block calls it, and each thread probes once a round: three rounds cover millions.
+template <int kThreads, class Predicate>
+ROWPOOL_DEVICE int last_where_in_block(int first, int last, const Predicate& holds) {
+  while (first < last) {
+    const int step = ceil_div(last - first, kThreads);
+    const int distance = (thread_index() + 1) * step;
+    first += step * count_in_block(distance <= last - first && holds(first + distance));
+    last = first + smaller(last - first, step - 1);
+  }
+  return first;
+}
+
+}  // namespace rowpool::gpu

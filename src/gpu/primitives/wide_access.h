@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/vendor/vendor.h"
+
+// Moves a lane's share of a row in the widest accesses that its address and length allow. A lane
+// holds the same columns whatever the alignment, so alignment never changes the order of a sum.
+namespace rowpool::gpu {
+
+// A lane's share of a row, as stored.
+template <int kCount>
+struct Words {
+  uint32_t at[kCount];
+};
+
+template <int kCount>
+constexpr int kWideBytes = kCount < 4 ? 8 : 16;
+
+// Memory that nothing writes while the kernel runs.
+struct ReadOnly {
+  template <class Word>
+  ROWPOOL_DEVICE static Word load(const std::byte* at) {
+    return load_read_only(reinterpret_cast<const Word*>(at));
+  }
+};
+
+// Memory that the kernel reads and writes.
+struct Mutable {
+  template <class Word>
+  ROWPOOL_DEVICE static Word load(const std::byte* at) {
+    return *reinterpret_cast<const Word*>(at);
+  }
+  template <class Word>
+  ROWPOOL_DEVICE static void store(std::byte* at, Word word) {
+    *reinterpret_cast<Word*>(at) = word;
+  }
+};
+
+// Output, which should not push rows out of the caches.
+struct WriteOnce {
+  template <class Word>
+  ROWPOOL_DEVICE static void store(std::byte* at, Word word) {
+    store_streaming(reinterpret_cast<Word*>(at), word);
+  }
+};
+
+// Whether both the address and the length are multiples of `unit`, a power of two.
+ROWPOOL_DEVICE bool is_multiple(const void* at, int bytes, int unit) {
+  return ((reinterpret_cast<uintptr_t>(at) | static_cast<uintptr_t>(bytes)) & (unit - 1)) == 0;
+}
+
+// All the words, from an address that is aligned to kWideBytes.
+template <class Memory, int kCount>
+ROWPOOL_DEVICE Words<kCount> load_wide(const std::byte* at) {
+  Words<kCount> words;
+  if constexpr (kCount == 2) {
+    const auto wide = Memory::template load<Word64>(at);
+    words = {{wide.x, wide.y}};
+  } else {
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; i += 4) {
+      const auto wide = Memory::template load<Word128>(at + (i * sizeof(uint32_t)));
+      words.at[i] = wide.x;
+      words.at[i + 1] = wide.y;
+      words.at[i + 2] = wide.z;
+      words.at[i + 3] = wide.w;
+    }
+  }
+  return words;
+}
+
+// As many of the words as lie within `bytes`, which may be any even number; the rest are zero.
+template <class Memory, int kCount, int kLeastUnit>
+ROWPOOL_DEVICE Words<kCount> load_words(const std::byte* at, int bytes) {
+  if (bytes >= 4 * kCount && is_multiple(at, 0, kWideBytes<kCount>)) {
+    return load_wide<Memory, kCount>(at);
+  }
+  Words<kCount> words{};
+  if (kLeastUnit == 4 || is_multiple(at, bytes, 4)) {
+    ROWPOOL_UNROLL
+    for (int byte = 0; byte < 4 * kCount; byte += 4) {
+      if (byte < bytes) words.at[byte / 4] = Memory::template load<uint32_t>(at + byte);
+    }
+  } else {
+    ROWPOOL_UNROLL
+    for (int byte = 0; byte < 4 * kCount; byte += 2) {
+      const uint32_t half = byte < bytes ? Memory::template load<uint16_t>(at + byte) : 0;
+      words.at[byte / 4] |= half << (8 * (byte % 4));
+    }
+  }
+  return words;
+}
+
+// Stores as many of the words as lie within `bytes`.
+template <class Memory, int kCount, int kLeastUnit>
+ROWPOOL_DEVICE void store_words(std::byte* at, int bytes, const Words<kCount>& words) {
+  if (bytes >= 4 * kCount && is_multiple(at, 0, kWideBytes<kCount>)) {
+    if constexpr (kCount == 2) {
+      Memory::store(at, Word64{words.at[0], words.at[1]});
+    } else {
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kCount; i += 4) {
+        Memory::store(at + (i * sizeof(uint32_t)),
+                      Word128{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]});
+      }
+    }
+  } else if (kLeastUnit == 4 || is_multiple(at, bytes, 4)) {
+    ROWPOOL_UNROLL
+    for (int byte = 0; byte < 4 * kCount; byte += 4) {
+      if (byte < bytes) Memory::store(at + byte, words.at[byte / 4]);
+    }
+  } else {
+    ROWPOOL_UNROLL
+    for (int byte = 0; byte < 4 * kCount; byte += 2) {
+      const auto half = static_cast<uint16_t>(words.at[byte / 4] >> (8 * (byte % 4)));
+      if (byte < bytes) Memory::store(at + byte, half);
+    }
+  }
+}
+
+}  // namespace rowpool::gpu

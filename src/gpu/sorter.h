@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/arena.h"
+#include "gpu/kernels/plan.h"
+
+namespace rowpool::gpu {
+
+// The seam to the vendor's sort, with the scratch memory that it needs.
+class Sorter {
+ public:
+  // Keys go up to `largest_key`. The device must be current.
+  Sorter(Arena& arena, int32_t count, uint32_t largest_key);
+
+  // Where the caller puts the entries.
+  [[nodiscard]] const Entries& input() const { return input_; }
+
+  // Stable, so that equal keys keep the order of their positions.
+  void sort_into(const Entries& output, Stream stream) const;
+
+ private:
+  int32_t count_;
+  int key_bits_;
+  Entries input_;
+  size_t scratch_bytes_ = 0;
+  std::byte* scratch_ = nullptr;
+};
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,49 @@
+#include "gpu/tuning/tables.h"
+
+#include <algorithm>
+
+namespace rowpool::gpu {
+
+PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device) {
+  const int64_t threads = shape.batch_size * shape.lanes_per_sample;
+  const int64_t mean_length = ceil_div<int64_t>(shape.num_ids, std::max(shape.num_bags, 1));
+  PoolTuning tuning{0, 1, 16384, 4096};
+
+  // A batch too small to fill half the device spreads each bag over several groups.
+  while ((2 << tuning.ways_log2) <= device.warp_size &&
+         (threads << (tuning.ways_log2 + 2)) <= device.resident_threads()) {
+    ++tuning.ways_log2;
+  }
+
+  // Short bags are bound by the wait for their offsets and ids, which neighbours can share.
+  int most_bags = 1;
+  if (mean_length <= 12) most_bags = 2;
+  if (mean_length <= 2) most_bags = kRowsInFlight;
+  while (tuning.bags_per_group < most_bags &&
+         threads >= device.resident_threads() * tuning.bags_per_group) {
+    tuning.bags_per_group *= 2;
+  }
+  return tuning;
+}
+
+int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device) {
+  // A block finds all its rows first. Several rounds of copying repay that, if the ids suffice.
+  const int per_round = (kBlockThreads >> lanes_log2) * kRowsInFlight;
+  const int64_t resident_blocks = device.resident_threads() / kBlockThreads;
+  const int64_t rounds = std::clamp<int64_t>(num_ids / (per_round * resident_blocks), 1, 4);
+  return std::min(per_round * static_cast<int>(rounds), kMostIdsPerCopyBlock);
+}
+
+int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {
+  constexpr int kMostBagsPerBlock = 8 * kBlockThreads;
+  return std::max({ceil_div(num_ids, ids_per_block), ceil_div(num_bags, kMostBagsPerBlock), 1});
+}
+
+int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device) {
+  const int64_t filling = std::min(candidates, device.resident_threads() / kBlockThreads / 2);
+  // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
+  // blocks deals it out evenly.
+  return static_cast<int>(std::max(filling, ceil_div<int64_t>(candidates, kBlockThreads)) | 1);
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/arithmetic.h"
+
+// Launch settings for the table kernels, as pure functions of the problem and the device.
+namespace rowpool::gpu {
+
+struct DeviceTraits {
+  int warp_size;
+  int multiprocessors;
+  int threads_per_multiprocessor;
+
+  [[nodiscard]] int64_t resident_threads() const {
+    return int64_t{multiprocessors} * threads_per_multiprocessor;
+  }
+};
+
+// What a lane loads of a row at once in forward.
+constexpr int kPieceBytes = 16;
+// Loads that a lane issues before it waits. More costs more in occupancy than it hides.
+constexpr int kRowsInFlight = 4;
+// Small blocks free their place sooner when bags are uneven. One warp of the widest vendor.
+constexpr int kPoolThreads = 128;
+constexpr int kBlockThreads = 256;
+
+// The group for a row of `pieces` pieces: a lane for each, up to a warp.
+ROWPOOL_HOST_DEVICE constexpr int lanes_log2_for(int pieces, int warp_size) {
+  return ceil_log2(smaller(pieces, warp_size));
+}
+
+struct PoolShape {
+  int32_t batch_size;
+  int32_t num_bags;
+  int32_t num_ids;           // The buffer's length, so only a hint.
+  int64_t lanes_per_sample;  // Over all the features.
+};
+
+struct PoolTuning {
+  // How many groups share each bag, if that many fit in a warp. This orders the sums, so it must
+  // not follow the hint.
+  int ways_log2;
+  int bags_per_group;  // For rows of at least kLeastLanesForSeveralBags lanes.
+  int ids_ahead;       // How far ahead of itself a block prefetches.
+  int bags_ahead;
+};
+
+// Narrower rows already put many bags in a warp, and lose to uneven bags if they take more.
+constexpr int kLeastLanesForSeveralBags = 16;
+
+PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device);
+
+// Ids that a block of the unpooled forward copies.
+constexpr int kMostIdsPerCopyBlock = 1024;
+int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
+
+// Blocks for a kernel that walks the ids and checks the offsets on the side, even if few bags
+// have ids.
+int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags);
+
+// Blocks for a kernel that looks through `candidates` for the few that need work.
+int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device);
+
+}  // namespace rowpool::gpu
