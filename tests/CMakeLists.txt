@@ -1,0 +1,30 @@
+find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
+
+# The build folder then works wherever it is copied, such as to a machine with a GPU.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+function(rowpool_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${test_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${test_LIBRARIES} GTest::gtest_main Threads::Threads)
+  # The time is spent in the libraries. Optimizing the assertions would only slow the build.
+  target_compile_options(${name}_test PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+endfunction()
+
+add_subdirectory(conformance)
+add_subdirectory(api)
+if(TARGET rowpool_emulator)
+  rowpool_add_test(emulator SOURCES emulator/emulator_test.cc LIBRARIES rowpool_emulator)
+endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
+endif()
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/package/CMakeLists.txt)
+  add_subdirectory(package)
+endif()
+if(NOT ROWPOOL_GPU STREQUAL "none" AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tuning/CMakeLists.txt)
+  add_subdirectory(tuning)
+endif()

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream stream;
+  (stream << ... << parts);
+  return stream.str();
+}
+
+inline testing::AssertionResult has_failed(rowpool_status status, rowpool_status expected,
+                                           const std::string& words) {
+  const std::string message = status == ROWPOOL_OK ? "" : rowpool_last_error();
+  if (status == expected && message.rfind("rowpool_", 0) == 0 &&
+      message.find(words) != std::string::npos) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "status " << status << ", \"" << message << "\"; expected "
+                                     << expected << " and \"" << words << '"';
+}
+
+// Sets a field for one call, and then restores it.
+template <class Field, class Value, class Call>
+rowpool_status with(Field& field, Value value, const Call& call) {
+  const Field original = std::exchange(field, static_cast<Field>(value));
+  const rowpool_status status = call();
+  field = original;
+  return status;
+}
+
+// A struct as a later header might declare it.
+template <class Struct>
+struct Grown {
+  explicit Grown(const Struct& original) : known(original) { known.size = sizeof(Grown); }
+
+  Struct known;
+  int64_t added = 0;
+};
+
+}  // namespace conformance
+
+// The message must name the function, and hold the words.
+#define EXPECT_INVALID(call, ...) \
+  EXPECT_TRUE(has_failed(call, ROWPOOL_INVALID_ARGUMENT, text(__VA_ARGS__)))
+#define EXPECT_UNSUPPORTED(call, ...) \
+  EXPECT_TRUE(has_failed(call, ROWPOOL_UNSUPPORTED, text(__VA_ARGS__)))
+
+namespace conformance {
+
+// The rules for every struct that the library reads. `call` takes a pointer to one.
+template <class Struct, class Call>
+void expect_sized_input(const std::string& name, const Struct& valid, const Call& call) {
+  EXPECT_INVALID(call(nullptr), name, " is NULL");
+  for (const size_t size : {size_t{0}, sizeof(Struct) - 1, size_t{1} << 40}) {
+    Struct resized = valid;
+    resized.size = size;
+    EXPECT_INVALID(call(&resized), name, ".size is ", size);
+  }
+  Grown<Struct> grown(valid);
+  EXPECT_EQ(call(&grown.known), ROWPOOL_OK) << rowpool_last_error();
+  grown.added = 1;
+  EXPECT_UNSUPPORTED(call(&grown.known), name, " (size ", sizeof(grown), ") sets a field");
+}
+
+// The rules for every struct that the library fills.
+template <class Struct, class Call>
+void expect_sized_output(const std::string& name, const Call& call) {
+  EXPECT_INVALID(call(nullptr), name, " is NULL");
+  // The last stands for a size that was never set, which must not be used as a length.
+  std::vector<Struct> room(4096);
+  for (const size_t size : {size_t{0}, sizeof(Struct) - 1, room.size() * sizeof(Struct)}) {
+    room[0].size = size;
+    EXPECT_INVALID(call(room.data()), name, ".size is ", size);
+  }
+  Grown<Struct> grown(Struct{});
+  grown.added = 1;
+  EXPECT_EQ(call(&grown.known), ROWPOOL_OK) << rowpool_last_error();
+  EXPECT_EQ(grown.known.size, sizeof(grown));
+  EXPECT_EQ(grown.added, 0);
+}
+
+}  // namespace conformance

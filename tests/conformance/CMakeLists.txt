@@ -1,0 +1,23 @@
+# One suite on the C interface, run on the CPU and on every GPU device that the library reports.
+
+add_library(rowpool_harness STATIC
+  harness/calls.cc harness/device.cc harness/numbers.cc harness/reference.cc harness/tester.cc
+  harness/tester_data.cc harness/verdicts.cc)
+target_include_directories(rowpool_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(rowpool_harness PUBLIC rowpool::rowpool GTest::gtest)
+if(ROWPOOL_SANITIZE)
+  # The sanitizers are for the library. In the references they would only cost time.
+  target_compile_options(rowpool_harness PRIVATE -O2 PUBLIC -fno-sanitize=all)
+  target_compile_definitions(rowpool_harness PUBLIC ROWPOOL_TEST_SANITIZED)
+endif()
+
+rowpool_add_test(conformance LIBRARIES rowpool_harness SOURCES
+  bad_input_test.cc known_faults_test.cc large_test.cc lookup_test.cc random_test.cc
+  repeatability_test.cc rounding_test.cc update_test.cc)
+
+if(ROWPOOL_GPU STREQUAL "cuda")
+  find_package(CUDAToolkit REQUIRED)
+  target_link_libraries(rowpool_harness PUBLIC CUDA::cudart_static)
+  target_compile_definitions(rowpool_harness PRIVATE ROWPOOL_TEST_CUDA)
+  target_sources(conformance_test PRIVATE capture_test.cc)
+endif()

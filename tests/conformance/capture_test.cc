@@ -1,0 +1,148 @@
+// Graph capture, on real CUDA devices only.
+
+#include <cuda_runtime_api.h>
+
+#include <deque>
+#include <stdexcept>
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+namespace {
+
+ROWPOOL_ON_EVERY_DEVICE(Capture);
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+class Graph {
+ public:
+  // In the global mode, any wait or allocation by the calls fails the capture.
+  Graph(const Tables& tables, const std::function<void()>& calls)
+      : stream_(static_cast<cudaStream_t>(tables.stream.get())) {
+    tables.device.wait();
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    EXPECT_NO_THROW(calls());
+    check(cudaStreamEndCapture(stream_, &graph));
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, graph, 0));
+    executable_ = {executable, cudaGraphExecDestroy};
+    check(cudaGraphDestroy(graph));
+  }
+
+  void replay() const { check(cudaGraphLaunch(executable_.get(), stream_)); }
+
+ private:
+  cudaStream_t stream_;
+  std::shared_ptr<CUgraphExec_st> executable_;
+};
+
+// The same batch in a buffer that holds its live ids only.
+Batch trimmed(const Model& model, Batch batch) {
+  batch.ids.resize(batch.offsets.back());
+  if (!batch.weights.empty()) batch.weights.resize(batch.ids.size());
+  batch.gradient.resize(batch.output_rows(model) * model.columns());
+  return batch;
+}
+
+void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
+  const std::vector<Tester::Step> steps = tester.make_steps();
+  const std::unique_ptr<Tables> eager = tester.make_tables(steps);
+  const std::unique_ptr<Tables> captured = tester.make_tables(steps);
+  std::deque<Lookup> lookups;
+  std::vector<const Lookup*> pieces;
+  for (const Batch& batch : steps[0]) pieces.push_back(&lookups.emplace_back(*captured, batch));
+  const Update update(*captured, pieces);
+  const auto look_up = [&] {
+    for (const Lookup& lookup : lookups) require_ok(lookup.forward());
+  };
+  const auto learn = [&] {
+    for (const Lookup& lookup : lookups) require_ok(lookup.plan());
+    require_ok(update.run());
+  };
+  std::vector<Graph> graphs;
+  graphs.emplace_back(*captured, [&] {
+    look_up();
+    if (as_one_graph) learn();
+  });
+  if (!as_one_graph) graphs.emplace_back(*captured, learn);
+  ASSERT_TRUE(same_bits(captured->read(), eager->read())) << "capturing must run nothing";
+
+  double learning_rate = 0.1;
+  for (const Tester::Step& step : steps) {
+    learning_rate /= 3;
+    for (const Tables* tables : {eager.get(), captured.get()}) {
+      tables->learning_rate.write(encode(ROWPOOL_FLOAT32, {learning_rate}));
+      tables->seed.write(encode_integers(ROWPOOL_INT64, {step[0].offsets.back()}));
+    }
+    for (size_t piece = 0; piece < step.size(); ++piece) lookups[piece].load(step[piece]);
+    for (const Graph& graph : graphs) graph.replay();
+
+    Tester::Step live;
+    for (size_t piece = 0; piece < step.size(); ++piece) {
+      live.push_back(trimmed(eager->model, step[piece]));
+      const Values replayed = lookups[piece].output.read();
+      Values expected = forward(*eager, live.back());
+      expected.resize(replayed.size(), 0);
+      EXPECT_TRUE(same_bits(replayed, expected));
+    }
+    train(*eager, live);
+    EXPECT_TRUE(same_bits(captured->read(), eager->read()));
+  }
+  EXPECT_EQ(captured->take_fault().count, 0);
+}
+
+TEST_P(Capture, AReplayFollowsNewIdsAndANewLearningRate) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  for (const rowpool_pooling pooling : kPoolings) {
+    Tester tester = Tester(GetParam())
+                        .table(500, 32)
+                        .table(3, 32, ROWPOOL_FLOAT16)
+                        .pooling(pooling)
+                        .weighted()
+                        .inexact()
+                        .adagrad()
+                        .steps(4);
+    expect_replays_equal_eager_calls(tester.jagged(300, 20), /*as_one_graph=*/true);
+    expect_replays_equal_eager_calls(tester.jagged(2, 6000), /*as_one_graph=*/true);
+    expect_replays_equal_eager_calls(tester.jagged(40, 9).pieces(3), /*as_one_graph=*/false);
+  }
+}
+
+TEST_P(Capture, HandlesCanBeMadeMeanwhileAndReplaysReportFaults) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  Tables tables(GetParam(), {{{2, 1}}}, {ROWPOOL_OPTIMIZER_SGD, 1});
+  tables.write_rows(0, {10, 20});
+  Lookup lookup(tables, {{0, 1}, {0, 2}, {1}});
+  const Update update(tables, {&lookup});
+  const Graph graph(tables, [&] {
+    // Replacing the handles also destroys the old ones during the capture.
+    tables.context = make_context(GetParam());
+    tables.faults = make_faults(tables.context.get());
+    rowpool_tables* handle = nullptr;
+    require_ok(rowpool_tables_create(tables.context.get(), &tables.options, &handle));
+    tables.handle = {handle, rowpool_tables_destroy};
+    lookup.forward_args.faults = lookup.plan_args.faults = tables.faults.get();
+    require_ok(lookup.forward());
+    require_ok(lookup.plan());
+    require_ok(update.run());
+  });
+
+  lookup.load({{7, 1}, {0, 2}, {1}});
+  graph.replay();
+  graph.replay();
+  EXPECT_EQ(lookup.output.read(), Values{19});
+  EXPECT_EQ(tables.take_fault().count, 4) << "two replays of a forward and a plan";
+  lookup.load({{0, 1}, {0, 3}, {1}});
+  graph.replay();
+  EXPECT_EQ(tables.take_fault().kind, ROWPOOL_FAULT_OFFSET);
+  lookup.load({{0, 1}, {0, 1}, {1}});
+  graph.replay();
+  EXPECT_EQ(tables.take_fault().count, 0);
+  EXPECT_TRUE(same_bits(tables.read(), {{{9, 18}}, {}, 3}));
+}
+
+}  // namespace
+}  // namespace conformance

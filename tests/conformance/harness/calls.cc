@@ -1,0 +1,288 @@
+#include "conformance/harness/calls.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <random>
+#include <stdexcept>
+
+namespace conformance {
+namespace {
+
+// Random bits, all ones and small counts each fool another kind of reader.
+Buffer make_garbage(const Device& device, size_t size) {
+  thread_local std::mt19937 random(1);
+  const auto kind = random() % 4;
+  Bytes bytes(size, 0xFF);
+  for (size_t index = 0; kind != 0 && index < size; ++index) {
+    bytes[index] = kind == 1 && index % 4 != 0 ? 0 : static_cast<uint8_t>(random());
+  }
+  return {device, bytes, /*shift=*/16};
+}
+
+// Takes bytes out of an image, so that only those that nothing may write are left.
+Bytes cut(Bytes& image, int64_t at, int64_t count) {
+  if (count == 0) return {};
+  Bytes part(image.begin() + at, image.begin() + at + count);
+  std::fill_n(image.begin() + at, count, Buffer::kSentinel);
+  return part;
+}
+
+bool is_sentinel(const uint8_t* bytes, size_t count) {
+  return std::all_of(bytes, bytes + count, [](uint8_t byte) { return byte == Buffer::kSentinel; });
+}
+
+rowpool_fault report(const Tables& tables, decltype(rowpool_faults_poll) call) {
+  tables.device.wait();
+  auto fault = sized<rowpool_fault>();
+  require_ok(call(tables.faults.get(), &fault));
+  return fault;
+}
+
+}  // namespace
+
+std::shared_ptr<rowpool_context> make_context(const Device& device) {
+  const rowpool_context_options options{sizeof(options), device.backend, device.index,
+                                        device.parallel_for, device.pool};
+  rowpool_context* context = nullptr;
+  require_ok(rowpool_context_create(&options, &context));
+  return {context, rowpool_context_destroy};
+}
+
+std::shared_ptr<rowpool_faults> make_faults(const rowpool_context* context) {
+  rowpool_faults* faults = nullptr;
+  require_ok(rowpool_faults_create(context, &faults));
+  return {faults, rowpool_faults_destroy};
+}
+
+Tables::Tables(const Device& device, const Model& model, const Optimizer& optimizer,
+               const Layout& layout)
+    : device(device),
+      model(model),
+      layout(layout),
+      shapes(model.tables.size()),
+      stream(device.make_stream()),
+      context(make_context(device)),
+      faults(make_faults(context.get())),
+      learning_rate(device, encode(ROWPOOL_FLOAT32, {optimizer.learning_rate})),
+      step(device, encode_integers(ROWPOOL_INT64, {0})),
+      seed(device, encode_integers(ROWPOOL_INT64, {optimizer.seed})) {
+  int64_t end = 0;
+  int64_t total_rows = 0;
+  int64_t largest_element = 0;
+  for (size_t rank = 0; rank < shapes.size(); ++rank) {
+    const size_t index = layout.tables_reversed ? shapes.size() - 1 - rank : rank;
+    const auto [rows, dim, dtype] = model.tables[index];
+    const int64_t start = ((end + 15) / 16 * 16) + (layout.table_gap * bytes_of(dtype));
+    shapes[index] = {sizeof(rowpool_table), rows, dim, start, dtype};
+    end = start + (rows * dim * bytes_of(dtype));
+    total_rows += rows;
+    largest_element = std::max(largest_element, bytes_of(dtype));
+  }
+  const int64_t state_bytes = optimizer.has_state() ? total_rows * 4 : 0;
+  storage = layout.is_huge ? Buffer::zero_pages(device, end)
+                           : Buffer(device, end, layout.storage_shift * largest_element);
+  row_state = layout.is_huge ? Buffer::zero_pages(device, state_bytes)
+                             : Buffer(device, Bytes(state_bytes), layout.storage_shift * 4);
+  this->optimizer = {sizeof(rowpool_optimizer),   optimizer.kind,       optimizer.rounding,
+                     learning_rate.data<float>(), step.data<int64_t>(), seed.data<int64_t>(),
+                     row_state.data<float>(),     row_state.size(),     optimizer.epsilon};
+  options = {sizeof(options),
+             shapes.data(),
+             static_cast<int64_t>(shapes.size()),
+             model.feature_tables.empty() ? nullptr : this->model.feature_tables.data(),
+             static_cast<int64_t>(model.feature_tables.size()),
+             model.pooling};
+  rowpool_tables* made = nullptr;
+  require_ok(rowpool_tables_create(context.get(), &options, &made));
+  handle = {made, rowpool_tables_destroy};
+}
+
+void Tables::write_rows(int64_t table, const Values& values, int64_t first_row) const {
+  const rowpool_table& shape = shapes[table];
+  storage.write(encode(shape.dtype, values),
+                shape.storage_offset + (first_row * shape.dim * bytes_of(shape.dtype)));
+}
+
+Values Tables::read_rows(int64_t table, int64_t first_row, int64_t count) const {
+  const rowpool_table& shape = shapes[table];
+  const int64_t row_bytes = shape.dim * bytes_of(shape.dtype);
+  return decode(shape.dtype,
+                storage.read(shape.storage_offset + (first_row * row_bytes), count * row_bytes));
+}
+
+Parameters Tables::read() const {
+  Parameters parameters{{}, decode(ROWPOOL_FLOAT32, row_state.read())};
+  std::memcpy(&parameters.step, step.read().data(), sizeof(int64_t));
+  Bytes image = storage.read();
+  for (const rowpool_table& shape : shapes) {
+    const int64_t bytes = shape.rows * shape.dim * bytes_of(shape.dtype);
+    parameters.tables.push_back(decode(shape.dtype, cut(image, shape.storage_offset, bytes)));
+  }
+  if (!is_sentinel(image.data(), image.size())) {
+    throw std::runtime_error("a gap between tables was written");
+  }
+  return parameters;
+}
+
+rowpool_fault Tables::poll_fault() const { return report(*this, rowpool_faults_poll); }
+rowpool_fault Tables::take_fault() const { return report(*this, rowpool_faults_take); }
+
+Matrix::Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype)
+    : rows(rows),
+      columns(tables.model.columns()),
+      stride(columns + tables.layout.matrix_gap),
+      dtype(dtype) {
+  const int64_t bytes = rows == 0 ? 0 : (((rows - 1) * stride) + columns) * bytes_of(dtype);
+  buffer = tables.layout.is_huge
+               ? Buffer::zero_pages(tables.device, bytes)
+               : Buffer(tables.device, bytes, tables.layout.matrix_shift * bytes_of(dtype));
+}
+
+void Matrix::write(const Values& values) const {
+  const Bytes dense = encode(dtype, values);
+  const int64_t each = bytes_of(dtype);
+  Bytes image(buffer.size(), Buffer::kSentinel);
+  for (int64_t row = 0; row < rows && !values.empty(); ++row) {
+    std::copy_n(&dense.at(row * columns * each), columns * each, &image[row * stride * each]);
+  }
+  buffer.write(image);
+}
+
+Values Matrix::read() const {
+  const int64_t each = bytes_of(dtype);
+  Bytes image = buffer.read();
+  Bytes dense;
+  for (int64_t row = 0; row < rows; ++row) {
+    const Bytes part = cut(image, row * stride * each, columns * each);
+    dense.insert(dense.end(), part.begin(), part.end());
+  }
+  if (!is_sentinel(image.data(), image.size())) {
+    throw std::runtime_error("a gap between a matrix's rows was written");
+  }
+  return decode(dtype, dense);
+}
+
+int64_t Matrix::count_unwritten() const {
+  const int64_t each = bytes_of(dtype);
+  const Bytes image = buffer.read();
+  int64_t count = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      if (is_sentinel(&image[((row * stride) + column) * each], each)) ++count;
+    }
+  }
+  return count;
+}
+
+void Matrix::write_row(int64_t row, const Values& values) const {
+  buffer.write(encode(dtype, values), row * stride * bytes_of(dtype));
+}
+
+Values Matrix::read_row(int64_t row) const {
+  return decode(dtype, buffer.read(row * stride * bytes_of(dtype), columns * bytes_of(dtype)));
+}
+
+Lookup::Lookup(const Tables& tables, const Batch& contents)
+    : tables(tables),
+      stream(tables.stream.get()),
+      output(tables, contents.output_rows(tables.model), tables.layout.output_dtype),
+      gradient(tables, output.rows, tables.layout.gradient_dtype) {
+  const Layout& layout = tables.layout;
+  const auto make_array = [&](size_t count, rowpool_dtype dtype) {
+    return Buffer(tables.device, static_cast<int64_t>(count) * bytes_of(dtype),
+                  layout.batch_shift * bytes_of(dtype));
+  };
+  ids = make_array(contents.ids.size(), layout.id_dtype);
+  offsets = make_array(contents.offsets.size(), layout.offset_dtype);
+  weights = make_array(contents.weights.size(), ROWPOOL_FLOAT32);
+  batch = {sizeof(batch),       contents.size(tables.model),
+           ids.data(),          contents.num_ids(),
+           offsets.data(),      layout.id_dtype,
+           layout.offset_dtype, weights.data<float>()};
+  load(contents);
+
+  auto sizes = sized<rowpool_tables_sizes>();
+  require_ok(rowpool_tables_query_sizes(tables.handle.get(), &batch, &sizes));
+  forward_workspace = make_garbage(tables.device, sizes.forward_workspace);
+  plan_workspace = make_garbage(tables.device, sizes.plan_workspace);
+  plan_buffer = make_garbage(tables.device, sizes.plan);
+  forward_args = {sizeof(forward_args),
+                  &batch,
+                  tables.storage.data(),
+                  tables.storage.size(),
+                  output.buffer.data(),
+                  layout.matrix_gap == 0 ? 0 : output.stride,
+                  output.dtype,
+                  forward_workspace.data(),
+                  forward_workspace.size(),
+                  tables.faults.get()};
+  plan_args = {sizeof(plan_args),     &batch,
+               plan_buffer.data(),    plan_buffer.size(),
+               plan_workspace.data(), plan_workspace.size(),
+               tables.faults.get()};
+}
+
+void Lookup::load(const Batch& contents) const {
+  ids.write(encode_integers(batch.id_dtype, contents.ids));
+  offsets.write(encode_integers(batch.offset_dtype, contents.offsets));
+  weights.write(encode(ROWPOOL_FLOAT32, contents.weights));
+  if (!tables.layout.is_huge) output.write({});
+  if (!contents.gradient.empty()) gradient.write(contents.gradient);
+}
+
+bool Lookup::still_holds(const Batch& contents) const {
+  return ids.read() == encode_integers(batch.id_dtype, contents.ids) &&
+         offsets.read() == encode_integers(batch.offset_dtype, contents.offsets) &&
+         weights.read() == encode(ROWPOOL_FLOAT32, contents.weights) &&
+         encode(gradient.dtype, gradient.read()) == encode(gradient.dtype, contents.gradient);
+}
+
+rowpool_status Lookup::forward() const {
+  return rowpool_tables_forward(tables.handle.get(), &forward_args, stream);
+}
+
+rowpool_status Lookup::plan() const {
+  return rowpool_tables_plan(tables.handle.get(), &plan_args, stream);
+}
+
+Update::Update(const Tables& tables, const std::vector<const Lookup*>& lookups) : tables(tables) {
+  int64_t num_ids = 0;
+  for (const Lookup* lookup : lookups) {
+    pieces.push_back({sizeof(rowpool_update_piece), &lookup->batch, lookup->plan_buffer.data(),
+                      lookup->plan_buffer.size(), lookup->gradient.buffer.data(),
+                      lookup->forward_args.output_stride, lookup->gradient.dtype});
+    num_ids += lookup->batch.num_ids;
+  }
+  const auto num_pieces = static_cast<int64_t>(pieces.size());
+  size_t bytes = 0;
+  require_ok(
+      rowpool_tables_query_update_workspace(tables.handle.get(), num_pieces, num_ids, &bytes));
+  workspace = make_garbage(tables.device, bytes);
+  args = {sizeof(args),          pieces.data(),         num_pieces,       &tables.optimizer,
+          tables.storage.data(), tables.storage.size(), workspace.data(), workspace.size()};
+}
+
+rowpool_status Update::run() const {
+  return rowpool_tables_update(tables.handle.get(), &args, tables.stream.get());
+}
+
+Values forward(const Tables& tables, const Batch& batch) {
+  const Lookup lookup(tables, batch);
+  require_ok(lookup.forward());
+  return lookup.output.read();
+}
+
+void train(const Tables& tables, const std::vector<Batch>& pieces) {
+  std::deque<Lookup> lookups;
+  std::vector<const Lookup*> planned;
+  for (const Batch& batch : pieces) {
+    planned.push_back(&lookups.emplace_back(tables, batch));
+    require_ok(lookups.back().plan());
+  }
+  const Update update(tables, planned);
+  require_ok(update.run());
+  tables.device.wait();
+}
+
+}  // namespace conformance

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "conformance/harness/device.h"
+#include "conformance/harness/problem.h"
+#include "rowpool/rowpool.h"
+
+// Puts a problem on a device, and fills in the C structs for it. Tests may edit the structs.
+namespace conformance {
+
+template <class Struct>
+Struct sized() {
+  Struct value{};
+  value.size = sizeof(Struct);
+  return value;
+}
+
+std::shared_ptr<rowpool_context> make_context(const Device& device);
+std::shared_ptr<rowpool_faults> make_faults(const rowpool_context* context);
+
+// For objects whose C structs point at one another.
+struct Pinned {
+  Pinned() = default;
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+  ~Pinned() = default;
+};
+
+// A descriptor, with its storage, its optimizer, a fault record and a stream.
+struct Tables : Pinned {
+  Tables(const Device& device, const Model& model, const Optimizer& optimizer = {},
+         const Layout& layout = {});
+
+  void write_rows(int64_t table, const Values& values, int64_t first_row = 0) const;
+  [[nodiscard]] Values read_rows(int64_t table, int64_t first_row, int64_t count) const;
+  // Throws if a byte between the tables has changed.
+  [[nodiscard]] Parameters read() const;
+
+  // These wait for the device first.
+  [[nodiscard]] rowpool_fault poll_fault() const;
+  [[nodiscard]] rowpool_fault take_fault() const;
+
+  Device device;
+  Model model;
+  Layout layout;
+  std::vector<rowpool_table> shapes;
+  rowpool_tables_options options;
+  rowpool_optimizer optimizer;
+  std::shared_ptr<void> stream;
+  std::shared_ptr<rowpool_context> context;
+  std::shared_ptr<rowpool_faults> faults;
+  std::shared_ptr<rowpool_tables> handle;
+  Buffer storage, row_state, learning_rate, step, seed;
+};
+
+// An output or a gradient.
+struct Matrix {
+  Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype);
+
+  // No values give the sentinel.
+  void write(const Values& values) const;
+  // Throws if a byte between the rows has changed.
+  [[nodiscard]] Values read() const;
+  [[nodiscard]] int64_t count_unwritten() const;
+  void write_row(int64_t row, const Values& values) const;
+  [[nodiscard]] Values read_row(int64_t row) const;
+
+  int64_t rows, columns, stride;
+  rowpool_dtype dtype;
+  Buffer buffer;
+};
+
+// One batch, with the buffers for its forward and its plan. Those start as garbage.
+struct Lookup : Pinned {
+  Lookup(const Tables& tables, const Batch& contents);
+
+  // Puts another batch of the same sizes in the same buffers, and resets the output.
+  void load(const Batch& contents) const;
+  [[nodiscard]] bool still_holds(const Batch& contents) const;
+
+  [[nodiscard]] rowpool_status forward() const;
+  [[nodiscard]] rowpool_status plan() const;
+
+  const Tables& tables;
+  void* stream;
+  Matrix output, gradient;
+  Buffer ids, offsets, weights, forward_workspace, plan_workspace, plan_buffer;
+  rowpool_batch batch;
+  rowpool_forward_args forward_args;
+  rowpool_plan_args plan_args;
+};
+
+struct Update : Pinned {
+  Update(const Tables& tables, const std::vector<const Lookup*>& lookups);
+
+  [[nodiscard]] rowpool_status run() const;
+
+  const Tables& tables;
+  Buffer workspace;
+  std::vector<rowpool_update_piece> pieces;
+  rowpool_update_args args;
+};
+
+// One call each, for tests that state their own results.
+Values forward(const Tables& tables, const Batch& batch);
+void train(const Tables& tables, const std::vector<Batch>& pieces);
+
+}  // namespace conformance

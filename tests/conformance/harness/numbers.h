@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "rowpool/rowpool.h"
+
+// The element types, worked out from their definitions.
+namespace conformance {
+
+using Values = std::vector<double>;
+using Integers = std::vector<int64_t>;
+using Bytes = std::vector<uint8_t>;
+
+constexpr rowpool_dtype kFloatTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16};
+constexpr rowpool_dtype kIndexTypes[] = {ROWPOOL_INT32, ROWPOOL_INT64};
+
+int64_t bytes_of(rowpool_dtype dtype);
+const char* name_of(rowpool_dtype dtype);
+
+enum class Toward { kNearest, kBelow, kAbove };
+
+// The value of a floating-point type next to `value`. Ties go to even.
+double round_to(rowpool_dtype dtype, double value, Toward direction = Toward::kNearest);
+
+Bytes encode(rowpool_dtype dtype, const Values& values);
+Bytes encode_integers(rowpool_dtype dtype, const Integers& values);
+Values decode(rowpool_dtype dtype, const Bytes& bytes);
+
+}  // namespace conformance

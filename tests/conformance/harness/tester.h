@@ -1,0 +1,127 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "conformance/harness/calls.h"
+#include "conformance/harness/verdicts.h"
+
+namespace conformance {
+
+// The fixture of a suite that runs on every device.
+using OnEveryDevice = testing::TestWithParam<Device>;
+
+#define ROWPOOL_ON_EVERY_DEVICE(Suite)                                \
+  using Suite = OnEveryDevice;                                        \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(all_devices()), \
+                           testing::PrintToStringParamName())
+
+// What a run gave, for comparing runs bit by bit.
+struct Outcome {
+  Values outputs;  // Of every step and piece, without the rows of spare ids.
+  Parameters parameters;
+};
+
+// Makes up a problem, runs forward, plan and update on it, and checks each against the reference.
+class Tester {
+ public:
+  explicit Tester(Device device) : device_(std::move(device)) {}
+
+  // ---- The descriptor ----
+  Tester& table(int64_t rows, int64_t dim, rowpool_dtype dtype = ROWPOOL_FLOAT32);
+  Tester& features(const std::vector<int32_t>& tables) {
+    return set(model_.feature_tables, tables);
+  }
+  Tester& pooling(rowpool_pooling pooling) { return set(model_.pooling, pooling); }
+
+  // ---- The batches ----
+  // The bags of the first feature. Each later feature has them rotated by one.
+  Tester& bags(const Integers& lengths);
+  Tester& jagged(int64_t batch_size, int64_t longest);
+  // Row r of each feature's table is hit hits[r] times, in shuffled order and bags of about 4.
+  Tester& runs(const Integers& hits);
+  // Has no effect without pooling.
+  Tester& weighted(bool weighted = true) { return set(weighted_, weighted); }
+  Tester& pruned(double share) { return set(pruned_, share); }
+  // Ids past the last offset: valid, bad and pruned ones, with NaN for weights and gradients.
+  Tester& spare_ids(int64_t count) { return set(spare_ids_, count); }
+  // Changes the ids or offsets of the last piece of the first step. Later steps stay sound.
+  Tester& spoil(const std::function<void(Batch&)>& edit) { return set(spoil_, edit); }
+
+  // ---- The values. By default they are coarse, so that sums are exact. ----
+  Tester& inexact(bool inexact = true) { return set(inexact_, inexact); }
+  // Every row, weight and gradient that must not be used is a NaN or an infinity.
+  Tester& poisoned(bool poisoned = true) { return set(poisoned_, poisoned); }
+  Tester& seed(uint32_t seed) { return set(seed_, seed); }
+
+  // ---- The caller's memory ----
+  Tester& output(rowpool_dtype dtype) { return set(layout_.output_dtype, dtype); }
+  Tester& gradient(rowpool_dtype dtype) { return set(layout_.gradient_dtype, dtype); }
+  Tester& ids(rowpool_dtype dtype) { return set(layout_.id_dtype, dtype); }
+  Tester& offsets(rowpool_dtype dtype) { return set(layout_.offset_dtype, dtype); }
+  Tester& storage_shift(int64_t elements) { return set(layout_.storage_shift, elements); }
+  Tester& table_gap(int64_t elements) { return set(layout_.table_gap, elements); }
+  Tester& tables_reversed(bool reversed = true) { return set(layout_.tables_reversed, reversed); }
+  Tester& matrix_shift(int64_t elements) { return set(layout_.matrix_shift, elements); }
+  Tester& matrix_gap(int64_t elements) { return set(layout_.matrix_gap, elements); }
+  Tester& batch_shift(int64_t elements) { return set(layout_.batch_shift, elements); }
+  Tester& thread_pool(rowpool_parallel_for parallel_for) {
+    return set(device_.parallel_for, parallel_for);
+  }
+
+  // ---- Training. Each step finds the workspaces and plans as the step before left them. ----
+  Tester& optimizer(rowpool_optimizer_kind kind) { return set(optimizer_.kind, kind); }
+  Tester& adagrad() { return optimizer(ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD); }
+  Tester& rounding(rowpool_rounding rounding) { return set(optimizer_.rounding, rounding); }
+  Tester& steps(int count) { return set(steps_, count); }
+  // Piece p has 1 / (p + 1) of a jagged batch's size.
+  Tester& pieces(int count) { return set(pieces_, count); }
+
+  Outcome check() const;  // NOLINT(modernize-use-nodiscard): the checks are the point.
+
+  // For tests that make their own calls.
+  using Step = std::vector<Batch>;
+  [[nodiscard]] std::vector<Step> make_steps() const;
+  [[nodiscard]] std::unique_ptr<Tables> make_tables(const std::vector<Step>& steps) const;
+
+ private:
+  using Random = std::mt19937_64;
+
+  template <class T>
+  Tester& set(T& field, const T& value) {
+    field = value;
+    return *this;
+  }
+
+  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] Values draw(Random& random, int64_t count, double grid, rowpool_dtype dtype) const;
+  [[nodiscard]] Batch make_batch(Random& random, int piece) const;
+  void add_feature(Random& random, int64_t feature, int piece, Batch& batch) const;
+  void pad(Batch& batch, int64_t num_ids) const;
+  void poison(Batch& batch) const;
+
+  Device device_;
+  Model model_;
+  Layout layout_;
+  Optimizer optimizer_;
+  Integers lengths_;
+  Integers hits_;
+  int64_t batch_size_ = 9;
+  int64_t longest_ = 5;
+  int64_t spare_ids_ = 0;
+  double pruned_ = 0;
+  bool weighted_ = false;
+  bool inexact_ = false;
+  bool poisoned_ = false;
+  std::function<void(Batch&)> spoil_;
+  uint32_t seed_ = 1;
+  int steps_ = 1;
+  int pieces_ = 1;
+};
+
+}  // namespace conformance

@@ -1,0 +1,139 @@
+// How the tester makes up a problem. Its live values never depend on the layout or on spare ids.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+namespace {
+
+constexpr double kPoisons[] = {NAN, INFINITY, -INFINITY};
+
+}  // namespace
+
+Tester& Tester::table(int64_t rows, int64_t dim, rowpool_dtype dtype) {
+  model_.tables.push_back({rows, dim, dtype});
+  return *this;
+}
+
+Tester& Tester::bags(const Integers& lengths) {
+  jagged(static_cast<int64_t>(lengths.size()), 0);
+  return set(lengths_, lengths);
+}
+
+Tester& Tester::jagged(int64_t batch_size, int64_t longest) {
+  lengths_.clear();
+  hits_.clear();
+  return set(batch_size_, batch_size).set(longest_, longest);
+}
+
+Tester& Tester::runs(const Integers& hits) {
+  const int64_t total = std::accumulate(hits.begin(), hits.end(), int64_t{0});
+  Integers lengths(total / 4, 4);
+  lengths.push_back(total % 4);
+  return bags(lengths).set(hits_, hits);
+}
+
+// Values from -2 to 2.
+Values Tester::draw(Random& random, int64_t count, double grid, rowpool_dtype dtype) const {
+  Values values(count);
+  for (double& value : values) {
+    const double uniform = (static_cast<double>(random() >> 11) * 0x1p-51) - 2;
+    value = inexact_ ? round_to(dtype, uniform) : std::round(uniform / grid) * grid;
+  }
+  return values;
+}
+
+void Tester::add_feature(Random& random, int64_t feature, int piece, Batch& batch) const {
+  const int64_t size = lengths_.empty() ? batch_size_ / (piece + 1) : batch_size_;
+  for (int64_t sample = 0; sample < size; ++sample) {
+    const int64_t length = lengths_.empty() ? static_cast<int64_t>(random() % (longest_ + 1))
+                                            : lengths_[(sample + feature) % size];
+    batch.offsets.push_back(batch.offsets.back() + length);
+  }
+  const int64_t first = batch.num_ids();
+  for (size_t row = 0; row < hits_.size(); ++row) {
+    batch.ids.insert(batch.ids.end(), hits_[row], static_cast<int64_t>(row));
+  }
+  std::shuffle(batch.ids.begin() + first, batch.ids.end(), random);
+  const int64_t rows = model_.tables[model_.table_of(feature)].rows;
+  std::bernoulli_distribution is_pruned(rows == 0 ? 1 : pruned_);
+  while (batch.num_ids() < batch.offsets.back()) {
+    batch.ids.push_back(is_pruned(random) ? ROWPOOL_PRUNED_ID
+                                          : static_cast<int64_t>(random() % rows));
+  }
+}
+
+Batch Tester::make_batch(Random& random, int piece) const {
+  Batch batch{{}, {0}};
+  for (int64_t feature = 0; feature < model_.num_features(); ++feature) {
+    add_feature(random, feature, piece, batch);
+  }
+  batch.gradient =
+      draw(random, batch.output_rows(model_) * model_.columns(), 1.0 / 16, layout_.gradient_dtype);
+  if (weighted_ && model_.is_pooled()) {
+    batch.weights = draw(random, batch.num_ids(), 1.0 / 4, ROWPOOL_FLOAT32);
+  }
+  if (poisoned_) poison(batch);
+  return batch;
+}
+
+void Tester::poison(Batch& batch) const {
+  Values gradient(batch.gradient.size(), NAN);
+  for (const Entry& entry : entries_of(model_, batch)) {
+    if (entry.has_row) {
+      std::copy_n(&batch.gradient[entry.first_element], model_.tables[entry.table].dim,
+                  &gradient[entry.first_element]);
+    } else if (!batch.weights.empty()) {
+      batch.weights[entry.position] = kPoisons[entry.position % 3];
+    }
+  }
+  batch.gradient = gradient;
+}
+
+void Tester::pad(Batch& batch, int64_t num_ids) const {
+  constexpr int64_t kGarbage[] = {0, INT32_MAX, 1, -7, ROWPOOL_PRUNED_ID};
+  while (batch.num_ids() < num_ids) batch.ids.push_back(kGarbage[batch.num_ids() % 5]);
+  batch.gradient.resize(batch.output_rows(model_) * model_.columns(), NAN);
+  if (weighted_ && model_.is_pooled()) batch.weights.resize(num_ids, NAN);
+}
+
+std::vector<Tester::Step> Tester::make_steps() const {
+  Random random(seed_);
+  std::vector<Step> steps(steps_);
+  for (int piece = 0; piece < pieces_; ++piece) {
+    int64_t most_ids = 0;
+    for (Step& step : steps) {
+      step.push_back(make_batch(random, piece));
+      most_ids = std::max(most_ids, step.back().num_ids());
+    }
+    for (Step& step : steps) pad(step.back(), most_ids + spare_ids_);
+  }
+  if (spoil_) spoil_(steps.front().back());
+  return steps;
+}
+
+std::unique_ptr<Tables> Tester::make_tables(const std::vector<Step>& steps) const {
+  std::set<std::pair<int64_t, int64_t>> used;
+  for (size_t step = 0; poisoned_ && step < steps.size(); ++step) {
+    for (const Batch& batch : steps[step]) {
+      for (const Entry& entry : entries_of(model_, batch)) used.emplace(entry.table, entry.id);
+    }
+  }
+  Random random(~seed_);
+  auto tables = std::make_unique<Tables>(device_, model_, optimizer_, layout_);
+  for (int64_t table = 0; table < tables->options.num_tables; ++table) {
+    const auto [rows, dim, dtype] = model_.tables[table];
+    Values values = draw(random, rows * dim, 1.0 / 16, dtype);
+    for (int64_t row = 0; poisoned_ && row < rows; ++row) {
+      if (used.count({table, row}) == 0) std::fill_n(&values[row * dim], dim, kPoisons[row % 3]);
+    }
+    tables->write_rows(table, values);
+  }
+  return tables;
+}
+
+}  // namespace conformance

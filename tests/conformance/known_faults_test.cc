@@ -1,0 +1,108 @@
+// Faults that other libraries have had, each as a small case with its result stated outright.
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+namespace {
+
+ROWPOOL_ON_EVERY_DEVICE(KnownFaults);
+
+// Each value, `dim` times.
+Values rows_of(int64_t dim, const Values& values) {
+  Values rows;
+  for (const double value : values) rows.insert(rows.end(), dim, value);
+  return rows;
+}
+
+// TorchRec 3673.
+TEST_P(KnownFaults, WideRowsInShortBagsReachEverySample) {
+  Batch batch{{}, {0}};
+  Values values;
+  for (int row = 0; row < 64; ++row) {
+    batch.ids.push_back(row);
+    batch.offsets.push_back(row + 1);
+    values.push_back(row + 1);
+  }
+  const Tables tables(GetParam(), {{{64, 2048}}});
+  tables.write_rows(0, rows_of(2048, values));
+  EXPECT_TRUE(same_bits(forward(tables, batch), rows_of(2048, values)));
+}
+
+// FBGEMM 5531.
+TEST_P(KnownFaults, WideBFloat16OutputIsNotFloat16) {
+  const Tables tables(GetParam(), {{{1, 2048}}}, {}, {ROWPOOL_BFLOAT16});
+  tables.write_rows(0, Values(2048, 1));
+  const Lookup lookup(tables, {{0}, {0, 1}});
+  require_ok(lookup.forward());
+  EXPECT_EQ(lookup.output.buffer.read(),
+            encode_integers(ROWPOOL_INT32, Integers(1024, 0x3F803F80)));
+}
+
+// FBGEMM 1613.
+TEST_P(KnownFaults, NoIdsGiveZeros) {
+  const Tables tables(GetParam(), {{{4, 8}, {4, 8}}});
+  EXPECT_EQ(forward(tables, {{}, {0, 0, 0, 0, 0}}), Values(32, 0));
+}
+
+// FBGEMM 753.
+TEST_P(KnownFaults, AdagradSumsOverFeaturesThatShareATable) {
+  const Tables tables(GetParam(), {{{2, 4}}, ROWPOOL_POOLING_SUM, {0, 0}},
+                      {ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD, 0.5, 0});
+  tables.write_rows(0, Values(8, 1));
+  train(tables, {{{0, 0}, {0, 1, 2}, rows_of(4, {1, 2})}});
+  const Parameters after = tables.read();
+  EXPECT_EQ(after.row_state, (Values{9, 0}));
+  for (int column = 0; column < 4; ++column) {
+    EXPECT_NEAR(after.tables[0][column], 0.5, 1e-7);
+    EXPECT_EQ(after.tables[0][4 + column], 1);
+  }
+}
+
+// FBGEMM 2509, a hang in a reduction over part of a warp.
+TEST_P(KnownFaults, ANarrowRowIsHitMoreOftenThanAWarpHasLanes) {
+  const Tables tables(GetParam(), {{{1, 8}}}, {ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD, 0.1F, 1e-8F});
+  tables.write_rows(0, Values(8, 1));
+  Batch batch{Integers(64, 0), {}, Values(512, 1)};
+  for (int bag = 0; bag <= 64; ++bag) batch.offsets.push_back(bag);
+  train(tables, {batch});
+  const Parameters after = tables.read();
+  EXPECT_EQ(after.row_state, Values{4096});
+  for (const double weight : after.tables[0]) EXPECT_NEAR(weight, 0.9, 1e-6);
+}
+
+// FBGEMM 1212.
+TEST_P(KnownFaults, TheGradientNeedNotBeAligned) {
+  Layout layout;
+  layout.matrix_shift = 1;
+  const Tables tables(GetParam(), {{{1, 4}}}, {ROWPOOL_OPTIMIZER_SGD, 1}, layout);
+  tables.write_rows(0, Values(4, 0));
+  train(tables, {{{0}, {0, 1}, {1, 2, 3, 4}}});
+  EXPECT_EQ(tables.read().tables[0], (Values{-1, -2, -3, -4}));
+}
+
+// PyTorch 4169.
+TEST_P(KnownFaults, TheMeanOfAnEmptyBagIsZero) {
+  const Tables tables(GetParam(), {{{2, 4}}, ROWPOOL_POOLING_MEAN}, {ROWPOOL_OPTIMIZER_SGD, 1});
+  tables.write_rows(0, rows_of(4, {2, 4}));
+  const Batch batch{{0, 1}, {0, 0, 2, 2}, Values(12, 1)};
+  EXPECT_EQ(forward(tables, batch), rows_of(4, {0, 3, 0}));
+  train(tables, {batch});
+  EXPECT_EQ(tables.read().tables[0], rows_of(4, {1.5, 3.5}));
+}
+
+// PyTorch 191965.
+TEST_P(KnownFaults, IdsPastTheLastOffsetDoNotCountInAMean) {
+  const Tables tables(GetParam(), {{{3, 1}}, ROWPOOL_POOLING_MEAN});
+  tables.write_rows(0, {2, 6, 10});
+  EXPECT_EQ(forward(tables, {{0, 1, 2}, {0, 2}}), Values{4});
+}
+
+TEST_P(KnownFaults, AWeightedMeanDividesTheRowsGradientToo) {
+  const Tables tables(GetParam(), {{{1, 4}}, ROWPOOL_POOLING_MEAN}, {ROWPOOL_OPTIMIZER_SGD, 1});
+  tables.write_rows(0, Values(4, 1));
+  train(tables, {{{0, 0}, {0, 2}, Values(4, 1), {1, 1}}});
+  EXPECT_EQ(tables.read().tables[0], Values(4, 0));
+}
+
+}  // namespace
+}  // namespace conformance

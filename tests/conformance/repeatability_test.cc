@@ -1,0 +1,156 @@
+// The bits depend on the live inputs only. The values here are inexact, so any change in the order
+// of a sum shows.
+
+#include <atomic>
+#include <thread>
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+namespace {
+
+ROWPOOL_ON_EVERY_DEVICE(Repeatability);
+
+using Change = std::function<void(Tester&)>;
+
+// Short and long bags, short and long runs, several pieces, and no pooling.
+std::vector<Tester> problems(const Device& device) {
+  const Tester base = Tester(device).inexact().weighted().adagrad();
+  return {
+      Tester(base)
+          .table(300, 32)
+          .table(2, 8, ROWPOOL_FLOAT16)
+          .table(50, 132, ROWPOOL_BFLOAT16)
+          .jagged(60, 24)
+          .steps(2),
+      Tester(base)
+          .table(20, 8)
+          .table(200, 64)
+          .bags({3, 4300, 0, 200})
+          .pooling(ROWPOOL_POOLING_MEAN),
+      Tester(base).table(6, 520).table(9, 7, ROWPOOL_FLOAT16).jagged(8, 50).pieces(2).pruned(0.1),
+      Tester(base)
+          .table(4, 16)
+          .table(90, 16, ROWPOOL_BFLOAT16)
+          .jagged(150, 9)
+          .pooling(ROWPOOL_POOLING_NONE)
+          .pieces(2)};
+}
+
+void expect_same_bits(const Device& device, const std::vector<Change>& changes) {
+  int problem = 0;
+  for (const Tester& original : problems(device)) {
+    const Outcome expected = original.check();
+    for (size_t index = 0; index < changes.size(); ++index) {
+      SCOPED_TRACE(testing::Message() << "problem " << problem << ", change " << index);
+      Tester changed = original;
+      changes[index](changed);
+      const Outcome outcome = changed.check();
+      if (testing::Test::HasFailure()) return;
+      EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+      EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+    }
+    ++problem;
+  }
+}
+
+TEST_P(Repeatability, AcrossReruns) {
+  expect_same_bits(GetParam(), std::vector<Change>(2, [](Tester&) {}));
+}
+
+TEST_P(Repeatability, AcrossBufferCapacities) {
+  expect_same_bits(GetParam(), {[](Tester& tester) { tester.spare_ids(1); },
+                                [](Tester& tester) { tester.spare_ids(30001); }});
+}
+
+TEST_P(Repeatability, AcrossAlignmentsAndPlaces) {
+  expect_same_bits(GetParam(), {[](Tester& tester) { tester.storage_shift(1); },
+                                [](Tester& tester) { tester.table_gap(2).tables_reversed(); },
+                                [](Tester& tester) { tester.matrix_shift(1).matrix_gap(3); },
+                                [](Tester& tester) {
+                                  tester.ids(ROWPOOL_INT32).offsets(ROWPOOL_INT32).batch_shift(1);
+                                }});
+}
+
+using Task = void (*)(void*, int64_t);
+
+std::atomic<int64_t> tasks_run{0};
+
+void in_reverse(void* /*pool*/, int64_t count, Task task, void* data) {
+  tasks_run += count;
+  for (int64_t index = count - 1; index >= 0; --index) task(data, index);
+}
+
+void on_five_threads(void* /*pool*/, int64_t count, Task task, void* data) {
+  std::atomic<int64_t> next{0};
+  std::vector<std::thread> threads(5);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      for (int64_t index = next++; index < count; index = next++) task(data, index);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST_P(Repeatability, AcrossThreadPools) {
+  if (!GetParam().is_cpu()) GTEST_SKIP() << "only the CPU takes a thread pool";
+  expect_same_bits(GetParam(), {[](Tester& tester) { tester.thread_pool(in_reverse); },
+                                [](Tester& tester) { tester.thread_pool(on_five_threads); }});
+
+  Tester large = Tester(GetParam())
+                     .table(5000, 64)
+                     .table(2, 40, ROWPOOL_FLOAT16)
+                     .jagged(4000, 30)
+                     .inexact()
+                     .adagrad();
+  const Outcome expected = large.check();
+  for (const rowpool_parallel_for pool : {in_reverse, on_five_threads}) {
+    const Outcome outcome = large.thread_pool(pool).check();
+    EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+    EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+  }
+  EXPECT_GT(tasks_run, 1) << "the pool was not used";
+}
+
+void on_four_threads(const std::function<void(int)>& body) {
+  std::vector<std::thread> threads(4);
+  for (int index = 0; index < 4; ++index) threads[index] = std::thread(body, index);
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST_P(Repeatability, WhileOtherThreadsTrainTheirOwnTables) {
+  const Tester tester = problems(GetParam()).front();
+  const Outcome expected = tester.check();
+  on_four_threads(
+      [&](int) { EXPECT_TRUE(same_bits(tester.check().parameters, expected.parameters)); });
+}
+
+TEST_P(Repeatability, WhileOtherThreadsShareTheDescriptorAndTheRecord) {
+  constexpr int kCalls = 5;
+  const bool is_cpu = GetParam().is_cpu();
+  const Tester tester = Tester(GetParam()).table(50, 40).bags({3, 600, 1, 0, 9}).inexact().steps(4);
+  const std::vector<Tester::Step> steps = tester.make_steps();
+  const std::unique_ptr<Tables> tables = tester.make_tables(steps);
+  std::vector<Values> expected;
+  expected.reserve(steps.size());
+  for (const Tester::Step& step : steps) expected.push_back(forward(*tables, step[0]));
+
+  std::atomic<int64_t> faults{0};
+  on_four_threads([&](int index) {
+    const std::shared_ptr<void> stream = GetParam().make_stream();
+    Lookup good(*tables, steps[index][0]);
+    Lookup bad(*tables, {{50 + index}, {0, 1}});
+    good.stream = bad.stream = stream.get();
+    for (int call = 0; call < kCalls; ++call) {
+      EXPECT_EQ(good.forward(), ROWPOOL_OK);
+      EXPECT_EQ(good.plan(), ROWPOOL_OK);
+      EXPECT_EQ(bad.forward(), is_cpu ? ROWPOOL_BAD_INDEX : ROWPOOL_OK);
+      EXPECT_TRUE(same_bits(good.output.read(), expected[index]));
+      faults += tables->take_fault().count;
+    }
+  });
+  EXPECT_EQ(faults + tables->take_fault().count, is_cpu ? 0 : 4 * kCalls);
+}
+
+}  // namespace
+}  // namespace conformance
