@@ -1,5 +1,6 @@
 #include "layout.h"
 
+#include <charconv>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -13,14 +14,19 @@ constexpr int kLayoutVersion = 1;
 
 template <class Number>
 Number read(std::istream& words, const char* name) {
+  std::string word;
+  words >> word;
   Number value{};
-  require(static_cast<bool>(words >> value), "layout has no valid ", name);
+  const char* end = word.data() + word.size();
+  const auto parsed = std::from_chars(word.data(), end, value);
+  require(parsed.ec == std::errc() && parsed.ptr == end, "layout: ", name, " is '", word,
+          "'; it must be an integer of ", 8 * sizeof(Number), " bits");
   return value;
 }
 
 rowpool_table read_table(std::istream& words, rowpool_dtype dtype) {
   auto table = sized<rowpool_table>();
-  table.rows = read<int64_t>(words, "number of rows");
+  table.rows = read<int64_t>(words, "rows");
   table.dim = read<int64_t>(words, "dim");
   table.dtype = dtype;
   const auto start = read<int64_t>(words, "start");
@@ -41,17 +47,17 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
   options.pooling = read<rowpool_pooling>(words, "pooling");
 
   std::vector<rowpool_table> tables;
-  options.num_tables = read<int64_t>(words, "number of tables");
+  options.num_tables = read<int64_t>(words, "num_tables");
   for (int64_t index = 0; index < options.num_tables; ++index) {
     tables.push_back(read_table(words, dtype));
   }
   options.tables = tables.data();
 
   std::vector<int32_t> features;
-  options.num_features = read<int64_t>(words, "number of features");
+  options.num_features = read<int64_t>(words, "num_features");
   require(options.num_features > 0, "layout has ", options.num_features, " features");
   for (int64_t index = 0; index < options.num_features; ++index) {
-    features.push_back(read<int32_t>(words, "table of a feature"));
+    features.push_back(read<int32_t>(words, "an entry of feature_tables"));
   }
   options.feature_tables = features.data();
 

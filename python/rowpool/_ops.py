@@ -30,7 +30,6 @@ take_faults = torch.ops.rowpool._take_faults.default
 gpus_with_fault_records = torch.ops.rowpool._gpus_with_fault_records.default
 
 
-@torch.library.register_fake("rowpool::tables_forward")
 def _trace_forward(
     layout: str,
     storage: Tensor,
@@ -52,6 +51,9 @@ def _trace_forward(
     return storage.new_empty((rows, tables.output_dim), dtype=output_dtype)
 
 
-@torch.library.register_fake("rowpool::tables_update")
 def _trace_update(*_arguments: object) -> None:
     """The update returns nothing; its schema says what it changes."""
+
+
+torch.library.register_fake(tables_forward, _trace_forward)
+torch.library.register_fake(tables_update, _trace_update)

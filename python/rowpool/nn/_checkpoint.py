@@ -13,8 +13,10 @@ def find_mismatches(
 ) -> list[str]:
     """Says, key by key, why `given` cannot be copied into `own` bit for bit."""
     version = given.get(VERSION_KEY)
-    if isinstance(version, Tensor) and not version.is_meta and version.tolist() != FORMAT_VERSION:
-        return [f"{prefix}{VERSION_KEY} is {version.tolist()}; this Rowpool reads {FORMAT_VERSION}"]
+    if isinstance(version, Tensor) and not version.is_meta:
+        number: object = version.tolist()
+        if number != FORMAT_VERSION:
+            return [f"{prefix}{VERSION_KEY} is {number}; this Rowpool reads {FORMAT_VERSION}"]
     mismatches = [f"{prefix}{key} is unexpected" for key in given if key not in own]
     for key, target in own.items():
         if key not in given:
@@ -29,4 +31,4 @@ def find_mismatches(
 def _describe(value: object) -> str:
     if isinstance(value, Tensor):
         return f"{value.dtype} {list(value.shape)}"
-    return f"a {type(value).__name__}"
+    return f"of type {type(value).__name__}"

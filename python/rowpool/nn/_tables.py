@@ -28,7 +28,7 @@ def _check_dtype(dtype: object, name: str, allowed: tuple[torch.dtype, ...]) -> 
 
 def _check_tensor(value: object, name: str, allowed: tuple[torch.dtype, ...]) -> None:
     if not isinstance(value, Tensor):
-        raise TypeError(f"{name} is a {type(value).__name__}; it must be a tensor")
+        raise TypeError(f"{name} is of type {type(value).__name__}; it must be a tensor")
     _check_dtype(value.dtype, name, allowed)
 
 
@@ -141,7 +141,9 @@ class EmbeddingTables(torch.nn.Module):
         if not (wants_grad and (anchor := self._grad_anchor).requires_grad):
             return look_up(*arguments)
         state = (self._row_state, self._step, self._seed, self._learning_rate)
-        output: Tensor = TrainedLookup.apply(anchor, *arguments, (*state, *self._update_options))
+        output: Tensor = TrainedLookup.apply(  # type: ignore[no-untyped-call]
+            anchor, *arguments, (*state, *self._update_options)
+        )
         return output
 
     @property
@@ -236,7 +238,7 @@ class EmbeddingTables(torch.nn.Module):
             converted = fn(bits)
             return tensor if converted is bits else converted.view(torch.float32)
 
-        super()._apply(convert, recurse)
+        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         self._output_dtype = output_dtype
         if storage.is_meta and not moved.is_meta:
             self._reset_optimizer()

@@ -1,0 +1,53 @@
+import contextlib
+import os
+
+import hypothesis
+import pytest
+import torch
+
+import rowpool
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+# Spares Inductor half a minute of trial compiles, in this process and in its children.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+
+HAS_GPU = torch.cuda.is_available()
+
+
+@pytest.fixture(params=["cpu", "cuda"] if HAS_GPU else ["cpu"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def cuda():
+    if not HAS_GPU:
+        pytest.skip("needs a GPU")
+    return "cuda"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fresh_compiler_cache(tmp_path_factory):
+    # Inductor's cache does not see a change to an operator, and would serve a stale backward.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("inductor")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(request):
+    torch.manual_seed(0)
+    yield
+    if request.node.get_closest_marker("compile"):
+        torch.compiler.reset()
+    with contextlib.suppress(IndexError):
+        rowpool.check()  # One test's faults must not reach the next.

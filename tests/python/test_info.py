@@ -1,0 +1,27 @@
+"""`python -m rowpool info`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import rowpool
+from rowpool import _ops
+
+
+def test_the_version_is_the_projects():
+    project = (Path(__file__).parents[2] / "CMakeLists.txt").read_text()
+    assert f"project(rowpool VERSION {rowpool.__version__} " in project
+
+
+def test_info_says_what_was_built_and_found():
+    text = subprocess.check_output([sys.executable, "-m", "rowpool", "info"], text=True)
+    assert f"Rowpool {rowpool.__version__}" in text
+    assert "cpu: built for" in text
+    if not _ops.backend_info(True)[0]:
+        assert "CPU-only: it was built without nvcc" in text
+    elif torch.cuda.is_available():
+        assert f"device 0: {torch.cuda.get_device_name(0)}" in text
+    else:
+        assert "CPU-only" not in text

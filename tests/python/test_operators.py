@@ -1,0 +1,93 @@
+"""The torch.library operators, called directly."""
+
+import resource
+from pathlib import Path
+
+import pytest
+import torch
+
+from rowpool._layout import Layout
+from support import assert_same, make_batch
+
+SHAPES = [(5, 4), (3, 4)]
+
+
+def lookup_arguments(device, pooling="sum"):
+    batch = make_batch(device, SHAPES, weighted=pooling != "none")
+    return {
+        "layout": Layout.pack(SHAPES, None, pooling).encode(),
+        "storage": torch.randn(76, device=device),
+        "ids": batch.ids,
+        "offsets": batch.offsets,
+        "per_sample_weights": batch.weights,
+    }
+
+
+def update_arguments(device):
+    return lookup_arguments(device) | {
+        "gradient": torch.randn(6, 8, device=device),
+        "row_state": torch.zeros(8, device=device),
+        "step": torch.tensor(0, device=device),
+        "seed": torch.tensor(1, device=device),
+        "learning_rate": torch.tensor(0.1, device=device),
+        "optimizer_kind": 2,
+        "epsilon": 1e-8,
+        "stochastic_rounding": True,
+    }
+
+
+def test_the_layout_text_that_exported_programs_store():
+    layout = Layout.pack([(5, 4), (3, 2)], [1, 0, 1], "mean")
+    assert layout.encode() == "1 1 2 5 4 0 3 2 64 3 1 0 1"
+    assert Layout.decode(layout.encode()) == layout
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("pooling", ["sum", "none"])
+def test_forward_passes_opcheck(device, pooling):
+    arguments = (*lookup_arguments(device, pooling).values(), torch.float16, 0)
+    results = torch.library.opcheck(torch.ops.rowpool.tables_forward.default, arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("changes", [{}, {"optimizer_kind": 1, "row_state": None}])
+def test_update_passes_opcheck(device, changes):
+    arguments = tuple((update_arguments(device) | changes).values())
+    results = torch.library.opcheck(torch.ops.rowpool.tables_update.default, arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("layout", lambda text: "2" + text[1:], "layout has version 2"),
+        ("layout", lambda text: text[:-2], "layout"),
+        ("storage", lambda storage: storage[:-1], "storage_bytes is 300"),
+        ("storage", lambda storage: storage[::2], "storage is not contiguous"),
+        ("ids", lambda ids: ids.short(), "ids is Short"),
+        ("gradient", lambda gradient: gradient[1:], r"gradient has shape \[5, 8\].*\[6, 8\]"),
+        ("gradient", lambda gradient: gradient.double(), "gradient is Double"),
+        ("row_state", lambda _: None, "row_state_bytes is 0"),
+        ("step", lambda step: step.int(), "step is Int"),
+        ("learning_rate", lambda rate: rate.repeat(2), r"learning_rate has shape \[2\]"),
+    ],
+)
+def test_update_refuses_what_would_overrun_a_buffer(device, name, change, message):
+    arguments = update_arguments(device)
+    before = arguments["storage"].clone()
+    with pytest.raises(ValueError, match=message):
+        torch.ops.rowpool.tables_update(**arguments | {name: change(arguments[name])})
+    assert_same(arguments["storage"], before)
+
+
+def test_calls_do_not_leak_their_layout():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    arguments = lookup_arguments("cpu")
+    arguments["layout"] += " " * 100_000
+    before = resident_bytes()
+    for _ in range(1000):
+        torch.ops.rowpool.tables_forward(*arguments.values(), torch.float32, 0)
+    assert resident_bytes() - before < 20_000_000
