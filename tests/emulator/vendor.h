@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>  // Vendors bring fmaf and its kin unasked.
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -148,6 +149,12 @@ template <class Word>
 void store_streaming(Word* at, Word value) {
   emulator::check_aligned("store", at);
   *at = value;
+}
+
+inline const std::byte* address_of(const void* first, uint32_t index, uint32_t stride) {
+  // As an integer, since kernels also form addresses that they then do not use.
+  return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(first) +
+                                            (uint64_t{index} * stride));
 }
 
 inline void prefetch(const void* /*at*/) {}
