@@ -35,10 +35,6 @@ struct IndexArray {
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int bytes_each() const { return is_64_bit ? 8 : 4; }
 
-  [[nodiscard]] ROWPOOL_HOST_DEVICE const void* address_of(int64_t position) const {
-    return static_cast<const char*>(data) + (position * bytes_each());
-  }
-
   ROWPOOL_HOST_DEVICE int64_t operator[](int64_t position) const {
     return is_64_bit ? static_cast<const int64_t*>(data)[position]
                      : static_cast<const int32_t*>(data)[position];

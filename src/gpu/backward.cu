@@ -105,18 +105,17 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
   const auto& joined = workspace.joined;
   if (joined) joined->join(problem.pieces, stream);
 
-  const UpdateArgs args{
-      device_layout(),
-      problem.storage,
-      problem.optimizer,
-      joined ? joined->grouping : plan_in(first.plan, problem.num_ids).grouping,
-      gradient_piece(first, 0),
-      joined ? joined->pieces : nullptr,
-      num_pieces,
-      problem.num_ids,
-      layout_.total_rows,
-      workspace.split_rows,
-      layout_.pooling == Pooling::kMean};
+  const UpdateArgs args{device_layout(),
+                        problem.storage,
+                        problem.optimizer,
+                        joined ? joined->grouping : plan_in(first.plan, problem.num_ids).grouping,
+                        gradient_piece(first, 0),
+                        joined ? joined->pieces : nullptr,
+                        num_pieces,
+                        problem.num_ids,
+                        layout_.total_rows,
+                        workspace.split_rows,
+                        layout_.pooling == Pooling::kMean};
   const int32_t tiles = workspace.split_rows.num_tiles;
   visit_optimizer(problem.optimizer.kind, [&](auto tag) {
     using Optimizer = typename decltype(tag)::Type;

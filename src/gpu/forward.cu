@@ -32,7 +32,8 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
       features_(channel.upload(layout.features)),
       slices_(channel.upload(cut_slices())) {}
 
-// Narrow rows come first: their bags take longest for the bytes that they move.
+// Slow bags start first, so that the launch has a short tail: narrow rows before wide ones, and
+// large tables before those that stay cached. Features that share a table run together.
 std::vector<Slice> GpuTables::cut_slices() {
   std::map<FloatType, std::map<int, std::vector<Slice>>> sorted;
   for (size_t index = 0; index < layout_.features.size(); ++index) {
@@ -47,9 +48,12 @@ std::vector<Slice> GpuTables::cut_slices() {
     }
   }
   std::vector<Slice> all;
-  for (const auto& [type, widths] : sorted) {
+  for (auto& [type, widths] : sorted) {
     formats_.push_back({type, {}});
-    for (const auto& [lanes_log2, slices] : widths) {
+    for (auto& [lanes_log2, slices] : widths) {
+      std::stable_sort(slices.begin(), slices.end(), [](const Slice& a, const Slice& b) {
+        return a.rows != b.rows ? a.rows > b.rows : a.table < b.table;
+      });
       formats_.back().widths.push_back(
           {lanes_log2, static_cast<int32_t>(all.size()), static_cast<int32_t>(slices.size())});
       all.insert(all.end(), slices.begin(), slices.end());

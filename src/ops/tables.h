@@ -55,7 +55,9 @@ struct Batch {
 
   // Whether the bag from `begin` to `end` may be read. The ids' values are a separate matter.
   [[nodiscard]] ROWPOOL_HOST_DEVICE bool is_sound(int32_t bag, int64_t begin, int64_t end) const {
-    return (bag == 0 ? begin == 0 : begin >= 0) && begin <= end && end <= num_ids;
+    // Unsigned, so that a negative offset is too large.
+    return static_cast<uint64_t>(begin) <= static_cast<uint64_t>(end) &&
+           static_cast<uint64_t>(end) <= static_cast<uint32_t>(num_ids) && (bag != 0 || begin == 0);
   }
 
   // Which of an unsound bag's two offsets to blame.

@@ -20,8 +20,9 @@ struct DeviceLayout {
 };
 
 ROWPOOL_DEVICE int64_t load_index(const IndexArray& array, uint32_t position) {
-  if (array.is_64_bit) return load_read_only(static_cast<const int64_t*>(array.data) + position);
-  return load_read_only(static_cast<const int32_t*>(array.data) + position);
+  const void* at = address_of(array.data, position, array.bytes_each());
+  return array.is_64_bit ? load_read_only(static_cast<const int64_t*>(at))
+                         : load_read_only(static_cast<const int32_t*>(at));
 }
 
 ROWPOOL_DEVICE uint32_t row_of(int64_t id, uint32_t rows) {

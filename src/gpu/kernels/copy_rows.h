@@ -42,7 +42,7 @@ ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, FloatType type, int32_
 
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Format>
-ROWPOOL_KERNEL(kBlockThreads, 4)
+ROWPOOL_KERNEL(kBlockThreads, 3)
 void copy_rows(const CopyRowsArgs args) {
   constexpr int kElements = kPieceBytes / 4 * Format::kPerWord;
   using RowPiece = Piece<Format, kElements>;

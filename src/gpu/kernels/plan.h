@@ -72,7 +72,8 @@ void list_entries(const ListEntriesArgs args) {
   int last_bag = 0;
   if (first < live_end) {
     first_bag = last_where_in_block<kThreads>(0, batch.num_bags - 1, starts_by(first));
-    last_bag = last_where_in_block<kThreads>(first_bag, batch.num_bags - 1, starts_by(live_end - 1));
+    last_bag =
+        last_where_in_block<kThreads>(first_bag, batch.num_bags - 1, starts_by(live_end - 1));
   }
 
   for (int32_t position = first + thread_index(); position < end; position += kThreads) {

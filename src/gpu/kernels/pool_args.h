@@ -27,7 +27,8 @@ struct LongBagWorkspace {
   float* partials;  // A chunk's sum, for each ticket.
 
   LongBagWorkspace(Arena& arena, int32_t num_ids, int32_t widest_dim)
-      : num_tickets(num_ids > int64_t{kIdsPerTicket} ? ceil_div<int32_t>(num_ids, kIdsPerTicket) : 0),
+      : num_tickets(num_ids > int64_t{kIdsPerTicket} ? ceil_div<int32_t>(num_ids, kIdsPerTicket)
+                                                     : 0),
         partial_stride(round_up(widest_dim, 4)),
         tickets(arena.take<Ticket>(num_tickets)),
         partials(arena.take<float>(int64_t{num_tickets} * partial_stride)) {}

@@ -79,7 +79,6 @@ class BagPooler {
       if (slice_.first_byte == 0) announce(bag, LongBag(ids, width_.lanes_log2));
       return {};
     }
-    prefetch_for_later_blocks(bag, ids);
     return ids;
   }
 
@@ -87,22 +86,6 @@ class BagPooler {
     ROWPOOL_NO_UNROLL
     for (uint32_t chunk = team().lane(); chunk < long_bag.chunks(); chunk += team().size()) {
       args_.long_bags.tickets[long_bag.ticket_of(chunk)] = {static_cast<uint32_t>(bag), 0};
-    }
-  }
-
-  // A bag waits for its offsets, then for its ids, then for its rows. Each bag shortens the first
-  // two waits for the bags a fixed distance after it.
-  ROWPOOL_DEVICE void prefetch_for_later_blocks(int32_t bag, Range ids) const {
-    constexpr int kPerSector = 4;
-    const Batch& batch = args_.batch;
-    const int32_t later_bag = bag + args_.tuning.bags_ahead;
-    if (team().lane() == 0 && bag % kPerSector == 0 && later_bag < batch.num_bags) {
-      prefetch(batch.offsets.address_of(later_bag));
-    }
-    const uint32_t position = ids.begin + (team().lane() * kPerSector);
-    const uint32_t later_id = position + args_.tuning.ids_ahead;
-    if (position < ids.end && later_id < static_cast<uint32_t>(batch.num_ids)) {
-      prefetch(batch.ids.address_of(later_id));
     }
   }
 
@@ -118,8 +101,8 @@ class BagPooler {
     const bool has_bag = exists && lane < count;
     const int64_t begin = has_bag ? load_index(batch.offsets, first_bag + lane) : 0;
     const int64_t end = has_bag ? load_index(batch.offsets, first_bag + lane + 1) : 0;
-    const bool single = exists && (!has_bag || (batch.is_sound(first_bag + lane, begin, end) &&
-                                                end - begin <= 1));
+    const bool single =
+        exists && (!has_bag || (batch.is_sound(first_bag + lane, begin, end) && end - begin <= 1));
     if (any_in_warp(!single)) return false;
     const auto own_position = static_cast<uint32_t>(begin);
     const uint32_t own_row = reader_.row_at(own_position, static_cast<uint32_t>(end));
@@ -130,8 +113,6 @@ class BagPooler {
     for (int i = 0; i < kRowsInFlight; ++i) {
       rows[i] = reader_.load(team().read(own_row, i), team().read(own_position, i));
     }
-    const uint32_t first_position = team().read(own_position, 0);
-    prefetch_for_later_blocks(first_bag, {first_position, first_position + 1});
     ROWPOOL_UNROLL
     for (int i = 0; i < kRowsInFlight; ++i) {
       typename Reader::Sum sum{};
@@ -147,9 +128,30 @@ class BagPooler {
   Reader reader_;
 };
 
+// A bag waits for its offsets, then for its ids, then for its rows. One warp of each block shortens
+// the first two waits for the blocks a fixed distance after it.
+ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) {
+  constexpr uint32_t kPerSector = 4;
+  const auto fetch = [](const IndexArray& array, Range own, uint32_t ahead, uint32_t count) {
+    const uint32_t end = smaller(own.end + ahead, count);
+    ROWPOOL_NO_UNROLL
+    for (uint32_t next = own.begin + ahead + (thread_index() * kPerSector); next < end;
+         next += warp_size() * kPerSector) {
+      prefetch(address_of(array.data, next, array.bytes_each()));
+    }
+  };
+  const Batch& batch = args.batch;
+  fetch(batch.offsets, bags, args.tuning.bags_ahead, batch.num_bags);
+  // Bad offsets only waste the hints. The cap keeps a long bag from holding this warp up.
+  constexpr uint32_t kMostIds = 2048;
+  const auto begin = static_cast<uint32_t>(load_index(batch.offsets, bags.begin)) & INT32_MAX;
+  const auto end = static_cast<uint32_t>(load_index(batch.offsets, bags.end));
+  fetch(batch.ids, {begin, smaller(end, begin + kMostIds)}, args.tuning.ids_ahead, batch.num_ids);
+}
+
 // Occupancy hides the waits, so the registers are capped as low as each variant goes unspilled.
 template <class Format, bool kWeighted>
-constexpr int kResidentPoolBlocks = (Format::kPerWord == 1 ? 12 : 10) - (kWeighted ? 2 : 0);
+constexpr int kResidentPoolBlocks = (Format::kPerWord == 1 ? 12 : 9) - (kWeighted ? 2 : 0);
 
 template <class Format, bool kWeighted>
 ROWPOOL_KERNEL(kPoolThreads, (kResidentPoolBlocks<Format, kWeighted>))
@@ -161,10 +163,18 @@ void pool_bags(const PoolBagsArgs args) {
   const auto block = static_cast<uint32_t>(block_index() - width.first_block);
   const uint32_t slice_index = block / width.blocks_per_slice;
   const Slice slice = args.slices[width.first_slice + slice_index];
-  const auto tile = static_cast<int32_t>(block - (slice_index * width.blocks_per_slice));
+  const uint32_t tile = block - (slice_index * width.blocks_per_slice);
 
   const LaneGroup team(width.team_log2);
-  const int32_t sample = ((tile * team.count_in(kPoolThreads)) + team.index()) * width.bags_per_team;
+  const uint32_t tile_samples = team.count_in(kPoolThreads) * width.bags_per_team;
+  const uint32_t first_sample = tile * tile_samples;
+  if (thread_index() < warp_size()) {
+    const uint32_t batch_size = args.batch.batch_size;
+    const uint32_t first_bag = slice.feature * batch_size;
+    prefetch_for_later_blocks(args, {first_bag + first_sample,
+                                     first_bag + smaller(first_sample + tile_samples, batch_size)});
+  }
+  const auto sample = static_cast<int32_t>(first_sample + (team.index() * width.bags_per_team));
   if (has_wide_rows(args.storage, slice)) {
     BagPooler<RowReader<Format, kWeighted, true>>(args, width, slice).pool(sample);
   } else {

@@ -124,7 +124,7 @@ class ChunkPooler {
 };
 
 template <class Format, bool kWeighted>
-ROWPOOL_KERNEL(kBlockThreads, 3)
+ROWPOOL_KERNEL(kBlockThreads, kResidentFinishingBlocks)
 void pool_long_bags(const PoolArgs args) {
   ROWPOOL_SHARED LongBagChunk chunks[kBlockThreads];
   ROWPOOL_SHARED uint32_t listed;

@@ -56,11 +56,13 @@ class RowReader {
       : batch_(batch),
         slice_(slice),
         group_(group),
-        first_row_(storage + slice.storage_offset + first_byte()) {}
+        // An idle lane repeats the loads of the first, which spares every load a test.
+        first_row_(storage + slice.storage_offset +
+                   (elements_left() > 0 ? first_byte() : slice.first_byte)) {}
 
   // The elements from this lane's first to the row's end; below 1 if the lane is idle.
   [[nodiscard]] ROWPOOL_DEVICE int elements_left() const {
-    return (slice_.row_bytes - first_byte()) / RowPiece::kElementBytes;
+    return (slice_.row_bytes - first_byte()) >> ceil_log2(RowPiece::kElementBytes);
   }
 
   [[nodiscard]] ROWPOOL_DEVICE int32_t output_column() const {
@@ -77,11 +79,10 @@ class RowReader {
 
   // Zeros for kNoRow, whose weight is not read: it may lie past the buffer, or be NaN.
   [[nodiscard]] ROWPOOL_DEVICE Loaded load(uint32_t row, uint32_t position) const {
-    Loaded loaded{};
-    if (row == kNoRow) return loaded;
-    const std::byte* at = first_row_ + (uint64_t{row} * static_cast<uint32_t>(slice_.row_bytes));
-    loaded.piece = RowPiece::template load<ReadOnly, kWide>(at, elements_left());
-    if constexpr (kWeighted) loaded.weight = load_read_only(batch_.weights + position);
+    const std::byte* at = address_of(first_row_, row, slice_.row_bytes);
+    const int count = kWide ? kElements : elements_left();
+    Loaded loaded{RowPiece::template load<ReadOnly, kWide>(at, row == kNoRow ? 0 : count), 0};
+    if (kWeighted && row != kNoRow) loaded.weight = load_read_only(batch_.weights + position);
     return loaded;
   }
 

@@ -25,6 +25,12 @@ struct alignas(16) TargetRow {
   uint32_t key;
   float state;
   RoundingNoise noise;
+
+  ROWPOOL_DEVICE void prefetch_with(LaneGroup group) const {
+    constexpr int kSectorBytes = 32;
+    const int byte = group.lane() * kSectorBytes;
+    if (byte < dim * element_bytes(type)) prefetch(data + byte);
+  }
 };
 
 // Applies an optimizer to rows.

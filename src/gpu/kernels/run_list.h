@@ -27,7 +27,8 @@ ROWPOOL_DEVICE Quad sum_terms(Range terms, int column, int count, const TermAt& 
     ROWPOOL_UNROLL
     for (uint32_t i = 0; i < kInFlight; ++i) {
       if (i > 0 && first + i >= terms.end) break;
-      pieces[i] = TermPiece::template load<Memory, kWide>(term_at(first + i).data + column_bytes, count);
+      pieces[i] =
+          TermPiece::template load<Memory, kWide>(term_at(first + i).data + column_bytes, count);
     }
     ROWPOOL_UNROLL
     for (uint32_t i = 0; i < kInFlight; ++i) {
@@ -114,13 +115,17 @@ class RunList {
     const int sweeps = group.count_in(quads + group.size() - 1);
     while (true) {
       // Runs differ in length, so a warp takes more whenever it is free.
-      const uint32_t taken = lane_in_warp() == 0 ? atomic_add(&taken_, group.count_in(warp_size())) : 0;
+      const uint32_t taken =
+          lane_in_warp() == 0 ? atomic_add(&taken_, group.count_in(warp_size())) : 0;
       const uint32_t first = shuffle(taken, 0);
       if (first >= short_runs_) return;
       const uint32_t own = first + group.count_in(lane_in_warp());
       const bool has_run = own < short_runs_;
       const uint32_t index = has_run ? own : first;
       const int32_t dim = has_run ? rows_[index].dim : 0;
+      if (const uint32_t later = own + group.count_in(kThreads); later < short_runs_) {
+        rows_[later].prefetch_with(group);
+      }
       updater.update(rows_[index], dim, group, sweeps, [&](int column) {
         return sum(runs_[index].terms, runs_[index].terms, column, dim - column);
       });

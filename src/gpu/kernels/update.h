@@ -82,7 +82,7 @@ struct UpdateArgs {
 };
 
 template <class Optimizer, class GradientFormat>
-ROWPOOL_KERNEL(kBlockThreads, 5)
+ROWPOOL_KERNEL(kBlockThreads, 4)
 void update_tiles(const UpdateArgs args) {
   ROWPOOL_SHARED uint32_t keys[kBlockThreads];
   ROWPOOL_SHARED Term terms[kBlockThreads];
@@ -138,7 +138,7 @@ void update_tiles(const UpdateArgs args) {
 
 // Here a run's terms are tiles. Each thread looks at one tile.
 template <class Optimizer>
-ROWPOOL_KERNEL(kBlockThreads, 4)
+ROWPOOL_KERNEL(kBlockThreads, kResidentFinishingBlocks)
 void update_split_rows(const UpdateArgs args) {
   ROWPOOL_SHARED RunList<kBlockThreads> runs;
   if (thread_index() == 0) runs.clear();

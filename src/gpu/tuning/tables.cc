@@ -40,7 +40,8 @@ int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {
 }
 
 int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device) {
-  const int64_t filling = std::min(candidates, device.resident_threads() / kBlockThreads / 2);
+  const int64_t filling =
+      std::min<int64_t>(candidates, (kResidentFinishingBlocks * device.multiprocessors) - 1);
   // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
   // blocks deals it out evenly.
   return static_cast<int>(std::max(filling, ceil_div<int64_t>(candidates, kBlockThreads)) | 1);

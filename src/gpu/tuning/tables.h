@@ -60,6 +60,7 @@ int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTrait
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags);
 
 // Blocks for a kernel that looks through `candidates` for the few that need work.
+constexpr int kResidentFinishingBlocks = 3;
 int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device);
 
 }  // namespace rowpool::gpu
