@@ -1,0 +1,119 @@
+"""The shapes that are timed, and the ids that they look up."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+
+BATCHES = 8
+ZIPF_EXPONENT = 1.15
+MEAN_JAGGED_LENGTH = 10
+
+
+class Table(NamedTuple):
+    rows: int
+    dim: int
+    bag_length: int | None  # None draws geometric lengths from 0, so that some bags are empty.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Tables with one feature each: sum pooling, int64 ids and offsets, float32 output."""
+
+    summary: str
+    tables: list[Table]
+    batch_size: int
+    dtype: torch.dtype = torch.float32
+    skewed: bool = True
+
+    @property
+    def dims(self) -> list[int]:
+        return [table.dim for table in self.tables]
+
+    def tables_by_dim(self) -> dict[int, list[int]]:
+        """The numbers of the tables of each width."""
+        groups: dict[int, list[int]] = {}
+        for number, dim in enumerate(self.dims):
+            groups.setdefault(dim, []).append(number)
+        return groups
+
+    def shrunk(self, *, rows_by: int, batch_by: int) -> "Workload":
+        tables = [table._replace(rows=max(1, table.rows // rows_by)) for table in self.tables]
+        return replace(self, tables=tables, batch_size=max(1, self.batch_size // batch_by))
+
+
+# MLPerf's DLRM-DCNv2 as (rows, bag length), with no table above five million rows.
+_DLRM = [
+    (5_000_000, 3), (39_060, 2), (17_295, 1), (7_424, 2), (20_265, 6), (3, 1), (7_122, 1),
+    (1_543, 1), (63, 1), (5_000_000, 7), (3_067_956, 3), (405_282, 8), (10, 1), (2_209, 6),
+    (11_938, 9), (155, 5), (4, 1), (976, 1), (14, 1), (5_000_000, 12), (5_000_000, 100),
+    (5_000_000, 27), (590_152, 10), (12_973, 3), (108, 1), (36, 1),
+]  # fmt: skip
+_WIDE = [Table(2_000_000, 128, 20)] * 32
+_MIXED = [Table(1_000_000, dim, None) for dim in (8, 16, 32, 64, 128, 256)] * 8
+
+WORKLOADS = {
+    "T1": Workload("wide rows, uniform ids", _WIDE, 4096, skewed=False),
+    "T2": Workload("skewed ids", _WIDE, 4096),
+    "T3": Workload("skewed, fp16", _WIDE, 4096, torch.float16),
+    "T4": Workload("MLPerf DLRM", [Table(rows, 128, length) for rows, length in _DLRM], 8192),
+    "T5": Workload("narrow rows", [Table(1_000_000, 16, 4)] * 64, 4096),
+    "T6": Workload("one id a bag", [Table(1_000_000, 128, 1)] * 26, 2048),
+    "T7": Workload("mixed widths, jagged", _MIXED, 4096, torch.float16),
+}
+
+
+class Bags(NamedTuple):
+    """The ids of consecutive bags, and the length of each bag."""
+
+    ids: torch.Tensor
+    lengths: torch.Tensor
+
+
+Batch = list[Bags]  # One entry a table.
+
+
+def join(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """The ids and offsets of a batch, feature-major."""
+    ends = torch.cat([bags.lengths for bags in batch]).cumsum(0)
+    return torch.cat([bags.ids for bags in batch]), torch.cat([ends.new_zeros(1), ends])
+
+
+def stack(work: Workload, batch: Batch, numbers: list[int]) -> Batch:
+    """The bags of some tables, renumbered for one table that holds those one after another."""
+    stacked, first_row = [], 0
+    for number in numbers:
+        stacked.append(Bags(batch[number].ids + first_row, batch[number].lengths))
+        first_row += work.tables[number].rows
+    return stacked
+
+
+def draw_batches(work: Workload, device: torch.device) -> list[Batch]:
+    """Different batches, whose hot rows are the same."""
+    with device:
+        per_table = [_draw_bags(work, table) for table in work.tables]
+    return [list(batch) for batch in zip(*per_table, strict=True)]
+
+
+def draw_gradient(work: Workload, device: torch.device) -> torch.Tensor:
+    """Its values fit float16, so that peers with a 16-bit output train on the same numbers."""
+    return torch.randn(work.batch_size, sum(work.dims), device=device).half().float()
+
+
+def _draw_bags(work: Workload, table: Table) -> list[Bags]:
+    shape = (BATCHES, work.batch_size)
+    if table.bag_length is None:
+        lengths = torch.empty(shape).geometric_(1 / (1 + MEAN_JAGGED_LENGTH)).long() - 1
+    else:
+        lengths = torch.full(shape, table.bag_length)
+    counts = lengths.sum(1).tolist()
+    total = sum(counts)
+    ids = _draw_zipf(table.rows, total) if work.skewed else torch.randint(table.rows, (total,))
+    return [Bags(*bags) for bags in zip(ids.split(counts), lengths, strict=True)]
+
+
+def _draw_zipf(rows: int, count: int) -> torch.Tensor:
+    cumulative = (torch.arange(1, rows + 1, dtype=torch.float64) ** -ZIPF_EXPONENT).cumsum(0)
+    points = torch.rand(count, dtype=torch.float64) * cumulative[-1]
+    row_of_rank = torch.randperm(rows)  # Scatters the hot rows over the table.
+    return row_of_rank[torch.searchsorted(cumulative[:-1], points)]
