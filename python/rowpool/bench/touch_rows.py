@@ -1,8 +1,8 @@
 """A Triton kernel that moves rows through memory and computes next to nothing."""
 
 import torch
-import triton
-import triton.language as tl
+import triton  # type: ignore[import-untyped]
+import triton.language as tl  # type: ignore[import-untyped]
 
 # Four 16-byte loads in flight for each of a program's 128 threads.
 WORDS_PER_PROGRAM = 2048

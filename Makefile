@@ -1,0 +1,107 @@
+# Each target installs what it needs: apt packages that are missing, and Python's into .venv.
+# See docs/development.md.
+
+PYTHON ?= python3
+GPU ?= auto
+JOBS ?= $(shell nproc)
+DEMO_LOG := build/demo-log
+DATA ?= $(DEMO_LOG)
+
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export CTEST_PARALLEL_LEVEL := $(JOBS)
+# Makes paths relative, so that the native, editable and wheel builds share their objects.
+export CCACHE_BASEDIR := $(CURDIR)
+
+# Recipes are expanded late, so these see a ccache that an earlier target installed.
+CCACHE = $(shell command -v ccache)
+DEFINES = ROWPOOL_GPU=$(GPU) $(LAUNCHERS)
+LAUNCHERS = $(foreach language,C CXX CUDA,CMAKE_$(language)_COMPILER_LAUNCHER=$(CCACHE))
+PIP_BUILD = --no-build-isolation $(addprefix -Ccmake.define.,$(DEFINES))
+
+# Git fetches Highway where it is not installed.
+apt_build := g++
+apt_demo := $(apt_build) git ca-certificates
+apt_test := $(apt_demo) ccache libboost-context-dev libgtest-dev python3-dev
+apt_lint := $(apt_test) clang-format-22 clang-tidy-22
+
+.NOTPARALLEL:
+.PHONY: help demo install native test test-native test-emulator test-python test-all test-wheel \
+	test-cpu-only lint hip kernel-budget sanitize-gpu wheel clean
+
+help:
+	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
+
+.venv/bin/uv:
+	scripts/make-venv.sh $(PYTHON)
+
+setup-%: requirements/%.txt .venv/bin/uv
+	@scripts/apt-install.sh $(apt_$*)
+	uv pip install -r $<
+
+install: setup-demo
+	uv pip install --no-deps --reinstall-package rowpool $(PIP_BUILD) -e .
+	python -m rowpool info
+
+demo: install
+ifeq ($(DATA),$(DEMO_LOG))
+	rm -rf $(DEMO_LOG)
+	python examples/generate_log.py $(DEMO_LOG)
+endif
+	python examples/train_movielens.py "$(patsubst ~/%,$(HOME)/%,$(DATA))"
+
+native: setup-test
+	cmake --preset native $(addprefix -D,$(DEFINES))
+	cmake --build --preset native
+
+test: test-native test-emulator test-python
+
+test-native: native
+	ctest --preset native
+
+test-emulator: setup-test
+	cmake --preset emulator $(addprefix -D,$(LAUNCHERS))
+	cmake --build --preset emulator
+	ctest --preset emulator
+
+test-python: setup-test install
+	python -m pytest tests
+
+test-all: test test-wheel test-cpu-only
+
+test-wheel: wheel
+	scripts/test-wheel.sh dist/rowpool-*.whl
+
+# The compiler is given as CMake leaves it when it finds no nvcc.
+test-cpu-only: setup-test
+	rm -f build/cpu-only/dist/*.whl
+	uv build --wheel $(PIP_BUILD) -Cbuild-dir=build/cpu-only --out-dir build/cpu-only/dist \
+		-Ccmake.define.CMAKE_CUDA_COMPILER=NOTFOUND 2>&1 | tee build/cpu-only.log
+	grep "this build is CPU-only" build/cpu-only.log
+	scripts/test-wheel.sh build/cpu-only/dist/rowpool-*.whl "CPU-only"
+
+lint: setup-lint
+	ruff check
+	ruff format --check
+	mypy python examples scripts
+	cmake --preset lint
+	scripts/lint-cpp.sh build/lint $(JOBS)
+
+hip: setup-build
+	@scripts/apt-install.sh hipcc librocprim-dev
+	cmake --preset hip
+	cmake --build --preset hip
+
+kernel-budget: native
+	python scripts/kernel_budget.py build/native/librowpool.so
+
+sanitize-gpu: native
+	scripts/sanitize-gpu.sh build/native/tests/conformance/conformance_test
+
+wheel: setup-demo
+	rm -f dist/rowpool-*.whl
+	uv build --wheel $(PIP_BUILD)
+
+clean:
+	rm -rf build dist
