@@ -5,24 +5,25 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 
 sources() { find include src bindings tests examples -regextype egrep -regex ".*\.($1)" | sort; }
+tidy=(clang-tidy-22 --quiet --extra-arg="-I$PWD/include")
 status=0
 
 sources 'c|cc|cu|h|hpp' | xargs clang-format-22 --dry-run --Werror || status=1
 
-# The emulator's commands compile the kernels as plain C++. A file that has no command borrows its
-# neighbour's, and a header is checked where it is included.
-tidy=(clang-tidy-22 --quiet -p "$1" --extra-arg="-I$PWD/include")
-files=$(sources 'c|cc|cu')
 if command -v nvcc >/dev/null; then
   cuda=$(realpath "$(dirname "$(realpath "$(command -v nvcc)")")/..")
   tidy+=(--extra-arg="-isystem$cuda/include" --extra-arg=-DROWPOOL_TEST_CUDA)
-  clang-tidy-22 --quiet src/gpu/vendor/cuda_sort.h -- -x cuda -std=c++17 --cuda-host-only \
-    -I"$PWD/src" -I"$PWD/include" --cuda-path="$cuda" -isystem "$cuda/include/cccl" \
-    "-DROWPOOL_HOST_DEVICE=__host__ __device__" \
+  parsable=(cat)
+  "${tidy[@]}" src/gpu/vendor/cuda_sort.h -- -x cuda -std=c++17 --cuda-host-only -I"$PWD/src" \
+    --cuda-path="$cuda" -isystem "$cuda/include/cccl" "-DROWPOOL_HOST_DEVICE=__host__ __device__" \
     -Wno-unknown-cuda-version -Wno-pragma-once-outside-header || status=1
 else
   echo "nvcc was not found, so the files that include CUDA's headers are only checked for format."
-  files=$(xargs grep --files-without-match '#include <cuda' <<<"$files")
+  parsable=(xargs sh -c 'grep --files-without-match "#include <cuda" "$@" || true' sh)
 fi
-xargs --max-procs "$2" --max-args 1 "${tidy[@]}" <<<"$files" || status=1
+
+# The emulator's commands compile the kernels as plain C++. A file that has no command borrows its
+# neighbour's, and a header is checked where it is included.
+sources 'cc|cu' | "${parsable[@]}" | xargs -P "$2" -I{} "${tidy[@]}" -p "$1" {} || status=1
+sources c | "${parsable[@]}" | xargs -I{} "${tidy[@]}" {} -- -Wall -Wextra || status=1
 exit $status
