@@ -191,6 +191,20 @@ TEST_P(Shapes, LargeBatchesOfWideRows) {
   Tester(GetParam()).table(200, 128).pooling(ROWPOOL_POOLING_NONE).jagged(1100, 3).check();
 }
 
+TEST_P(Shapes, BatchesThatFillTheDevice) {
+  const int64_t size = GetParam().resident_threads() + 3;
+  // The table has two features, and a row takes one lane.
+  const Tester tester = Tester(GetParam()).table(5000, 4).features({0, 0}).pruned(0.01);
+  Tester(tester).bags(Integers(size, 1)).check();
+  Tester(tester).jagged(size, 2).weighted().pooling(ROWPOOL_POOLING_MEAN).check();
+  Tester(tester).jagged(size / 2, 6).check();
+  Tester(GetParam())
+      .table(5000, 2, ROWPOOL_FLOAT16)
+      .pooling(ROWPOOL_POOLING_NONE)
+      .jagged(size, 8)
+      .check();
+}
+
 TEST_P(Shapes, EveryShortBagLength) {
   Integers lengths;
   for (int64_t length = 0; length <= 70; ++length) lengths.push_back(length);

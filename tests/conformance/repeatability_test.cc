@@ -63,6 +63,18 @@ TEST_P(Repeatability, AcrossBufferCapacities) {
                                 [](Tester& tester) { tester.spare_ids(30001); }});
 }
 
+// A longer buffer makes the bags look longer to whatever chooses the launch.
+TEST_P(Repeatability, AcrossCapacitiesInABatchThatFillsTheDevice) {
+  const int64_t size = GetParam().resident_threads() / 8;
+  Tester tester = Tester(GetParam()).table(3000, 64).jagged(size, 3).inexact().weighted();
+  const Outcome expected = tester.check();
+  for (const int64_t spare_per_bag : {4, 16}) {
+    const Outcome outcome = tester.spare_ids(spare_per_bag * size).check();
+    EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+    EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+  }
+}
+
 TEST_P(Repeatability, AcrossAlignmentsAndPlaces) {
   expect_same_bits(GetParam(), {[](Tester& tester) { tester.storage_shift(1); },
                                 [](Tester& tester) { tester.table_gap(2).tables_reversed(); },

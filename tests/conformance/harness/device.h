@@ -23,6 +23,8 @@ struct Device {
 
   [[nodiscard]] bool is_cpu() const { return backend == ROWPOOL_BACKEND_CPU; }
   [[nodiscard]] bool is_cuda() const { return backend_name == "cuda"; }
+  // About how many threads fill the device, past which a GPU divides its work differently.
+  [[nodiscard]] int64_t resident_threads() const { return is_cuda() ? 280000 : 8200; }
 
   // A stream that takes turns with the buffers' reads and writes.
   [[nodiscard]] std::shared_ptr<void> make_stream() const;
