@@ -25,8 +25,8 @@ struct Registry {
 };
 
 Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
+  static auto* const kInstance = new Registry;
+  return *kInstance;
 }
 
 void run_on_torch_threads(void* /*pool*/, int64_t count, void (*task)(void*, int64_t),

@@ -48,7 +48,7 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
 
   std::vector<rowpool_table> tables;
   options.num_tables = read<int64_t>(words, "num_tables");
-  for (int64_t index = 0; index < options.num_tables; ++index) {
+  while (static_cast<int64_t>(tables.size()) < options.num_tables) {
     tables.push_back(read_table(words, dtype));
   }
   options.tables = tables.data();
@@ -56,7 +56,7 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
   std::vector<int32_t> features;
   options.num_features = read<int64_t>(words, "num_features");
   require(options.num_features > 0, "layout has ", options.num_features, " features");
-  for (int64_t index = 0; index < options.num_features; ++index) {
+  while (static_cast<int64_t>(features.size()) < options.num_features) {
     features.push_back(read<int32_t>(words, "an entry of feature_tables"));
   }
   options.feature_tables = features.data();

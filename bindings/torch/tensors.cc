@@ -104,9 +104,9 @@ Scratch::Scratch(const char* name, size_t bytes, Device device) {
 
 void* current_stream(Device device) {
   if (device.is_cpu()) return nullptr;
-  static const StreamGetter get_stream = find_stream_getter();
+  static const StreamGetter kGetStream = find_stream_getter();
   void* stream = nullptr;
-  TORCH_ERROR_CODE_CHECK(get_stream(device.index(), &stream));
+  TORCH_ERROR_CODE_CHECK(kGetStream(device.index(), &stream));
   return stream;
 }
 
