@@ -92,8 +92,9 @@ std::vector<std::pair<const char*, Spoiler>> offset_spoilers(rowpool_dtype dtype
   const int64_t wrap = dtype == ROWPOOL_INT32 ? int64_t{1} << 30 : int64_t{1} << 32;
   const auto rewrite = [](const std::function<int64_t(int64_t, int64_t)>& rule) -> Spoiler {
     return [rule](Batch& batch) {
-      for (int64_t at = 0; at <= batch.num_bags(); ++at)
+      for (int64_t at = 0; at <= batch.num_bags(); ++at) {
         batch.offsets[at] = rule(at, batch.num_ids());
+      }
     };
   };
   return {{"falling", [](Batch& batch) { batch.offsets[4] = batch.offsets[3] - 1; }},
@@ -107,7 +108,7 @@ std::vector<std::pair<const char*, Spoiler>> offset_spoilers(rowpool_dtype dtype
           {"first is not zero", [](Batch& batch) { batch.offsets[0] = 1; }},
           {"first is negative", [](Batch& batch) { batch.offsets[0] = -1; }},
           {"alternating", rewrite([](int64_t at, int64_t ids) { return at % 2 * ids; })},
-          {"random", rewrite([random = std::mt19937(1)](int64_t, int64_t ids) mutable {
+          {"random", rewrite([random = std::mt19937(dtype)](int64_t, int64_t ids) mutable {
              return static_cast<int64_t>(random() % (ids + 20)) - 10;
            })}};
 }
@@ -157,14 +158,15 @@ TEST_P(BadInput, OffsetsOverrunAnEmptyIdsBuffer) {
 
 // Every other bag claims all the ids, far more in sum than any workspace was sized for.
 TEST_P(BadInput, OverlappingLongBagsEnd) {
-  Integers lengths(200, 25);
+  const Integers lengths(200, 25);
   Tester(GetParam())
       .table(kRows, 8)
       .bags(lengths)
       .steps(2)
       .spoil([](Batch& batch) {
-        for (int64_t at = 0; at <= batch.num_bags(); ++at)
+        for (int64_t at = 0; at <= batch.num_bags(); ++at) {
           batch.offsets[at] = at % 2 * batch.num_ids();
+        }
       })
       .check();
 }

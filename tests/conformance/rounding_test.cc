@@ -80,7 +80,7 @@ TEST_P(Rounding, NoiseChangesWithSeedStepTableRowAndColumn) {
       EXPECT_NEAR(agreement(rows, rows, distance), 0.5, margin(0.5)) << distance;
     }
     for (const int64_t more : {int64_t{1}, int64_t{1} << 32}) {
-      for (int64_t Nudge::* field : {&Nudge::seed, &Nudge::step}) {
+      for (int64_t Nudge::* const field : {&Nudge::seed, &Nudge::step}) {
         Nudge other = halfway;
         other.*field += more;
         EXPECT_NEAR(agreement(rows, other.run(GetParam())[0]), 0.5, margin(0.5));
@@ -108,7 +108,7 @@ TEST_P(Rounding, NearestTiesToEven) {
 }
 
 TEST_P(Rounding, InfinitiesNansAndSubnormalsSurviveALookup) {
-  const Values special = {INFINITY, -INFINITY, NAN, 0x1p-24, -0x3p-20, 57344, 1};
+  const Values special = {INFINITY, -INFINITY, kNan, 0x1p-24, -0x3p-20, 57344, 1};
   for (const rowpool_pooling pooling : kPoolings) {
     for (const rowpool_dtype dtype : kFloatTypes) {
       for (const rowpool_dtype output : kFloatTypes) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "emulator/vendor_sort.h"
@@ -24,8 +25,9 @@ RuntimeStatus vendor_sort_pairs(void* scratch, size_t& scratch_bytes, const uint
   const uint64_t mask = (uint64_t{1} << key_bits) - 1;
   std::vector<int32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](int32_t a, int32_t b) { return (keys[a] & mask) < (keys[b] & mask); });
+  std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) {
+    return std::pair(keys[a] & mask, a) < std::pair(keys[b] & mask, b);
+  });
   const auto gather = [&](const uint32_t* from, uint32_t* to) {
     std::vector<uint32_t> sorted(count);
     std::transform(order.begin(), order.end(), sorted.begin(),

@@ -43,8 +43,8 @@ inline uint32_t round_off(uint32_t bits, int dropped) {
 
 inline uint32_t to_float16(float value) {
   const uint32_t sign = (same_bits<uint32_t>(value) >> 16) & 0x8000;
-  const float magnitude = __builtin_fabsf(value);
-  if (__builtin_isnan(value)) return 0x7FFF;
+  const float magnitude = std::abs(value);
+  if (std::isnan(value)) return 0x7FFF;
   if (magnitude >= 0x1p16F) return sign | 0x7C00;
   // Floats from 0.5 on are spaced like fp16's subnormals, so the addition does the rounding.
   if (magnitude < 0x1p-14F) return sign | (same_bits<uint32_t>(magnitude + 0.5F) & 0x7FF);
@@ -52,7 +52,7 @@ inline uint32_t to_float16(float value) {
 }
 
 inline uint32_t to_bfloat16(float value) {
-  return __builtin_isnan(value) ? 0x7FFF : round_off(same_bits<uint32_t>(value), 16);
+  return std::isnan(value) ? 0x7FFF : round_off(same_bits<uint32_t>(value), 16);
 }
 
 inline float from_float16(uint16_t bits) {
@@ -119,7 +119,7 @@ inline void sync_block(const char* file = __builtin_FILE(), int line = __builtin
 
 inline uint32_t atomic_add(uint32_t* at, uint32_t value) { return std::exchange(*at, *at + value); }
 inline unsigned long long atomic_add(unsigned long long* at, unsigned long long value) {
-  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+  return std::exchange(*at, *at + value);
 }
 inline uint32_t atomic_max(uint32_t* at, uint32_t value) {
   return std::exchange(*at, *at < value ? value : *at);

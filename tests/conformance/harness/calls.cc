@@ -11,7 +11,8 @@ namespace {
 
 // Random bits, all ones and small counts each fool another kind of reader.
 Buffer make_garbage(const Device& device, size_t size) {
-  thread_local std::mt19937 random(1);
+  thread_local uint32_t buffers_made = 0;
+  std::minstd_rand random(++buffers_made);
   const auto kind = random() % 4;
   Bytes bytes(size, 0xFF);
   for (size_t index = 0; kind != 0 && index < size; ++index) {

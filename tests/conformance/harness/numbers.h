@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "rowpool/rowpool.h"
@@ -12,6 +13,8 @@ namespace conformance {
 using Values = std::vector<double>;
 using Integers = std::vector<int64_t>;
 using Bytes = std::vector<uint8_t>;
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 constexpr rowpool_dtype kFloatTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16};
 constexpr rowpool_dtype kIndexTypes[] = {ROWPOOL_INT32, ROWPOOL_INT64};

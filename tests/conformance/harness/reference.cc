@@ -35,8 +35,9 @@ class Sum {
 Estimates estimates_of(const Model& model, const std::vector<Sum>& sums) {
   Estimates estimates;
   estimates.reserve(sums.size());
-  for (const Sum& sum : sums)
+  for (const Sum& sum : sums) {
     estimates.push_back(sum.estimate(model.pooling == ROWPOOL_POOLING_MEAN));
+  }
   return estimates;
 }
 

@@ -16,10 +16,12 @@ namespace conformance {
 // The fixture of a suite that runs on every device.
 using OnEveryDevice = testing::TestWithParam<Device>;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): Suite is a name.
 #define ROWPOOL_ON_EVERY_DEVICE(Suite)                                \
   using Suite = OnEveryDevice;                                        \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(all_devices()), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 // What a run gave, for comparing runs bit by bit.
 struct Outcome {

@@ -10,7 +10,7 @@
 namespace conformance {
 namespace {
 
-constexpr double kPoisons[] = {NAN, INFINITY, -INFINITY};
+constexpr double kPoisons[] = {kNan, INFINITY, -INFINITY};
 
 }  // namespace
 
@@ -82,7 +82,7 @@ Batch Tester::make_batch(Random& random, int piece) const {
 }
 
 void Tester::poison(Batch& batch) const {
-  Values gradient(batch.gradient.size(), NAN);
+  Values gradient(batch.gradient.size(), kNan);
   for (const Entry& entry : entries_of(model_, batch)) {
     if (entry.has_row) {
       std::copy_n(&batch.gradient[entry.first_element], model_.tables[entry.table].dim,
@@ -97,8 +97,8 @@ void Tester::poison(Batch& batch) const {
 void Tester::pad(Batch& batch, int64_t num_ids) const {
   constexpr int64_t kGarbage[] = {0, INT32_MAX, 1, -7, ROWPOOL_PRUNED_ID};
   while (batch.num_ids() < num_ids) batch.ids.push_back(kGarbage[batch.num_ids() % 5]);
-  batch.gradient.resize(batch.output_rows(model_) * model_.columns(), NAN);
-  if (weighted_ && model_.is_pooled()) batch.weights.resize(num_ids, NAN);
+  batch.gradient.resize(batch.output_rows(model_) * model_.columns(), kNan);
+  if (weighted_ && model_.is_pooled()) batch.weights.resize(num_ids, kNan);
 }
 
 std::vector<Tester::Step> Tester::make_steps() const {

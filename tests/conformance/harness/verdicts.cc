@@ -68,8 +68,9 @@ AssertionResult same_bits(const Values& actual, const Values& expected) {
   for (size_t index = 0; index < actual.size(); ++index) {
     const double a = actual[index];
     const double b = expected[index];
-    if ((a == b && std::signbit(a) == std::signbit(b)) || (std::isnan(a) && std::isnan(b)))
+    if ((a == b && std::signbit(a) == std::signbit(b)) || (std::isnan(a) && std::isnan(b))) {
       continue;
+    }
     return AssertionFailure() << "element " << index << " is " << a << ", not " << b;
   }
   return AssertionSuccess();
