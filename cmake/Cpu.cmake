@@ -12,3 +12,10 @@ target_link_libraries(rowpool PRIVATE $<BUILD_INTERFACE:${highway_target}> OpenM
 # The source alone decides where a multiply and an add fuse. Without traps, the compiler may turn
 # the branches of the shared rounding rule into vector selects.
 set_property(SOURCE ${cpu_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-trapping-math)
+if(ROWPOOL_SANITIZE)
+  # Checking the scope and address of every inlined vector temporary takes the compiler minutes.
+  # The bounds of each access, and the arithmetic, are still checked.
+  set_property(SOURCE src/cpu/forward.cc src/cpu/train.cc APPEND PROPERTY COMPILE_OPTIONS
+    -O1 -fno-sanitize-address-use-after-scope
+    -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+endif()

@@ -11,6 +11,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/types.h"
 
@@ -101,19 +102,27 @@ HWY_INLINE auto visit_format(FloatType type, const Visitor& visit) {
   return type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
 }
 
+// A count of elements is an int32_t, or this type, which keeps the long code for part of a vector
+// from being compiled at all.
+using WholeVector = std::integral_constant<int32_t, kLanes>;
+
 // Loads `count` elements from `column` on. The other lanes are zero.
-template <class Format>
-HWY_INLINE Floats load(const void* row, int32_t column, int32_t count) {
+template <class Format, class Count>
+HWY_INLINE Floats load(const void* row, int32_t column, [[maybe_unused]] Count count) {
   const hn::Rebind<typename Format::Element, FloatTag> tag;
   const auto* from = static_cast<const typename Format::Element*>(row) + column;
-  return Format::decode(count == kLanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count));
+  if constexpr (std::is_same_v<Count, WholeVector>) {
+    return Format::decode(hn::LoadU(tag, from));
+  } else {
+    return Format::decode(hn::LoadN(tag, from, count));
+  }
 }
 
-template <class Format>
-HWY_INLINE void store(Floats values, void* row, int32_t column, int32_t count) {
+template <class Format, class Count>
+HWY_INLINE void store(Floats values, void* row, int32_t column, [[maybe_unused]] Count count) {
   const hn::Rebind<typename Format::Element, FloatTag> tag;
   auto* to = static_cast<typename Format::Element*>(row) + column;
-  if (count == kLanes) {
+  if constexpr (std::is_same_v<Count, WholeVector>) {
     hn::StoreU(Format::encode(values), tag, to);
   } else {
     hn::StoreN(Format::encode(values), tag, to, count);
@@ -124,7 +133,7 @@ HWY_INLINE void store(Floats values, void* row, int32_t column, int32_t count) {
 template <class Visitor>
 HWY_INLINE void for_each_vector(int32_t dim, const Visitor& visit) {
   int32_t column = 0;
-  for (; column + kLanes <= dim; column += kLanes) visit(column, kLanes);
+  for (; column + kLanes <= dim; column += kLanes) visit(column, WholeVector{});
   if (column < dim) visit(column, dim - column);
 }
 

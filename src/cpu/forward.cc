@@ -76,7 +76,7 @@ HWY_INLINE void copy_rows(TableRows& rows, Range range, int32_t dim,
       std::memcpy(to, from, bytes);
     } else {
       visit_format(output.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-        for_each_vector(dim, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+        for_each_vector(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
           store<decltype(format)>(load<Format>(from, column, count), to, column, count);
         });
       });

@@ -28,8 +28,8 @@ struct SumTarget {
 };
 
 // Sums kVectors vectors of `count` columns each, from `column` on, in registers.
-template <class Format, int kVectors, class Rows>
-HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, int32_t count,
+template <class Format, int kVectors, class Rows, class Count>
+HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, Count count,
                          const SumTarget& target) {
   constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
   std::array<Floats, kVectors> sums;
@@ -63,7 +63,7 @@ template <class Format, int kVectors = 8, class Rows>
 HWY_INLINE void sum_rows(Rows& rows, Range range, int32_t dim, const SumTarget& target,
                          int32_t column = 0) {
   for (; column + (kVectors * kLanes) <= dim; column += kVectors * kLanes) {
-    sum_tile<Format, kVectors>(rows, range, column, kLanes, target);
+    sum_tile<Format, kVectors>(rows, range, column, WholeVector{}, target);
   }
   if (column == dim) return;
   if constexpr (kVectors > 1) {

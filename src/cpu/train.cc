@@ -45,7 +45,7 @@ HWY_NOINLINE void sum_terms(GradientRows rows, Range range, int32_t dim, float* 
 
 HWY_INLINE float mean_square(const float* gradient, int32_t dim) {
   Floats squares = hn::Zero(kFloats);
-  for_each_vector(dim, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+  for_each_vector(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
     const Floats values = load<Float32>(gradient, column, count);
     squares = hn::MulAdd(values, values, squares);
   });
@@ -170,14 +170,14 @@ class Trainer {
     for (int32_t first = 0; first < table_.dim; first += kBlockColumns) {
       const int32_t width = smaller(table_.dim - first, kBlockColumns);
       Block weights;
-      for_each_vector(width, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+      for_each_vector(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
         hn::StoreU(load<Format>(row, first + column, count), kFloats, &weights[column]);
       });
       for (int32_t column = 0; column < width; ++column) {
         weights[column] = Optimizer::apply(weights[column], gradient[first + column], factor);
       }
       if (stochastic) round_block<Format>(weights, width, noise, first);
-      for_each_vector(width, [&](int32_t column, int32_t count) ROWPOOL_CPU_INLINE_LAMBDA {
+      for_each_vector(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
         store<Format>(hn::LoadU(kFloats, &weights[column]), row, first + column, count);
       });
     }
