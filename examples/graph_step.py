@@ -1,5 +1,6 @@
 """Replays a whole training step as one CUDA graph."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -27,7 +28,8 @@ def capture(step: Step, warm_up: list[Batch], max_ids: int) -> Step:
         graph.replay()
 
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
+    with torch.cuda.stream(stream), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*capturable=True")  # An optimizer's, about warm-up.
         for batch in warm_up:
             fill(batch)
             step(buffers)
