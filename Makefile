@@ -66,7 +66,7 @@ test-emulator: setup-test
 	ctest --preset emulator
 
 test-python: setup-test install
-	python -m pytest tests
+	python -m pytest
 
 test-all: test test-wheel test-cpu-only
 
@@ -84,7 +84,7 @@ test-cpu-only: setup-test
 lint: setup-lint
 	ruff check
 	ruff format --check
-	mypy python examples scripts
+	mypy
 	cmake --preset lint
 	scripts/lint-cpp.sh build/lint $(JOBS)
 

@@ -12,7 +12,14 @@
 // Without kHasRowState, the back end skips the state and the mean.
 namespace rowpool {
 
-struct Sgd {
+// The rules that move a row against its gradient, by a factor for the whole row.
+struct Descent {
+  ROWPOOL_HOST_DEVICE static float apply(float weight, float gradient, float factor) {
+    return weight - (factor * gradient);
+  }
+};
+
+struct Sgd : Descent {
   static constexpr const char* kName = "sgd";
   static constexpr bool kHasRowState = false;
 
@@ -24,22 +31,17 @@ struct Sgd {
   ROWPOOL_HOST_DEVICE float begin_row(float& /*state*/, float /*mean_square*/) const {
     return learning_rate;
   }
-
-  // Value is a float, or a vector of them.
-  template <class Value>
-  ROWPOOL_HOST_DEVICE static Value apply(Value weight, Value gradient, Value factor) {
-    return weight - (factor * gradient);
-  }
 };
 
-struct RowwiseAdagrad : Sgd {
+struct RowwiseAdagrad : Descent {
   static constexpr const char* kName = "row-wise adagrad";
   static constexpr bool kHasRowState = true;
 
+  float learning_rate;
   float epsilon;
 
   ROWPOOL_HOST_DEVICE explicit RowwiseAdagrad(const rowpool_optimizer& options)
-      : Sgd(options), epsilon(options.epsilon) {}
+      : learning_rate(*options.learning_rate), epsilon(options.epsilon) {}
 
   ROWPOOL_HOST_DEVICE float begin_row(float& state, float mean_square) const {
     state += mean_square;

@@ -19,11 +19,13 @@ void check_apart(const Region& a, const Region& b) {
 
 }  // namespace
 
-void check_struct_size(const void* data, size_t size, size_t known_size, const char* name) {
+void check_struct_size(size_t size, size_t known_size, const char* name) {
   require(size >= known_size && size <= kMostStructBytes, name, ".size is ", size,
           "; set it to the struct's sizeof, ", known_size);
-  const auto* bytes = static_cast<const unsigned char*>(data);
-  if (std::any_of(bytes + known_size, bytes + size, [](unsigned char byte) { return byte != 0; })) {
+}
+
+void check_unknown_fields(const std::byte* data, size_t size, size_t known_size, const char* name) {
+  if (std::any_of(data + known_size, data + size, [](std::byte at) { return at != std::byte{}; })) {
     fail(ROWPOOL_UNSUPPORTED, name, " (size ", size, ") sets a field that this version lacks");
   }
 }

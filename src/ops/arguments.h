@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -18,21 +17,21 @@ T& deref(T* pointer, const char* name) {
   return *pointer;
 }
 
+void check_struct_size(size_t size, size_t known_size, const char* name);
+
 // A struct from a later header is fine as long as it leaves the fields that we lack at zero.
-void check_struct_size(const void* data, size_t size, size_t known_size, const char* name);
+void check_unknown_fields(const std::byte* data, size_t size, size_t known_size, const char* name);
 
 // Copies element `index` of a caller's array of structs that start with their size.
 template <class Struct>
 Struct read_struct(const Struct* array, const char* name, int64_t index = 0) {
   const size_t size = deref(array, name).size;
-  check_struct_size(array, size, sizeof(Struct), name);
+  check_struct_size(size, sizeof(Struct), name);
   const std::byte* element = reinterpret_cast<const std::byte*>(array) + (index * size);
   Struct copy;
   std::memcpy(&copy, element, sizeof(Struct));
-  if (index > 0) {
-    require(copy.size == size, name, '[', index, "].size is ", copy.size, ", not ", size);
-    check_struct_size(element, size, sizeof(Struct), name);
-  }
+  require(copy.size == size, name, '[', index, "].size is ", copy.size, ", not ", size);
+  check_unknown_fields(element, size, sizeof(Struct), name);
   return copy;
 }
 
@@ -40,7 +39,7 @@ Struct read_struct(const Struct* array, const char* name, int64_t index = 0) {
 template <class Struct>
 void write_struct(Struct* destination, const char* name, Struct value) {
   value.size = deref(destination, name).size;
-  check_struct_size(destination, std::min(value.size, sizeof(Struct)), sizeof(Struct), name);
+  check_struct_size(value.size, sizeof(Struct), name);
   std::memset(destination, 0, value.size);
   *destination = value;
 }
