@@ -40,7 +40,8 @@ enum {
   ROWPOOL_FLOAT16 = 2,
   ROWPOOL_BFLOAT16 = 3,
   ROWPOOL_INT32 = 4,
-  ROWPOOL_INT64 = 5
+  ROWPOOL_INT64 = 5,
+  ROWPOOL_FLOAT64 = 6 /* For a single embedding only. It mixes with no other type. */
 };
 
 /* The library's version, as "major.minor.patch". */
@@ -94,7 +95,12 @@ ROWPOOL_API const char* rowpool_context_device_name(const rowpool_context* conte
 /* ---- Fault records ---- */
 
 typedef int32_t rowpool_operator;
-enum { ROWPOOL_OPERATOR_TABLES_FORWARD = 1, ROWPOOL_OPERATOR_TABLES_PLAN = 2 };
+enum {
+  ROWPOOL_OPERATOR_TABLES_FORWARD = 1,
+  ROWPOOL_OPERATOR_TABLES_PLAN = 2,
+  ROWPOOL_OPERATOR_INDEX_SELECT = 3,
+  ROWPOOL_OPERATOR_EMBEDDING = 4
+};
 
 typedef int32_t rowpool_fault_kind;
 enum { ROWPOOL_FAULT_ID = 1, ROWPOOL_FAULT_OFFSET = 2 };
@@ -104,7 +110,7 @@ typedef struct rowpool_fault {
   int64_t count; /* Faults since the record was cleared. If 0, the fields below are empty. */
   rowpool_operator op;
   rowpool_fault_kind kind;
-  int64_t table;
+  int64_t table;    /* For index_select, the member of the group. */
   int64_t position; /* In the ids or the offsets. */
   int64_t value;
   char message[256]; /* The fields above as a sentence. */
@@ -141,7 +147,12 @@ ROWPOOL_API rowpool_status rowpool_faults_take(rowpool_faults* faults, rowpool_f
 #define ROWPOOL_PRUNED_ID (-1)
 
 typedef int32_t rowpool_pooling;
-enum { ROWPOOL_POOLING_SUM = 0, ROWPOOL_POOLING_MEAN = 1, ROWPOOL_POOLING_NONE = 2 };
+enum {
+  ROWPOOL_POOLING_SUM = 0,
+  ROWPOOL_POOLING_MEAN = 1,
+  ROWPOOL_POOLING_NONE = 2, /* For table-batched embeddings only. */
+  ROWPOOL_POOLING_MAX = 3   /* For a single embedding only. */
+};
 
 /* A table is `rows` unpadded rows of `dim` elements, inside the storage that each call passes. */
 typedef struct rowpool_table {
@@ -149,7 +160,7 @@ typedef struct rowpool_table {
   int64_t rows;
   int64_t dim;
   int64_t storage_offset; /* In bytes. A multiple of 16 is fastest. Tables must not overlap. */
-  rowpool_dtype dtype;    /* A floating-point type. */
+  rowpool_dtype dtype;    /* float32, float16 or bfloat16. */
 } rowpool_table;
 
 typedef struct rowpool_tables_options {
@@ -294,6 +305,153 @@ ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_t
  * nothing changes, not even the step. */
 ROWPOOL_API rowpool_status rowpool_tables_update(const rowpool_tables* tables,
                                                  const rowpool_update_args* args, void* stream);
+
+/* ---- index_select ---- */
+
+/* output[o][k][i] = input[o][ids[k]][i]. Any tensor is [outer, rows, inner] around one dimension.
+ * Elements are moved as bytes, so they may be of any type. Strides are in elements, and at least 0.
+ * The gradient is that of a rowpool_embedding with `outer` layers. */
+typedef struct rowpool_selection {
+  size_t size;
+  int64_t outer;
+  int64_t rows;
+  int64_t inner;
+  int64_t element_bytes; /* 1, 2, 4, 8 or 16. The pointers need no alignment. */
+  const void* input;
+  const int64_t* input_strides; /* Host. Three of them, or NULL if contiguous. */
+  const void* ids;
+  int64_t num_ids;
+  const int64_t* id_stride; /* Host. NULL means 1. */
+  rowpool_dtype id_dtype;
+  void* output;
+  const int64_t* output_strides; /* Host. Three of them, or NULL if contiguous. */
+} rowpool_selection;
+
+/* Runs `count` selections (a host array), on a GPU in one launch for every 256. Their outputs may
+ * interleave, but must not share a byte. On a GPU an id outside [0, rows) gives zeros.
+ * `faults` may be NULL. */
+ROWPOOL_API rowpool_status rowpool_index_select(const rowpool_context* context,
+                                                const rowpool_selection* selections, int64_t count,
+                                                rowpool_faults* faults, void* stream);
+
+/* ---- A single embedding, with PyTorch's rules. It needs no descriptor. ---- */
+
+/* The most columns in a single embedding. */
+#define ROWPOOL_MAX_EMBEDDING_DIM INT64_C(134217728)
+
+typedef struct rowpool_bags {
+  size_t size;
+  rowpool_pooling pooling; /* Sum, mean or max. An empty bag gives zeros. */
+  rowpool_dtype offset_dtype;
+  int64_t count;
+  /* With count + 1 offsets, ids from the last on are ignored. With count, the last bag runs to the
+   * end. With none, the bags share the ids equally. */
+  const void* offsets;
+  int64_t num_offsets;
+  /* Sum only: one for each id, or NULL. float64 if the table is, and otherwise float32. */
+  const void* weights;
+  /* Max only: [count, dim]. Forward writes the position of each column's first greatest value, or
+   * -1, and backward reads it. NaN is the greatest. May be NULL if there is no backward. */
+  int32_t* winners;
+} rowpool_bags;
+
+/* A table's shape, and what is looked up in it. Here id -1 is a fault like any other. */
+typedef struct rowpool_embedding {
+  size_t size;
+  int64_t rows;
+  int64_t dim;
+  rowpool_dtype dtype;
+  rowpool_dtype id_dtype;
+  const void* ids;
+  int64_t num_ids;
+  const rowpool_bags* bags; /* Host. NULL gives an output row for each id. */
+  /* Host, or NULL. This id gets no gradient, and bags leave it out, of a mean's divisor too. */
+  const int64_t* padding_id;
+
+  /* The rest is for lookups without bags. */
+
+  /* Host, or NULL. The table is the part of a vocabulary that starts at this id. Ids outside it
+   * give zeros and no fault. */
+  const int64_t* first_id;
+  const double* scale; /* Host, or NULL. Multiplies the output before it is rounded. */
+  /* Host, or NULL. The table is [outer, rows, dim] and the output [outer, num_ids, dim]. */
+  const int64_t* outer;
+} rowpool_embedding;
+
+typedef int32_t rowpool_embedding_call;
+enum {
+  ROWPOOL_EMBEDDING_FORWARD = 1, /* Without bags, it needs no workspace. */
+  ROWPOOL_EMBEDDING_BACKWARD = 2,
+  ROWPOOL_EMBEDDING_RENORM = 3
+};
+
+/* The embedding's device pointers are not read, and may be NULL. */
+ROWPOOL_API rowpool_status rowpool_embedding_query_workspace(const rowpool_context* context,
+                                                             const rowpool_embedding* embedding,
+                                                             rowpool_embedding_call call,
+                                                             size_t* bytes);
+
+/* Each stride below is the elements from one row to the next; 0 means no gap. */
+typedef struct rowpool_embedding_forward_args {
+  size_t size;
+  const rowpool_embedding* embedding; /* Host. */
+  const void* table;
+  int64_t table_stride;
+  void* output; /* A row of `dim` for each bag, or for each id. */
+  int64_t output_stride;
+  rowpool_dtype output_dtype;
+  void* workspace;
+  size_t workspace_bytes;
+  rowpool_faults* faults; /* NULL leaves faults harmless but unreported. */
+} rowpool_embedding_forward_args;
+
+ROWPOOL_API rowpool_status rowpool_embedding_forward(const rowpool_context* context,
+                                                     const rowpool_embedding_forward_args* args,
+                                                     void* stream);
+
+typedef struct rowpool_embedding_backward_args {
+  size_t size;
+  const rowpool_embedding* embedding; /* Host. As in forward. */
+  const void* gradient;               /* Of the output. */
+  int64_t gradient_stride;
+  rowpool_dtype gradient_dtype;
+  int32_t scale_by_frequency; /* If not 0, a row's gradient is divided by its number of ids. */
+  /* NULL, or contiguous and of the table's type. Dense: the table's shape. Sparse: [num_ids, dim].
+   */
+  void* table_gradient;
+  /* NULL for a dense gradient. Else [num_ids]: the row that each row of table_gradient belongs to.
+   * A row's sum is in one entry; spare entries hold zeros and repeat a row. Not with `outer`. */
+  int64_t* sparse_rows;
+  void* weights_gradient; /* NULL, or like the bags' weights. It needs the table. */
+  const void* table;
+  int64_t table_stride;
+  void* workspace;
+  size_t workspace_bytes;
+} rowpool_embedding_backward_args;
+
+/* Writes every element of the gradients, each summed in a fixed order. On a GPU it records no
+ * faults, since forward has: bad ids get no gradient, and bad offsets give a table_gradient of 0.
+ */
+ROWPOOL_API rowpool_status rowpool_embedding_backward(const rowpool_context* context,
+                                                      const rowpool_embedding_backward_args* args,
+                                                      void* stream);
+
+typedef struct rowpool_embedding_renorm_args {
+  size_t size;
+  const rowpool_embedding* embedding; /* Host. Not with `outer`. */
+  void* table;
+  int64_t table_stride;
+  double max_norm;
+  double norm_type; /* The p of the norm: from 0 to infinity. */
+  void* workspace;
+  size_t workspace_bytes;
+} rowpool_embedding_renorm_args;
+
+/* Scales each row that is looked up, the padding row too, by max_norm / (norm + 1e-7) if its norm
+ * is above max_norm, once however often it occurs. On a GPU it passes over bad ids. */
+ROWPOOL_API rowpool_status rowpool_embedding_renorm(const rowpool_context* context,
+                                                    const rowpool_embedding_renorm_args* args,
+                                                    void* stream);
 
 #ifdef __cplusplus
 }

@@ -24,8 +24,9 @@ rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tables, const ro
   return guarded(__func__, [&] {
     const auto& [context, layout, kernels] = deref(tables, "tables");
     const Batch shape = check_batch_sizes(layout, read_struct(batch, "batch"));
-    const BatchBytes bytes = kernels->batch_bytes(shape.batch_size, shape.num_ids);
-    write_struct(sizes, "sizes", {0, bytes.forward_workspace, bytes.plan, bytes.plan_workspace});
+    const auto [plan, plan_workspace] = kernels->plan_bytes(shape.num_ids);
+    write_struct(sizes, "sizes",
+                 {0, kernels->forward_workspace_bytes(shape.num_ids), plan, plan_workspace});
   });
 }
 

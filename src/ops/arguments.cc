@@ -57,6 +57,16 @@ Region check_region(const char* name, const void* data, size_t bytes, size_t ali
   return {name, data, bytes};
 }
 
+Region check_matrix(const char* name, const void* data, FloatType type, int64_t rows,
+                    int64_t columns, int64_t& stride) {
+  if (stride == 0) stride = columns;
+  require(stride >= columns, name, "_stride is ", stride, ", less than the ", columns, " columns");
+  require(stride <= kMostElements / (rows + 1), name, "_stride is ", stride, ", too large for ",
+          rows, " rows");
+  return check_array(name, data, rows == 0 ? 0 : ((rows - 1) * stride) + columns,
+                     element_bytes(type));
+}
+
 Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,
                     size_t alignment) {
   require(given_bytes >= needed_bytes, name, "_bytes is ", given_bytes, "; this call needs ",

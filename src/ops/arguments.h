@@ -44,9 +44,13 @@ void write_struct(Struct* destination, const char* name, Struct value) {
   *destination = value;
 }
 
+// Past any address space, and low enough that a sum of a few such sizes cannot overflow.
+constexpr int64_t kMostElements = int64_t{1} << 56;
+
 // Below `least` is invalid; above `most` is past a stated limit.
 int64_t check_count(int64_t value, int64_t least, int64_t most, const char* name);
 
+// Any floating-point type but float64.
 FloatType check_float_type(rowpool_dtype dtype, const char* name);
 IndexArray check_index_array(const void* data, rowpool_dtype dtype, const char* name);
 
@@ -59,6 +63,16 @@ struct Region {
 
 // Unless `bytes` is 0, the pointer must be set and aligned.
 Region check_region(const char* name, const void* data, size_t bytes, size_t alignment);
+
+inline Region check_array(const char* name, const void* data, size_t count, size_t bytes_each) {
+  return check_region(name, data, count * bytes_each, bytes_each);
+}
+
+// Also gives a stride of 0 its meaning.
+Region check_matrix(const char* name, const void* data, FloatType type, int64_t rows,
+                    int64_t columns, int64_t& stride);
+
+constexpr size_t kScratchAlignment = 16;
 
 // As check_region, for a buffer whose size the caller states.
 Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/fault.h"
+#include "ops/gather.h"
 #include "ops/tables.h"
 #include "rowpool/rowpool.h"
 
@@ -27,13 +28,19 @@ class TableKernels {
  public:
   virtual ~TableKernels() = default;
 
-  [[nodiscard]] virtual BatchBytes batch_bytes(int64_t batch_size, int64_t num_ids) const = 0;
+  [[nodiscard]] virtual size_t forward_workspace_bytes(int32_t num_ids) const = 0;
+  [[nodiscard]] virtual PlanBytes plan_bytes(int32_t num_ids) const = 0;
   [[nodiscard]] virtual size_t update_workspace_bytes(int64_t num_pieces,
                                                       int64_t num_ids) const = 0;
 
   virtual void forward(const ForwardProblem& problem, void* stream) const = 0;
   virtual void plan(const PlanProblem& problem, void* stream) const = 0;
   virtual void update(const UpdateProblem& problem, void* stream) const = 0;
+
+  // Writes, for each bag, how many of its ids name the padding row. It reports no faults.
+  virtual void count_padding(const Batch& batch, uint32_t* counts, void* stream) const = 0;
+  virtual void weight_gradients(const WeightGradientProblem& problem, void* stream) const = 0;
+  virtual void renorm(const RenormProblem& problem, void* stream) const = 0;
 };
 
 // One device. It outlives the objects that it makes.
@@ -43,7 +50,9 @@ class Device {
 
   [[nodiscard]] virtual const std::string& name() const = 0;
   [[nodiscard]] virtual std::unique_ptr<FaultRecord> make_fault_record() const = 0;
-  // `layout` outlives the result.
+  virtual void gather(const GatherProblem& problem, void* stream) const = 0;
+  // `layout` outlives the result. One table with one feature must cost no device memory and no
+  // wait, since a single embedding makes its kernels on every call.
   [[nodiscard]] virtual std::unique_ptr<TableKernels> make_table_kernels(
       const TableLayout& layout) const = 0;
 };

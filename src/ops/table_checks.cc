@@ -8,10 +8,6 @@
 namespace rowpool {
 namespace {
 
-constexpr size_t kScratchAlignment = 16;
-// Rows times stride then stays far inside 64 bits.
-constexpr int64_t kMostMatrixElements = int64_t{1} << 60;
-
 struct CheckedBatch {
   Batch batch;
   Region ids, offsets, weights;
@@ -25,29 +21,18 @@ CheckedBatch check_batch(const TableLayout& layout, const rowpool_batch* pointer
   batch.weights = given.weights;
   require(batch.weights == nullptr || layout.pooling != Pooling::kNone,
           "weights are set, but the pooling is none");
-  const auto region = [](const char* name, const void* data, size_t count, size_t bytes_each) {
-    return check_region(name, data, count * bytes_each, bytes_each);
-  };
-  return {batch, region("ids", given.ids, batch.num_ids, batch.ids.bytes_each()),
-          region("offsets", given.offsets, batch.num_bags + 1, batch.offsets.bytes_each()),
-          region("weights", given.weights, given.weights == nullptr ? 0 : batch.num_ids,
-                 sizeof(float))};
+  return {batch, check_array("ids", given.ids, batch.num_ids, batch.ids.bytes_each()),
+          check_array("offsets", given.offsets, batch.num_offsets, batch.offsets.bytes_each()),
+          check_array("weights", given.weights, given.weights == nullptr ? 0 : batch.num_ids,
+                      sizeof(float))};
 }
 
-// Checks an output or its gradient, and gives a stride of 0 its meaning.
+// An output, or its gradient.
 template <class Byte>
-Region check_matrix(const char* name, const TableLayout& layout, const Batch& batch,
+Region check_output(const char* name, const TableLayout& layout, const Batch& batch,
                     Matrix<Byte>& matrix) {
   const int64_t rows = layout.pooling == Pooling::kNone ? batch.num_ids : batch.batch_size;
-  const int64_t columns = layout.output_columns;
-  if (matrix.stride == 0) matrix.stride = columns;
-  require(matrix.stride >= columns, name, "_stride is ", matrix.stride, ", less than the ", columns,
-          " columns");
-  require(matrix.stride <= kMostMatrixElements / (rows + 1), name, "_stride is ", matrix.stride,
-          ", too large for ", rows, " rows");
-  const int64_t elements = rows == 0 ? 0 : ((rows - 1) * matrix.stride) + columns;
-  const int bytes_each = element_bytes(matrix.type);
-  return check_region(name, matrix.data, elements * bytes_each, bytes_each);
+  return check_matrix(name, matrix.data, matrix.type, rows, layout.output_columns, matrix.stride);
 }
 
 Region check_storage(const TableLayout& layout, const void* data, size_t bytes) {
@@ -86,6 +71,7 @@ Batch check_batch_sizes(const TableLayout& layout, const rowpool_batch& batch) {
   sizes.batch_size = count(batch.batch_size, "batch_size");
   sizes.num_bags = count(batch.batch_size * static_cast<int64_t>(layout.features.size()),
                          "features times batch_size");
+  sizes.num_offsets = sizes.num_bags + 1;
   return sizes;
 }
 
@@ -94,23 +80,24 @@ ForwardProblem check_forward(const TableLayout& layout, const TableKernels& kern
   const auto [batch, ids, offsets, weights] = check_batch(layout, args.batch);
   Matrix<std::byte> output{static_cast<std::byte*>(args.output), args.output_stride,
                            check_float_type(args.output_dtype, "output_dtype")};
-  const BatchBytes needed = kernels.batch_bytes(batch.batch_size, batch.num_ids);
-  check_disjoint({check_matrix("output", layout, batch, output),
+  check_disjoint({check_output("output", layout, batch, output),
                   check_buffer("workspace", args.workspace, args.workspace_bytes,
-                               needed.forward_workspace, kScratchAlignment)},
+                               kernels.forward_workspace_bytes(batch.num_ids), kScratchAlignment)},
                  {check_storage(layout, args.storage, args.storage_bytes), ids, offsets, weights});
-  return {batch, static_cast<const std::byte*>(args.storage), output, args.workspace, nullptr};
+  return {batch,   static_cast<const std::byte*>(args.storage),
+          output,  args.workspace,
+          nullptr, ROWPOOL_OPERATOR_TABLES_FORWARD};
 }
 
 PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
                        const rowpool_plan_args& args) {
   const auto [batch, ids, offsets, weights] = check_batch(layout, args.batch);
-  const BatchBytes needed = kernels.batch_bytes(batch.batch_size, batch.num_ids);
+  const PlanBytes needed = kernels.plan_bytes(batch.num_ids);
   check_disjoint({check_buffer("plan", args.plan, args.plan_bytes, needed.plan, kScratchAlignment),
-                  check_buffer("workspace", args.workspace, args.workspace_bytes,
-                               needed.plan_workspace, kScratchAlignment)},
+                  check_buffer("workspace", args.workspace, args.workspace_bytes, needed.workspace,
+                               kScratchAlignment)},
                  {ids, offsets, weights});
-  return {batch, args.plan, args.workspace, nullptr};
+  return {batch, args.plan, args.workspace, nullptr, ROWPOOL_OPERATOR_TABLES_PLAN};
 }
 
 UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernels,
@@ -119,7 +106,8 @@ UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernel
                         0,
                         read_struct(args.optimizer, "optimizer"),
                         static_cast<std::byte*>(args.storage),
-                        args.workspace};
+                        args.workspace,
+                        std::nullopt};
   check_count(args.num_pieces, 1, ROWPOOL_MAX_COUNT, "num_pieces");
   // The workspace depends on all the pieces, and each piece must stay clear of it.
   for (int64_t index = 0; index < args.num_pieces; ++index) {
@@ -147,10 +135,10 @@ UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernel
     const FloatType first_type = index == 0 ? gradient.type : problem.pieces[0].gradient.type;
     require(gradient.type == first_type, "pieces[", index, "].gradient_dtype is ",
             name_of(gradient.type), ", but the first piece's is ", name_of(first_type));
-    const size_t plan_bytes = kernels.batch_bytes(batch.batch_size, batch.num_ids).plan;
+    const size_t plan_bytes = kernels.plan_bytes(batch.num_ids).plan;
     check_disjoint(
         written, {check_buffer("plan", piece.plan, piece.plan_bytes, plan_bytes, kScratchAlignment),
-                  check_matrix("gradient", layout, batch, gradient), ids, offsets, weights});
+                  check_output("gradient", layout, batch, gradient), ids, offsets, weights});
     problem.pieces.push_back({batch, piece.plan, gradient});
   }
   return problem;

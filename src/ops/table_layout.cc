@@ -18,8 +18,12 @@ Table check_table(const rowpool_table& table, uint32_t first_key) {
   check_count(table.storage_offset, 0, kMostStorageOffset, "storage_offset");
   require(table.storage_offset % element_bytes(type) == 0, "storage_offset is ",
           table.storage_offset, "; it must be a multiple of ", element_bytes(type));
-  return {table.storage_offset, static_cast<uint32_t>(table.rows), first_key,
-          static_cast<int32_t>(table.dim), type};
+  return {table.storage_offset,
+          static_cast<uint32_t>(table.rows),
+          first_key,
+          static_cast<int32_t>(table.dim),
+          static_cast<uint32_t>(table.dim * element_bytes(type)),
+          type};
 }
 
 void add_tables(const rowpool_tables_options& options, TableLayout& layout) {

@@ -2,9 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "core/arithmetic.h"
 #include "core/fault.h"
+#include "core/id_rule.h"
+#include "core/norm.h"
 #include "core/types.h"
 #include "rowpool/rowpool.h"
 
@@ -20,12 +24,13 @@ struct Table {
   // all the tables and indexes the optimizer's state.
   uint32_t first_key;
   int32_t dim;
+  uint32_t stride;  // Bytes from one row to the next.
   FloatType type;
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t row_bytes() const { return dim * element_bytes(type); }
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int64_t row_offset(uint32_t row) const {
-    return storage_offset + (int64_t{row} * row_bytes());
+    return storage_offset + (int64_t{row} * stride);
   }
 };
 
@@ -43,15 +48,36 @@ struct TableLayout {
   int32_t output_columns;
   int64_t storage_bytes;
   int32_t storage_alignment;  // The largest element's bytes.
+  // Copies of the tables, one after another, that share the ids. Above 1 only when a single
+  // unpooled table's gradient is written.
+  int64_t layers = 1;
 };
 
 struct Batch {
   IndexArray ids;
-  IndexArray offsets;
-  const float* weights;  // Or null.
-  int32_t num_ids;       // The buffer's length. The last offset says how many are in use.
+  IndexArray offsets;   // Read them through offset().
+  const void* weights;  // Or null. double for a float64 table, and otherwise float.
+  int32_t num_ids;      // The buffer's length. The last offset says how many are in use.
   int32_t batch_size;
-  int32_t num_bags;  // Features times batch_size.
+  int32_t num_bags;     // Features times batch_size.
+  int32_t num_offsets;  // Those that are stored. The rest follow from bag_length.
+  int32_t bag_length;
+  IdRule rule;
+  const uint32_t* padding_counts;  // Or null. For each bag, the ids that its mean leaves out.
+  int32_t* winners;                // Or null. For max pooling: see rowpool_bags.
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int64_t implied_offset(int32_t bag) const {
+    return smaller<int64_t>(int64_t{bag} * bag_length, num_ids);
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int64_t offset(int32_t bag) const {
+    return bag < num_offsets ? offsets[bag] : implied_offset(bag);
+  }
+
+  // What the mean of a bag of `length` ids divides by.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t divisor(int32_t bag, uint32_t length) const {
+    return larger(length - (padding_counts == nullptr ? 0 : padding_counts[bag]), 1U);
+  }
 
   // Whether the bag from `begin` to `end` may be read. The ids' values are a separate matter.
   [[nodiscard]] ROWPOOL_HOST_DEVICE bool is_sound(int32_t bag, int64_t begin, int64_t end) const {
@@ -63,9 +89,9 @@ struct Batch {
   // Which of an unsound bag's two offsets to blame.
   [[nodiscard]] ROWPOOL_HOST_DEVICE Fault offset_fault(rowpool_operator op, int32_t table,
                                                        int32_t bag) const {
-    const int64_t begin = offsets[bag];
+    const int64_t begin = offset(bag);
     const int32_t position = is_sound(bag, begin, begin) ? bag + 1 : bag;
-    return {op, ROWPOOL_FAULT_OFFSET, table, position, offsets[position], num_ids};
+    return {op, ROWPOOL_FAULT_OFFSET, table, position, offset(position), num_ids};
   }
 };
 
@@ -81,10 +107,9 @@ struct Matrix {
   }
 };
 
-struct BatchBytes {
-  size_t forward_workspace;
+struct PlanBytes {
   size_t plan;
-  size_t plan_workspace;
+  size_t workspace;
 };
 
 struct ForwardProblem {
@@ -93,6 +118,7 @@ struct ForwardProblem {
   Matrix<std::byte> output;
   void* workspace;
   FaultRecord* faults;  // Of the same device, or null.
+  rowpool_operator op;
 };
 
 struct PlanProblem {
@@ -100,6 +126,7 @@ struct PlanProblem {
   void* plan;
   void* workspace;
   FaultRecord* faults;  // Of the same device, or null.
+  rowpool_operator op;
 };
 
 struct UpdatePiece {
@@ -108,12 +135,39 @@ struct UpdatePiece {
   Matrix<const std::byte> gradient;
 };
 
+// In place of an optimizer: a single table's storage becomes its gradient, with zeros in the rows
+// that got none. Only this takes float64, max pooling and layers.
+struct GradientOutput {
+  double scale;
+  bool by_frequency;  // Divides a row's sum by its number of ids.
+  // Null for a dense gradient. Else the storage has a row for each id, in the order of the sorted
+  // ids, and a row's sum goes where its first id is. See rowpool_embedding_backward_args.
+  int64_t* sparse_rows;
+};
+
 struct UpdateProblem {
-  std::vector<UpdatePiece> pieces;  // At least one.
+  std::vector<UpdatePiece> pieces;  // At least one, and just one with a gradient_output.
   int32_t num_ids;                  // Over all the pieces.
   rowpool_optimizer optimizer;
   std::byte* storage;
   void* workspace;
+  std::optional<GradientOutput> gradient_output;
+};
+
+// For each id, its row times its bag's gradient; 0 for an id that added nothing.
+struct WeightGradientProblem {
+  Batch batch;
+  const std::byte* storage;
+  Matrix<const std::byte> gradient;
+  void* output;  // Of the weights' type.
+};
+
+// For a single table.
+struct RenormProblem {
+  Batch batch;
+  const void* plan;
+  std::byte* storage;
+  NormLimit limit;
 };
 
 }  // namespace rowpool

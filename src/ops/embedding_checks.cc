@@ -1,0 +1,128 @@
+#include "ops/embedding_checks.h"
+
+namespace rowpool {
+namespace {
+
+FloatType check_any_float_type(rowpool_dtype dtype, const char* name) {
+  require(dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_FLOAT16 || dtype == ROWPOOL_BFLOAT16 ||
+              dtype == ROWPOOL_FLOAT64,
+          name, " is ", dtype, "; it must be a floating-point type");
+  return static_cast<FloatType>(dtype);
+}
+
+int32_t check_size(int64_t value, const char* name) {
+  return static_cast<int32_t>(check_count(value, 0, ROWPOOL_MAX_COUNT, name));
+}
+
+}  // namespace
+
+Embedding::Embedding(const rowpool_embedding* pointer) : table{}, pooling(Pooling::kNone), batch{} {
+  const rowpool_embedding given = read_struct(pointer, "embedding");
+  table.type = check_any_float_type(given.dtype, "dtype");
+  table.rows = static_cast<uint32_t>(check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows"));
+  table.dim = static_cast<int32_t>(check_count(given.dim, 1, ROWPOOL_MAX_EMBEDDING_DIM, "dim"));
+  table.stride = table.row_bytes();
+  batch.ids = check_index_array(given.ids, given.id_dtype, "id_dtype");
+  batch.num_ids = check_size(given.num_ids, "num_ids");
+  // Without bags, the ids are one bag that is not pooled.
+  batch.batch_size = 1;
+  batch.num_bags = 1;
+  batch.bag_length = batch.num_ids;
+
+  scale = given.scale == nullptr ? 1 : *given.scale;
+  layers = given.outer == nullptr ? 1 : check_size(*given.outer, "outer");
+  const int64_t most_rows = larger<int64_t>(larger(given.rows, given.num_ids), 1);
+  check_count(layers * most_rows, 0, kMostElements / table.dim, "outer times the rows or ids");
+  if (given.bags != nullptr) add_bags(given);
+  add_id_rule(given);
+}
+
+void Embedding::add_bags(const rowpool_embedding& given) {
+  require(given.first_id == nullptr, "first_id is set, which needs a lookup without bags");
+  require(given.scale == nullptr, "scale is set, which needs a lookup without bags");
+  require(given.outer == nullptr, "outer is set, which needs a lookup without bags");
+  const rowpool_bags bags = read_struct(given.bags, "bags");
+  require(bags.pooling == ROWPOOL_POOLING_SUM || bags.pooling == ROWPOOL_POOLING_MEAN ||
+              bags.pooling == ROWPOOL_POOLING_MAX,
+          "pooling is ", bags.pooling, "; it must be sum, mean or max");
+  pooling = static_cast<Pooling>(bags.pooling);
+  require(bags.weights == nullptr || pooling == Pooling::kSum,
+          "weights are set, but the pooling is not sum");
+  require(bags.winners == nullptr || pooling == Pooling::kMax,
+          "winners is set, but the pooling is not max");
+  batch.weights = bags.weights;
+  batch.winners = bags.winners;
+  batch.batch_size = check_size(bags.count, "count");
+  batch.num_bags = batch.batch_size;
+
+  if (bags.num_offsets == 0) {
+    require(bags.count == 0 || given.num_ids % bags.count == 0, "num_ids is ", given.num_ids,
+            ", which ", bags.count, " bags without offsets cannot share equally");
+    batch.bag_length = batch.num_ids / larger(batch.num_bags, 1);
+    return;
+  }
+  require(bags.num_offsets == bags.count || bags.num_offsets == bags.count + 1, "num_offsets is ",
+          bags.num_offsets, "; for ", bags.count, " bags it must be 0, as many or one more");
+  batch.offsets = check_index_array(bags.offsets, bags.offset_dtype, "offset_dtype");
+  batch.num_offsets = static_cast<int32_t>(bags.num_offsets);
+}
+
+void Embedding::add_id_rule(const rowpool_embedding& given) {
+  const bool is_part = given.first_id != nullptr;
+  batch.rule.strays = is_part ? IdRule::Strays::kAll : IdRule::Strays::kNone;
+  if (is_part) batch.rule.first_id = check_count(*given.first_id, 0, kMostElements, "first_id");
+  if (given.padding_id == nullptr) return;
+  const uint32_t row = batch.rule.row_of(*given.padding_id, table.rows);
+  require(row != kBadRow, "padding_id is ", *given.padding_id, "; the table has ", table.rows,
+          " rows");
+  batch.rule.padding_row = row;
+}
+
+TableLayout Embedding::layout() const {
+  return {{table},
+          {{0, 0}},
+          pooling,
+          table.rows,
+          table.dim,
+          table.dim,
+          table.row_offset(table.rows),
+          element_bytes(table.type),
+          layers};
+}
+
+Region Embedding::check_ids() const {
+  return check_array("ids", batch.ids.data, batch.num_ids, batch.ids.bytes_each());
+}
+
+Region Embedding::check_offsets() const {
+  return check_array("offsets", batch.offsets.data, batch.num_offsets, batch.offsets.bytes_each());
+}
+
+Region Embedding::check_weights() const {
+  return check_array("weights", batch.weights, batch.weights == nullptr ? 0 : batch.num_ids,
+                     scalar_bytes(table.type));
+}
+
+Region Embedding::check_winners() const {
+  const int64_t count = batch.winners == nullptr ? 0 : int64_t{batch.num_bags} * table.dim;
+  return check_array("winners", batch.winners, count, sizeof(int32_t));
+}
+
+Region Embedding::check_table(const void* data, int64_t stride) {
+  const int bytes_each = element_bytes(table.type);
+  check_count(stride, 0, UINT32_MAX / bytes_each, "table_stride");
+  const Region region =
+      check_matrix("table", data, table.type, layers * table.rows, table.dim, stride);
+  table.stride = static_cast<uint32_t>(stride * bytes_each);
+  return region;
+}
+
+FloatType Embedding::check_output_type(rowpool_dtype dtype, const char* name) const {
+  const FloatType type = check_any_float_type(dtype, name);
+  require((type == FloatType::kFloat64) == (table.type == FloatType::kFloat64), name, " is ",
+          name_of(type), " and the table is ", name_of(table.type),
+          ", but float64 mixes with no other type");
+  return type;
+}
+
+}  // namespace rowpool
