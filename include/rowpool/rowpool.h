@@ -327,7 +327,7 @@ typedef struct rowpool_selection {
   const int64_t* output_strides; /* Host. Three of them, or NULL if contiguous. */
 } rowpool_selection;
 
-/* Runs `count` selections (a host array), on a GPU in one launch for every 256. Their outputs may
+/* Runs `count` selections (a host array), on NVIDIA in one launch for every 256. Their outputs may
  * interleave, but must not share a byte. On a GPU an id outside [0, rows) gives zeros.
  * `faults` may be NULL. */
 ROWPOOL_API rowpool_status rowpool_index_select(const rowpool_context* context,

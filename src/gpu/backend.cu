@@ -4,6 +4,7 @@
 #include <string>
 
 #include "gpu/fault_record.h"
+#include "gpu/gather.h"
 #include "gpu/runtime.h"
 #include "gpu/tables.h"
 #include "gpu/targets.h"
@@ -25,6 +26,11 @@ class GpuDevice final : public Device {
 
   [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
     return std::make_unique<GpuFaultRecord>(channel_);
+  }
+
+  void gather(const GatherProblem& problem, void* stream) const override {
+    const DeviceScope scope(index_);
+    launch_gather(problem, traits_, static_cast<Stream>(stream));
   }
 
   [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(

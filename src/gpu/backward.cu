@@ -2,24 +2,16 @@
 
 #include "gpu/fault_record.h"
 #include "gpu/kernels/plan.h"
-#include "gpu/kernels/update.h"
+#include "gpu/kernels/row_update.h"
 #include "gpu/sorter.h"
 #include "gpu/tables.h"
+#include "gpu/update_launch.h"
 
 namespace rowpool::gpu {
 namespace {
 
-void clear_flag(uint32_t* flag, Stream stream) {
-  check(ROWPOOL_RUNTIME(MemsetAsync)(flag, 0, sizeof(*flag), stream), "clearing a flag");
-}
-
-Plan plan_in(const void* buffer, int32_t num_ids) {
-  Arena arena(buffer);
-  return {arena, num_ids};
-}
-
 GradientPiece gradient_piece(const UpdatePiece& piece, uint32_t first_position) {
-  return {piece.batch, plan_in(piece.plan, piece.batch.num_ids).origins, piece.gradient,
+  return {piece.batch, Plan::in(piece.plan, piece.batch.num_ids).origins, piece.gradient,
           first_position};
 }
 
@@ -35,7 +27,7 @@ struct JoinedPieces {
         sorter(arena, num_ids, total_rows) {}
 
   void join(const std::vector<UpdatePiece>& given, Stream stream) const {
-    clear_flag(grouping.bad_offsets, stream);
+    fill_with_zeros(grouping.bad_offsets, sizeof(uint32_t), stream);
     uint32_t first_position = 0;
     GradientPiece* copy = pieces;
     for (const UpdatePiece& piece : given) {
@@ -43,7 +35,7 @@ struct JoinedPieces {
       launch(append_piece<kBlockThreads>,
              {"append_piece", larger(ceil_div(num_ids, kBlockThreads), 1), kBlockThreads}, stream,
              AppendPieceArgs{gradient_piece(piece, first_position),
-                             plan_in(piece.plan, num_ids).grouping, copy++, sorter.input(),
+                             Plan::in(piece.plan, num_ids).grouping, copy++, sorter.input(),
                              grouping.bad_offsets});
       first_position += num_ids;
     }
@@ -56,18 +48,16 @@ struct UpdateWorkspace {
   std::optional<JoinedPieces> joined;
 
   UpdateWorkspace(Arena& arena, const TableLayout& layout, int64_t num_pieces, int32_t num_ids)
-      : split_rows(arena, num_ids, layout.widest_dim) {
+      : split_rows(arena, num_ids, layout) {
     if (num_pieces > 1) joined.emplace(arena, num_pieces, num_ids, layout.total_rows);
   }
 };
 
 }  // namespace
 
-BatchBytes GpuTables::batch_bytes(int64_t /*batch_size*/, int64_t num_ids) const {
+PlanBytes GpuTables::plan_bytes(int32_t num_ids) const {
   const DeviceScope scope(device_);
-  const auto count = static_cast<int32_t>(num_ids);
-  return {forward_workspace_bytes(count), bytes_of<Plan>(count),
-          bytes_of<Sorter>(count, layout_.total_rows)};
+  return {bytes_of<Plan>(num_ids), bytes_of<Sorter>(num_ids, layout_.total_rows)};
 }
 
 size_t GpuTables::update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const {
@@ -77,15 +67,15 @@ size_t GpuTables::update_workspace_bytes(int64_t num_pieces, int64_t num_ids) co
 
 void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
-  const auto stream = static_cast<Stream>(raw_stream);
+  auto* const stream = static_cast<Stream>(raw_stream);
   const Batch& batch = problem.batch;
-  const Plan plan = plan_in(problem.plan, batch.num_ids);
+  const Plan plan = Plan::in(problem.plan, batch.num_ids);
   Arena workspace(problem.workspace);
   const Sorter sorter(workspace, batch.num_ids, layout_.total_rows);
 
-  clear_flag(plan.grouping.bad_offsets, stream);
+  fill_with_zeros(plan.grouping.bad_offsets, sizeof(uint32_t), stream);
   const BatchChecker checker{batch, device_layout(), GpuFaultRecord::sink_of(problem.faults),
-                             ROWPOOL_OPERATOR_TABLES_PLAN};
+                             problem.op};
   launch(list_entries<kBlockThreads>,
          {"list_entries", blocks_to_walk(batch.num_ids, kIdsPerListBlock, batch.num_bags),
           kBlockThreads},
@@ -97,7 +87,7 @@ void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
 
 void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
-  const auto stream = static_cast<Stream>(raw_stream);
+  auto* const stream = static_cast<Stream>(raw_stream);
   const auto num_pieces = static_cast<int32_t>(problem.pieces.size());
   const UpdatePiece& first = problem.pieces.front();
   Arena arena(problem.workspace);
@@ -107,8 +97,7 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
 
   const UpdateArgs args{device_layout(),
                         problem.storage,
-                        problem.optimizer,
-                        joined ? joined->grouping : plan_in(first.plan, problem.num_ids).grouping,
+                        joined ? joined->grouping : Plan::in(first.plan, problem.num_ids).grouping,
                         gradient_piece(first, 0),
                         joined ? joined->pieces : nullptr,
                         num_pieces,
@@ -116,19 +105,15 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
                         layout_.total_rows,
                         workspace.split_rows,
                         layout_.pooling == Pooling::kMean};
-  const int32_t tiles = workspace.split_rows.num_tiles;
+  if (problem.gradient_output) return write_gradient(args, *problem.gradient_output, stream);
   visit_optimizer(problem.optimizer.kind, [&](auto tag) {
     using Optimizer = typename decltype(tag)::Type;
     log_line(kVendorName, " update: ", Optimizer::kName, ", ", name_of(first.gradient.type),
              " gradient, ", num_pieces, " pieces");
-    visit_format(first.gradient.type, [&](auto format) {
-      launch(update_tiles<Optimizer, decltype(format)>, {"update_tiles", tiles, kBlockThreads},
-             stream, args);
+    visit_format_below_64_bits(first.gradient.type, [&](auto format) {
+      launch_update<RowUpdater<Optimizer>, decltype(format)>({args, problem.optimizer}, 1, traits_,
+                                                             stream);
     });
-    launch(update_split_rows<Optimizer>,
-           {"update_split_rows", choose_finishing_blocks(tiles, traits_), kBlockThreads,
-            /*early=*/true},
-           stream, args);
   });
 }
 

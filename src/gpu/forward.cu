@@ -10,12 +10,12 @@
 namespace rowpool::gpu {
 namespace {
 
-template <class Format, bool kWeighted>
+template <class Combiner>
 void launch_pool(const PoolBagsArgs& args, int64_t blocks, const DeviceTraits& traits,
                  Stream stream) {
-  launch(pool_bags<Format, kWeighted>, {"pool_bags", blocks, kPoolThreads}, stream, args);
+  launch(pool_bags<Combiner>, {"pool_bags", blocks, kPoolThreads}, stream, args);
   if (args.long_bags.num_tickets == 0) return;
-  launch<PoolArgs>(pool_long_bags<Format, kWeighted>,
+  launch<PoolArgs>(pool_long_bags<Combiner>,
                    {"pool_long_bags", choose_finishing_blocks(args.long_bags.num_tickets, traits),
                     kBlockThreads, /*early=*/true},
                    stream, args);
@@ -25,12 +25,23 @@ void launch_pool(const PoolBagsArgs& args, int64_t blocks, const DeviceTraits& t
 
 GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
                      const TableLayout& layout)
-    : device_(device),
-      traits_(traits),
-      layout_(layout),
-      tables_(channel.upload(layout.tables)),
-      features_(channel.upload(layout.features)),
-      slices_(channel.upload(cut_slices())) {}
+    : device_(device), traits_(traits), layout_(layout) {
+  if (layout.tables.size() == 1 && layout.features.size() == 1) {
+    const Table& table = layout.tables[0];
+    const int lanes_log2 = piece_lanes_log2(table);
+    const int32_t slices = ceil_div(table.row_bytes(), kPieceBytes << lanes_log2);
+    formats_ = {{table.type, {{lanes_log2, 0, slices}}}};
+    lanes_per_sample_ = int64_t{slices} << lanes_log2;
+    return;
+  }
+  tables_ = channel.upload(layout.tables);
+  features_ = channel.upload(layout.features);
+  slices_ = channel.upload(cut_slices());
+}
+
+int GpuTables::piece_lanes_log2(const Table& table) const {
+  return lanes_log2_for(ceil_div(table.row_bytes(), kPieceBytes), traits_.warp_size);
+}
 
 // Slow bags start first, so that the launch has a short tail: narrow rows before wide ones, and
 // large tables before those that stay cached. Features that share a table run together.
@@ -39,8 +50,7 @@ std::vector<Slice> GpuTables::cut_slices() {
   for (size_t index = 0; index < layout_.features.size(); ++index) {
     const Feature& feature = layout_.features[index];
     const Table& table = layout_.tables[feature.table];
-    const int lanes_log2 =
-        lanes_log2_for(ceil_div(table.row_bytes(), kPieceBytes), traits_.warp_size);
+    const int lanes_log2 = piece_lanes_log2(table);
     for (int32_t byte = 0; byte < table.row_bytes(); byte += kPieceBytes << lanes_log2) {
       sorted[table.type][lanes_log2].push_back(
           Slice::of(table, feature, static_cast<int32_t>(index), byte));
@@ -52,7 +62,8 @@ std::vector<Slice> GpuTables::cut_slices() {
     formats_.push_back({type, {}});
     for (auto& [lanes_log2, slices] : widths) {
       std::stable_sort(slices.begin(), slices.end(), [](const Slice& a, const Slice& b) {
-        return a.rows != b.rows ? a.rows > b.rows : a.table < b.table;
+        return a.rows != b.rows ? a.rows > b.rows
+                                : a.storage_offset - a.first_byte < b.storage_offset - b.first_byte;
       });
       formats_.back().widths.push_back(
           {lanes_log2, static_cast<int32_t>(all.size()), static_cast<int32_t>(slices.size())});
@@ -64,7 +75,7 @@ std::vector<Slice> GpuTables::cut_slices() {
 
 size_t GpuTables::forward_workspace_bytes(int32_t num_ids) const {
   if (layout_.pooling == Pooling::kNone) return 0;
-  return bytes_of<LongBagWorkspace>(num_ids, layout_.widest_dim);
+  return bytes_of<LongBagWorkspace>(num_ids, layout_);
 }
 
 void GpuTables::forward(const ForwardProblem& problem, void* stream) const {
@@ -86,7 +97,8 @@ void GpuTables::pool(const ForwardProblem& problem, Stream stream) const {
                         problem.storage,
                         problem.output,
                         GpuFaultRecord::sink_of(problem.faults),
-                        {workspace, batch.num_ids, layout_.widest_dim},
+                        problem.op,
+                        {workspace, batch.num_ids, layout_},
                         tuning,
                         ceil_log2(traits_.resident_threads() / 2),
                         layout_.pooling == Pooling::kMean};
@@ -109,9 +121,13 @@ void GpuTables::pool(const ForwardProblem& problem, Stream stream) const {
     }
     visit_format(format.type, [&](auto tag) {
       using Format = decltype(tag);
-      const auto launcher =
-          batch.weights == nullptr ? launch_pool<Format, false> : launch_pool<Format, true>;
-      launcher(args, blocks, traits_, stream);
+      if (layout_.pooling == Pooling::kMax) {
+        launch_pool<Max<Format>>(args, blocks, traits_, stream);
+      } else if (batch.weights != nullptr) {
+        launch_pool<Sum<Format, true>>(args, blocks, traits_, stream);
+      } else {
+        launch_pool<Sum<Format, false>>(args, blocks, traits_, stream);
+      }
     });
   }
 }
@@ -121,16 +137,16 @@ void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
   for (const FormatSlices& format : formats_) {
     const int lanes_log2 = format.widths.front().lanes_log2;  // All have one dim.
     const int ids_per_block = choose_ids_per_copy_block(batch.num_ids, lanes_log2, traits_);
-    const CopyRowsArgs args{{batch, device_layout(), GpuFaultRecord::sink_of(problem.faults),
-                             ROWPOOL_OPERATOR_TABLES_FORWARD},
-                            problem.storage,
-                            problem.output,
-                            layout_.widest_dim,
-                            lanes_log2,
-                            ids_per_block,
-                            &format == &formats_.front()};
+    const CopyRowsArgs args{
+        {batch, device_layout(), GpuFaultRecord::sink_of(problem.faults), problem.op},
+        problem.storage,
+        problem.output,
+        layout_.widest_dim,
+        lanes_log2,
+        ids_per_block,
+        &format == &formats_.front()};
     const int blocks = blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags);
-    visit_format(format.type, [&](auto tag) {
+    visit_format_below_64_bits(format.type, [&](auto tag) {
       launch(copy_rows<decltype(tag)>, {"copy_rows", blocks, kBlockThreads}, stream, args);
     });
   }

@@ -30,6 +30,10 @@ void check(RuntimeStatus status, const char* action) {
        action, ": ", ROWPOOL_RUNTIME(GetErrorString)(status));
 }
 
+void fill_with_zeros(void* memory, size_t bytes, Stream stream) {
+  if (bytes > 0) check(ROWPOOL_RUNTIME(MemsetAsync)(memory, 0, bytes, stream), "zeroing");
+}
+
 DeviceScope::DeviceScope(int device) : device_(device) {
   check(ROWPOOL_RUNTIME(GetDevice)(&previous_), "reading the current device");
   if (previous_ != device_) check(ROWPOOL_RUNTIME(SetDevice)(device_), "selecting the device");

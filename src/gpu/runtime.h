@@ -67,6 +67,8 @@ class SideChannel {
   Stream stream_{};
 };
 
+void fill_with_zeros(void* memory, size_t bytes, Stream stream);
+
 struct Launch {
   const char* name;
   int64_t blocks;
@@ -76,6 +78,7 @@ struct Launch {
 
 template <class Args>
 void launch(void (*kernel)(Args), const Launch& settings, Stream stream, const Args& args) {
+  if (settings.blocks == 0) return;
   log_line(kVendorName, ' ', settings.name, ": ", settings.blocks, " blocks of ", settings.threads);
   if (settings.blocks > INT32_MAX) {
     fail(ROWPOOL_UNSUPPORTED, settings.name, " needs ", settings.blocks,

@@ -11,18 +11,25 @@
 
 namespace rowpool::gpu {
 
-// The table operators' launches. forward.cu and backward.cu each hold their half.
+struct UpdateArgs;
+
+// The table operators' launches. They are in forward.cu, backward.cu and single_table.cu.
 class GpuTables final : public TableKernels {
  public:
   GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
             const TableLayout& layout);
 
-  [[nodiscard]] BatchBytes batch_bytes(int64_t batch_size, int64_t num_ids) const override;
+  [[nodiscard]] size_t forward_workspace_bytes(int32_t num_ids) const override;
+  [[nodiscard]] PlanBytes plan_bytes(int32_t num_ids) const override;
   [[nodiscard]] size_t update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const override;
 
   void forward(const ForwardProblem& problem, void* stream) const override;
   void plan(const PlanProblem& problem, void* stream) const override;
   void update(const UpdateProblem& problem, void* stream) const override;
+
+  void count_padding(const Batch& batch, uint32_t* counts, void* stream) const override;
+  void weight_gradients(const WeightGradientProblem& problem, void* stream) const override;
+  void renorm(const RenormProblem& problem, void* stream) const override;
 
  private:
   // The slices of one format that need one size of lane group.
@@ -38,13 +45,16 @@ class GpuTables final : public TableKernels {
     std::vector<SliceRange> widths;
   };
 
+  [[nodiscard]] int piece_lanes_log2(const Table& table) const;
+  [[nodiscard]] int quad_lanes_log2() const;
   std::vector<Slice> cut_slices();
-  [[nodiscard]] size_t forward_workspace_bytes(int32_t num_ids) const;
   void pool(const ForwardProblem& problem, Stream stream) const;
   void copy(const ForwardProblem& problem, Stream stream) const;
+  void write_gradient(const UpdateArgs& shared, const GradientOutput& output, Stream stream) const;
 
   [[nodiscard]] DeviceLayout device_layout() const {
-    return {tables_.get(), features_.get(), static_cast<int32_t>(layout_.features.size())};
+    return {tables_.get(), features_.get(), static_cast<int32_t>(layout_.features.size()),
+            layout_.tables[0]};
   }
 
   int device_;
@@ -52,6 +62,7 @@ class GpuTables final : public TableKernels {
   const TableLayout& layout_;
   std::vector<FormatSlices> formats_;
   int64_t lanes_per_sample_ = 0;
+  // Null for one table with one feature.
   Owned<Table> tables_;
   Owned<Feature> features_;
   Owned<Slice> slices_;

@@ -70,6 +70,7 @@ namespace rowpool::gpu {
 // ---- Host ----
 
 constexpr const char* kVendorName = "emulator";
+constexpr size_t kMostArgumentBytes = 32764;
 
 using Stream = emulator::Stream;
 using RuntimeStatus = emulator::Status;

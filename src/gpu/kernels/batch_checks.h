@@ -4,34 +4,74 @@
 
 #include "core/arithmetic.h"
 #include "gpu/primitives/fault_sink.h"
+#include "gpu/primitives/indices.h"
+#include "gpu/primitives/search.h"
 #include "ops/tables.h"
 
-// The checks on ids and offsets that the table kernels share.
+// How the table kernels read a descriptor and a batch.
 namespace rowpool::gpu {
 
-// Stands for a pruned, bad or absent id. No table has this many rows.
-constexpr uint32_t kNoRow = UINT32_MAX;
-
-// A descriptor's arrays, in device memory.
+// A descriptor's arrays, in device memory. They are null for one table with one feature, which
+// travels with the launch.
 struct DeviceLayout {
   const Table* tables;
   const Feature* features;
   int32_t num_features;
+  Table only_table;
+
+  [[nodiscard]] ROWPOOL_DEVICE Table table(int32_t index) const {
+    if (tables == nullptr) return only_table;
+    return tables[index];
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE Feature feature(int32_t index) const {
+    if (features == nullptr) return {};
+    return features[index];
+  }
 };
 
-ROWPOOL_DEVICE int64_t load_index(const IndexArray& array, uint32_t position) {
-  const void* at = address_of(array.data, position, array.bytes_each());
-  return array.is_64_bit ? load_read_only(static_cast<const int64_t*>(at))
-                         : load_read_only(static_cast<const int32_t*>(at));
+ROWPOOL_DEVICE int64_t load_offset(const Batch& batch, int32_t bag) {
+  return bag < batch.num_offsets ? load_index(batch.offsets, bag) : batch.implied_offset(bag);
 }
 
-ROWPOOL_DEVICE uint32_t row_of(int64_t id, uint32_t rows) {
-  return static_cast<uint64_t>(id) < rows ? static_cast<uint32_t>(id) : kNoRow;
+// The ids in use. Within the buffer even if the offsets are bad.
+ROWPOOL_DEVICE int32_t live_ids(const Batch& batch) {
+  const int64_t last = load_offset(batch, batch.num_bags);
+  if (batch.num_bags == 0 || last < 0) return 0;
+  return static_cast<int32_t>(smaller<int64_t>(last, batch.num_ids));
 }
 
-ROWPOOL_DEVICE bool is_bad(int64_t id, uint32_t rows) {
-  return row_of(id, rows) == kNoRow && id != ROWPOOL_PRUNED_ID;
-}
+// Finds the bags of the ids that a block walks. The whole block makes it, to narrow the search.
+template <int kThreads>
+class BagFinder {
+ public:
+  ROWPOOL_DEVICE BagFinder(const Batch& batch, int32_t first, int32_t count)
+      : batch_(batch), live_end_(smaller(first + count, live_ids(batch))) {
+    if (first >= live_end_) return;
+    const int last = batch.num_bags - 1;
+    first_bag_ = last_where_in_block<kThreads>(0, last, StartsBy{batch, first});
+    last_bag_ = last_where_in_block<kThreads>(first_bag_, last, StartsBy{batch, live_end_ - 1});
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE bool is_live(int32_t position) const { return position < live_end_; }
+
+  // For a live position. Some bag of the batch, even if the offsets are bad.
+  [[nodiscard]] ROWPOOL_DEVICE int32_t bag_of(int32_t position) const {
+    return last_where(first_bag_, last_bag_, StartsBy{batch_, position});
+  }
+
+ private:
+  struct StartsBy {
+    const Batch& batch;
+    int32_t position;
+    ROWPOOL_DEVICE bool operator()(int bag) const { return load_offset(batch, bag) <= position; }
+  };
+
+  const Batch& batch_;
+  int32_t live_end_;
+  int32_t first_bag_ = 0;
+  int32_t last_bag_ = 0;
+};
 
 // For kernels that walk the ids rather than the bags, and still must vouch for the offsets.
 struct BatchChecker {
@@ -40,20 +80,13 @@ struct BatchChecker {
   FaultSink faults;
   rowpool_operator op;
 
-  // The ids in use. Within the buffer even if the offsets are bad.
-  [[nodiscard]] ROWPOOL_DEVICE int32_t live_ids() const {
-    const int64_t last = load_index(batch.offsets, batch.num_bags);
-    return batch.num_bags == 0 || last < 0
-               ? 0
-               : static_cast<int32_t>(smaller<int64_t>(last, batch.num_ids));
-  }
-
-  // The row that the id at `position` names, or kNoRow.
+  // The row that the id at `position` names, as IdRule gives it.
   [[nodiscard]] ROWPOOL_DEVICE uint32_t row_at(int32_t position, int32_t table) const {
     const int64_t id = load_index(batch.ids, position);
-    const uint32_t rows = layout.tables[table].rows;
-    if (is_bad(id, rows)) faults.report({op, ROWPOOL_FAULT_ID, table, position, id, rows});
-    return row_of(id, rows);
+    const uint32_t rows = layout.table(table).rows;
+    const uint32_t row = batch.rule.row_of(id, rows);
+    if (row == kBadRow) faults.report({op, ROWPOOL_FAULT_ID, table, position, id, rows});
+    return row;
   }
 
   // The grid shares the bags out. Returns whether this thread's were sound.
@@ -61,16 +94,14 @@ struct BatchChecker {
   [[nodiscard]] ROWPOOL_DEVICE bool check_offsets() const {
     const int64_t thread = (int64_t{block_index()} * kThreads) + thread_index();
     if (batch.num_bags == 0) {
-      const int64_t only = load_index(batch.offsets, 0);
+      const int64_t only = load_offset(batch, 0);
       if (only != 0 && thread == 0) faults.report(batch.offset_fault(op, table_of(0), 0));
       return only == 0;
     }
     bool sound = true;
     for (int64_t next = thread; next < batch.num_bags; next += int64_t{block_count()} * kThreads) {
       const auto bag = static_cast<int32_t>(next);
-      if (batch.is_sound(bag, load_index(batch.offsets, bag), load_index(batch.offsets, bag + 1))) {
-        continue;
-      }
+      if (batch.is_sound(bag, load_offset(batch, bag), load_offset(batch, bag + 1))) continue;
       faults.report(batch.offset_fault(op, table_of(bag / batch.batch_size), bag));
       sound = false;
     }
@@ -78,7 +109,7 @@ struct BatchChecker {
   }
 
   [[nodiscard]] ROWPOOL_DEVICE int32_t table_of(int32_t feature) const {
-    return layout.features[feature].table;
+    return layout.feature(feature).table;
   }
 };
 

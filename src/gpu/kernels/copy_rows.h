@@ -5,6 +5,7 @@
 
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/primitives/formats.h"
+#include "gpu/primitives/lane_group.h"
 #include "gpu/primitives/search.h"
 #include "gpu/tuning/tables.h"
 
@@ -29,22 +30,22 @@ ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, FloatType type, int32_
   const BatchChecker& checker = args.checker;
   const Batch& batch = checker.batch;
   if (position >= batch.num_ids) return kOtherLaunch;
-  if (position >= checker.live_ids()) return args.first_launch ? kZeroRow : kOtherLaunch;
+  if (position >= live_ids(batch)) return args.first_launch ? kZeroRow : kOtherLaunch;
   const int32_t table_index =
       checker.table_of(last_where(0, checker.layout.num_features - 1, [&](int feature) {
-        return load_index(batch.offsets, feature * batch.batch_size) <= position;
+        return load_offset(batch, feature * batch.batch_size) <= position;
       }));
-  const Table& table = checker.layout.tables[table_index];
+  const Table table = checker.layout.table(table_index);
   if (table.type != type) return kOtherLaunch;
   const uint32_t row = checker.row_at(position, table_index);
-  return row == kNoRow ? kZeroRow : table.row_offset(row);
+  return is_row(row) ? table.row_offset(row) : kZeroRow;
 }
 
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Format>
 ROWPOOL_KERNEL(kBlockThreads, 3)
 void copy_rows(const CopyRowsArgs args) {
-  constexpr int kElements = kPieceBytes / 4 * Format::kPerWord;
+  constexpr int kElements = kPieceBytes / element_bytes(Format::kType);
   using RowPiece = Piece<Format, kElements>;
   ROWPOOL_SHARED int64_t sources[kMostIdsPerCopyBlock];
 

@@ -5,7 +5,6 @@
 
 #include "core/arena.h"
 #include "gpu/kernels/batch_checks.h"
-#include "gpu/primitives/search.h"
 #include "gpu/tuning/tables.h"
 
 namespace rowpool::gpu {
@@ -41,6 +40,11 @@ struct Plan {
 
   Plan(Arena& arena, int32_t num_ids)
       : grouping(arena, num_ids), origins(arena.take<Origin>(num_ids)) {}
+
+  static Plan in(const void* buffer, int32_t num_ids) {
+    Arena arena(buffer);
+    return {arena, num_ids};
+  }
 };
 
 struct ListEntriesArgs {
@@ -64,26 +68,15 @@ void list_entries(const ListEntriesArgs args) {
 
   const int32_t first = block_index() * kIdsPerListBlock;
   const int32_t end = smaller(first + kIdsPerListBlock, batch.num_ids);
-  const int32_t live_end = smaller(end, checker.live_ids());
-  const auto starts_by = [&](int32_t position) {
-    return [&batch, position](int bag) { return load_index(batch.offsets, bag) <= position; };
-  };
-  int first_bag = 0;
-  int last_bag = 0;
-  if (first < live_end) {
-    first_bag = last_where_in_block<kThreads>(0, batch.num_bags - 1, starts_by(first));
-    last_bag =
-        last_where_in_block<kThreads>(first_bag, batch.num_bags - 1, starts_by(live_end - 1));
-  }
-
+  const BagFinder<kThreads> bags(batch, first, kIdsPerListBlock);
   for (int32_t position = first + thread_index(); position < end; position += kThreads) {
     uint32_t key = args.total_rows;
-    if (position < live_end) {
-      const int bag = last_where(first_bag, last_bag, starts_by(position));
+    if (bags.is_live(position)) {
+      const int bag = bags.bag_of(position);
       const int32_t feature = bag / batch.batch_size;
       const int32_t table = checker.table_of(feature);
       const uint32_t row = checker.row_at(position, table);
-      if (row != kNoRow) key = checker.layout.tables[table].first_key + row;
+      if (is_row(row)) key = checker.layout.table(table).first_key + row;
       args.plan.origins[position] = {feature, args.pooled ? bag % batch.batch_size : position};
     }
     args.unsorted.keys[position] = key;

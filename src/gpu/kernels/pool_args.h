@@ -22,16 +22,18 @@ struct Ticket {
 
 struct LongBagWorkspace {
   int32_t num_tickets;
-  int32_t partial_stride;
+  int64_t partial_bytes;
   Ticket* tickets;
-  float* partials;  // A chunk's sum, for each ticket.
+  std::byte* partials;  // For each ticket, its chunk's combiners.
 
-  LongBagWorkspace(Arena& arena, int32_t num_ids, int32_t widest_dim)
+  LongBagWorkspace(Arena& arena, int32_t num_ids, const TableLayout& layout)
       : num_tickets(num_ids > int64_t{kIdsPerTicket} ? ceil_div<int32_t>(num_ids, kIdsPerTicket)
                                                      : 0),
-        partial_stride(round_up(widest_dim, 4)),
+        partial_bytes(
+            round_up<int64_t>(layout.widest_dim, kPieceElements<Float16>) *
+            (scalar_bytes(layout.tables[0].type) + (layout.pooling == Pooling::kMax ? 4 : 0))),
         tickets(arena.take<Ticket>(num_tickets)),
-        partials(arena.take<float>(int64_t{num_tickets} * partial_stride)) {}
+        partials(arena.take<std::byte>(num_tickets * partial_bytes)) {}
 };
 
 // How a long bag is cut. Chunks are a power of two long, and the last takes the remainder. Their
@@ -80,6 +82,7 @@ struct PoolArgs {
   const std::byte* storage;
   Matrix<std::byte> output;
   FaultSink faults;
+  rowpool_operator op;
   LongBagWorkspace long_bags;
   PoolTuning tuning;
   int32_t resident_threads_log2;
@@ -90,21 +93,39 @@ struct PoolArgs {
   [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids, int lanes_log2, int team_log2) const {
     constexpr uint32_t kAlwaysLong = 4096;  // Bounds the work when bad offsets make bags overlap.
     if (ids.length() <= kIdsPerTicket << (team_log2 - lanes_log2)) return false;
-    const int64_t live_ids = load_index(batch.offsets, batch.num_bags);
     return ids.length() > kAlwaysLong ||
-           (int64_t{ids.length()} << resident_threads_log2 >> team_log2) > live_ids;
+           (int64_t{ids.length()} << resident_threads_log2 >> team_log2) > live_ids(batch);
   }
 
   template <class Reader>
-  ROWPOOL_DEVICE void store(const Reader& reader, int32_t sample, uint32_t length,
-                            typename Reader::Sum sum) const {
-    if (mean && length > 1) {
-      const float share = 1.0F / static_cast<float>(length);
-      ROWPOOL_UNROLL
-      for (float& value : sum.at) value *= share;
+  ROWPOOL_DEVICE void store(const Reader& reader, int32_t bag, int32_t sample, uint32_t length,
+                            typename Reader::Combiner result) const {
+    using Scalar = typename Reader::Format::Scalar;
+    const int count = reader.elements_left();
+    if constexpr (Reader::Combiner::kHasWinners) {
+      if (batch.winners != nullptr) {
+        Words<Reader::kElements> winners;
+        ROWPOOL_UNROLL
+        for (int i = 0; i < Reader::kElements; ++i) winners.at[i] = result.ordinals[i] - 1;
+        int32_t* at =
+            batch.winners + (int64_t{bag} * layout.only_table.dim) + reader.output_column();
+        store_words<WriteOnce, Reader::kElements, 4>(reinterpret_cast<std::byte*>(at), 4 * count,
+                                                     winners);
+      }
+    } else if (mean && length > 1) {
+      result.values.scale(1 / static_cast<Scalar>(batch.divisor(bag, length)));
     }
-    store_as<WriteOnce>(output.type, output.at(sample, reader.output_column()),
-                        reader.elements_left(), sum);
+    store_as<WriteOnce>(output.type, output.at(sample, reader.output_column()), count,
+                        result.values);
+  }
+
+  template <class Reader>
+  ROWPOOL_DEVICE void report_bad_ids(Reader& reader, const Slice& slice, Range ids) const {
+    reader.report_bad_ids(ids, [&](uint32_t position, uint32_t count) {
+      faults.report({op, ROWPOOL_FAULT_ID, layout.feature(slice.feature).table, position,
+                     load_index(batch.ids, position), slice.rows},
+                    count);
+    });
   }
 };
 

@@ -21,7 +21,7 @@ struct WidthClass {
 constexpr int kMostWidthClasses = 8;  // 1 to 128 lanes.
 
 struct PoolBagsArgs : PoolArgs {
-  const Slice* slices;
+  const Slice* slices;  // Null for one table with one feature.
   WidthClass classes[kMostWidthClasses];
 };
 
@@ -56,21 +56,22 @@ class BagPooler {
     const int ways_log2 = width_.team_log2 - width_.lanes_log2;
     const int way = team().lane() >> width_.lanes_log2;
     const Range own_ids = ways_log2 == 0 ? ids : ids.part(way, 1 << ways_log2);
-    auto sum = reader_.sum(own_ids);
-    LaneGroup(width_.lanes_log2).add_across(team().size(), sum);
-    if (exists && way == 0) args_.store(reader_, sample, ids.length(), sum);
-    reader_.report_bad_ids(own_ids, args_.faults);
+    auto result = reader_.combine(own_ids);
+    LaneGroup(width_.lanes_log2).merge_across(team().size(), result);
+    if (exists && way == 0) args_.store(reader_, bag_of(sample), sample, ids.length(), result);
+    args_.report_bad_ids(reader_, slice_, own_ids);
   }
 
   // The ids to sum here. A bad bag has none. Nor has a long one: its output is zero until
   // pool_long_bags, which bad offsets elsewhere could keep from finishing it, writes it again.
   [[nodiscard]] ROWPOOL_DEVICE Range claim_bag(int32_t bag) const {
     const Batch& batch = args_.batch;
-    const int64_t begin = load_index(batch.offsets, bag);
-    const int64_t end = load_index(batch.offsets, bag + 1);
+    const int64_t begin = load_offset(batch, bag);
+    const int64_t end = load_offset(batch, bag + 1);
     if (!batch.is_sound(bag, begin, end)) {
       if (slice_.first_byte == 0 && team().lane() == 0) {
-        args_.faults.report(batch.offset_fault(ROWPOOL_OPERATOR_TABLES_FORWARD, slice_.table, bag));
+        args_.faults.report(
+            batch.offset_fault(args_.op, args_.layout.feature(slice_.feature).table, bag));
       }
       return {};
     }
@@ -99,8 +100,8 @@ class BagPooler {
     const int lane = team().lane();
     // Lane i of the team looks after bag i.
     const bool has_bag = exists && lane < count;
-    const int64_t begin = has_bag ? load_index(batch.offsets, first_bag + lane) : 0;
-    const int64_t end = has_bag ? load_index(batch.offsets, first_bag + lane + 1) : 0;
+    const int64_t begin = has_bag ? load_offset(batch, first_bag + lane) : 0;
+    const int64_t end = has_bag ? load_offset(batch, first_bag + lane + 1) : 0;
     const bool single =
         exists && (!has_bag || (batch.is_sound(first_bag + lane, begin, end) && end - begin <= 1));
     if (any_in_warp(!single)) return false;
@@ -115,9 +116,9 @@ class BagPooler {
     }
     ROWPOOL_UNROLL
     for (int i = 0; i < kRowsInFlight; ++i) {
-      typename Reader::Sum sum{};
-      rows[i].add_to(sum);
-      if (i < count) args_.store(reader_, first_sample + i, 1, sum);
+      typename Reader::Combiner result{};
+      result.add(rows[i]);
+      if (i < count) args_.store(reader_, first_bag + i, first_sample + i, 1, result);
     }
     return true;
   }
@@ -141,20 +142,24 @@ ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) 
     }
   };
   const Batch& batch = args.batch;
-  fetch(batch.offsets, bags, args.tuning.bags_ahead, batch.num_bags);
+  fetch(batch.offsets, bags, args.tuning.bags_ahead, batch.num_offsets);
   // Bad offsets only waste the hints. The cap keeps a long bag from holding this warp up.
   constexpr uint32_t kMostIds = 2048;
-  const auto begin = static_cast<uint32_t>(load_index(batch.offsets, bags.begin)) & INT32_MAX;
-  const auto end = static_cast<uint32_t>(load_index(batch.offsets, bags.end));
+  const auto begin =
+      static_cast<uint32_t>(load_offset(batch, static_cast<int32_t>(bags.begin))) & INT32_MAX;
+  const auto end = static_cast<uint32_t>(load_offset(batch, static_cast<int32_t>(bags.end)));
   fetch(batch.ids, {begin, smaller(end, begin + kMostIds)}, args.tuning.ids_ahead, batch.num_ids);
 }
 
 // Occupancy hides the waits, so the registers are capped as low as each variant goes unspilled.
-template <class Format, bool kWeighted>
-constexpr int kResidentPoolBlocks = (Format::kPerWord == 1 ? 12 : 9) - (kWeighted ? 2 : 0);
+template <class Combiner>
+constexpr int resident_pool_blocks() {
+  if (!kHasWideLoop<Combiner>) return 6;
+  return (Combiner::Format::kType == FloatType::kFloat32 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
+}
 
-template <class Format, bool kWeighted>
-ROWPOOL_KERNEL(kPoolThreads, (kResidentPoolBlocks<Format, kWeighted>))
+template <class Combiner>
+ROWPOOL_KERNEL(kPoolThreads, resident_pool_blocks<Combiner>())
 void pool_bags(const PoolBagsArgs args) {
   release_next_kernel();
   int class_index = 0;
@@ -162,7 +167,11 @@ void pool_bags(const PoolBagsArgs args) {
   const WidthClass width = args.classes[class_index];
   const auto block = static_cast<uint32_t>(block_index() - width.first_block);
   const uint32_t slice_index = block / width.blocks_per_slice;
-  const Slice slice = args.slices[width.first_slice + slice_index];
+  const Slice slice =
+      args.slices != nullptr
+          ? args.slices[width.first_slice + slice_index]
+          : Slice::of(args.layout.only_table, {}, 0,
+                      static_cast<int32_t>(slice_index * kPieceBytes) << width.lanes_log2);
   const uint32_t tile = block - (slice_index * width.blocks_per_slice);
 
   const LaneGroup team(width.team_log2);
@@ -175,11 +184,13 @@ void pool_bags(const PoolBagsArgs args) {
                                      first_bag + smaller(first_sample + tile_samples, batch_size)});
   }
   const auto sample = static_cast<int32_t>(first_sample + (team.index() * width.bags_per_team));
-  if (has_wide_rows(args.storage, slice)) {
-    BagPooler<RowReader<Format, kWeighted, true>>(args, width, slice).pool(sample);
-  } else {
-    BagPooler<RowReader<Format, kWeighted, false>>(args, width, slice).pool(sample);
+  if constexpr (kHasWideLoop<Combiner>) {
+    if (slice.is_wide(args.storage)) {
+      BagPooler<RowReader<Combiner, true>>(args, width, slice).pool(sample);
+      return;
+    }
   }
+  BagPooler<RowReader<Combiner, false>>(args, width, slice).pool(sample);
 }
 
 }  // namespace rowpool::gpu

@@ -22,13 +22,13 @@ ROWPOOL_DEVICE bool read_ticket(const PoolArgs& args, FloatType type, uint32_t t
   const Batch& batch = args.batch;
   const auto bag = static_cast<int32_t>(args.long_bags.tickets[ticket].bag);
   if (bag < 0 || bag >= batch.num_bags) return false;
-  const int64_t begin = load_index(batch.offsets, bag);
-  const int64_t end = load_index(batch.offsets, bag + 1);
+  const int64_t begin = load_offset(batch, bag);
+  const int64_t end = load_offset(batch, bag + 1);
   if (!batch.is_sound(bag, begin, end) || end - begin <= kIdsPerTicket) return false;
 
   const Range ids{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
   const int32_t feature = bag / batch.batch_size;
-  const Table& table = args.layout.tables[args.layout.features[feature].table];
+  const Table table = args.layout.table(args.layout.feature(feature).table);
   const int lanes_log2 = lanes_log2_for(ceil_div(table.row_bytes(), kPieceBytes), warp_size());
   const LongBag long_bag(ids, lanes_log2);
   chunk = {ids, ticket, feature, bag % batch.batch_size, lanes_log2};
@@ -37,7 +37,7 @@ ROWPOOL_DEVICE bool read_ticket(const PoolArgs& args, FloatType type, uint32_t t
 }
 
 // A whole block works on one chunk.
-template <class Format, bool kWeighted>
+template <class Combiner>
 class ChunkPooler {
  public:
   ROWPOOL_DEVICE ChunkPooler(const PoolArgs& args, const LongBagChunk& chunk)
@@ -45,51 +45,58 @@ class ChunkPooler {
         chunk_(chunk),
         bag_(chunk.bag_ids, chunk.lanes_log2),
         group_(chunk.lanes_log2),
-        feature_(args.layout.features[chunk.feature]),
-        table_(args.layout.tables[feature_.table]) {}
+        feature_(args.layout.feature(chunk.feature)),
+        table_(args.layout.table(feature_.table)) {}
 
   ROWPOOL_DEVICE void pool() const {
     for (int32_t byte = 0; byte < table_.row_bytes(); byte += group_.size() * kPieceBytes) {
       const Slice slice = Slice::of(table_, feature_, chunk_.feature, byte);
-      if (has_wide_rows(args_.storage, slice)) {
-        sum_chunk<RowReader<Format, kWeighted, true>>(slice);
-      } else {
-        sum_chunk<NarrowReader>(slice);
+      if constexpr (kHasWideLoop<Combiner>) {
+        if (slice.is_wide(args_.storage)) {
+          combine_chunk<RowReader<Combiner, true>>(slice);
+          continue;
+        }
       }
+      combine_chunk<NarrowReader>(slice);
     }
     if (bag_.chunks() == 1 || !is_last_to_finish()) return;
     for (int32_t byte = 0; byte < table_.row_bytes(); byte += group_.size() * kPieceBytes) {
-      sum_partials(Slice::of(table_, feature_, chunk_.feature, byte));
+      merge_partials(Slice::of(table_, feature_, chunk_.feature, byte));
     }
   }
 
  private:
-  using NarrowReader = RowReader<Format, kWeighted, false>;
-  using Partial = Piece<Float32, NarrowReader::kElements>;
+  using NarrowReader = RowReader<Combiner, false>;
 
   [[nodiscard]] ROWPOOL_DEVICE Range own_part(Range range) const {
     return range.part(group_.index(), group_.count_in(kBlockThreads));
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE std::byte* partial(uint32_t ticket, int32_t output_column) const {
+  // This lane's, if it is not idle.
+  [[nodiscard]] ROWPOOL_DEVICE Combiner& partial(uint32_t ticket, const Slice& slice) const {
     const LongBagWorkspace& space = args_.long_bags;
-    return reinterpret_cast<std::byte*>(space.partials + (int64_t{ticket} * space.partial_stride) +
-                                        (output_column - feature_.first_column));
+    auto* combiners = reinterpret_cast<Combiner*>(space.partials + (ticket * space.partial_bytes));
+    return combiners[(slice.first_byte / kPieceBytes) + group_.lane()];
   }
 
   template <class Reader>
-  ROWPOOL_DEVICE void sum_chunk(const Slice& slice) const {
+  ROWPOOL_DEVICE void store(const Reader& reader, const Combiner& result) const {
+    const int32_t bag = (chunk_.feature * args_.batch.batch_size) + chunk_.sample;
+    args_.store(reader, bag, chunk_.sample, chunk_.bag_ids.length(), result);
+  }
+
+  template <class Reader>
+  ROWPOOL_DEVICE void combine_chunk(const Slice& slice) const {
     Reader reader(args_.batch, args_.storage, slice, group_);
     const Range ids = own_part(bag_.ids_of(bag_.chunk_of(chunk_.ticket)));
-    auto sum = reader.sum(ids);
-    reader.report_bad_ids(ids, args_.faults);
-    group_.add_across_block<kBlockThreads>(sum);
-    if (group_.index() != 0) return;
+    Combiner result = reader.combine(ids);
+    args_.report_bad_ids(reader, slice, ids);
+    group_.merge_across_block<kBlockThreads>(result);
+    if (group_.index() != 0 || reader.elements_left() <= 0) return;
     if (bag_.chunks() == 1) {
-      args_.store(reader, chunk_.sample, chunk_.bag_ids.length(), sum);
+      store(reader, result);
     } else {
-      Partial::template store<Mutable>(partial(chunk_.ticket, reader.output_column()),
-                                       reader.elements_left(), sum);
+      partial(chunk_.ticket, slice) = result;
     }
   }
 
@@ -103,16 +110,15 @@ class ChunkPooler {
     return count_in_block(last) != 0;
   }
 
-  ROWPOOL_DEVICE void sum_partials(const Slice& slice) const {
+  ROWPOOL_DEVICE void merge_partials(const Slice& slice) const {
     const NarrowReader reader(args_.batch, args_.storage, slice, group_);
-    const Range chunks = own_part({0, bag_.chunks()});
-    typename NarrowReader::Sum sum{};
+    const Range chunks = reader.elements_left() > 0 ? own_part({0, bag_.chunks()}) : Range{};
+    Combiner result{};
     for (uint32_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-      const std::byte* at = partial(bag_.ticket_of(chunk), reader.output_column());
-      Partial::template load<Mutable>(at, reader.elements_left()).add_to(sum, 1.0F);
+      result.merge(partial(bag_.ticket_of(chunk), slice));
     }
-    group_.add_across_block<kBlockThreads>(sum);
-    if (group_.index() == 0) args_.store(reader, chunk_.sample, chunk_.bag_ids.length(), sum);
+    group_.merge_across_block<kBlockThreads>(result);
+    if (group_.index() == 0) store(reader, result);
   }
 
   const PoolArgs& args_;
@@ -123,8 +129,8 @@ class ChunkPooler {
   Table table_;
 };
 
-template <class Format, bool kWeighted>
-ROWPOOL_KERNEL(kBlockThreads, kResidentFinishingBlocks)
+template <class Combiner>
+ROWPOOL_KERNEL(kBlockThreads, kHasWideLoop<Combiner> ? kResidentFinishingBlocks : 2)
 void pool_long_bags(const PoolArgs args) {
   ROWPOOL_SHARED LongBagChunk chunks[kBlockThreads];
   ROWPOOL_SHARED uint32_t listed;
@@ -133,13 +139,13 @@ void pool_long_bags(const PoolArgs args) {
 
   const int ticket = (thread_index() * block_count()) + block_index();
   LongBagChunk chunk{};
-  const bool found =
-      ticket < args.long_bags.num_tickets && read_ticket(args, Format::kType, ticket, chunk);
+  const bool found = ticket < args.long_bags.num_tickets &&
+                     read_ticket(args, Combiner::Format::kType, ticket, chunk);
   const int count = count_in_block(found);
   if (count == 0) return;
   if (found) chunks[atomic_add(&listed, 1)] = chunk;
   sync_block();
-  for (int i = 0; i < count; ++i) ChunkPooler<Format, kWeighted>(args, chunks[i]).pool();
+  for (int i = 0; i < count; ++i) ChunkPooler<Combiner>(args, chunks[i]).pool();
 }
 
 }  // namespace rowpool::gpu

@@ -3,92 +3,62 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/arena.h"
-#include "gpu/kernels/plan.h"
 #include "gpu/kernels/run_list.h"
+#include "gpu/kernels/terms.h"
 #include "gpu/primitives/search.h"
 
-// The update cuts the sorted entries into equal tiles, whatever their rows, so that it is balanced
-// for any ids. update_tiles updates the rows that lie within a tile and leaves partial sums of the
-// rest, which update_split_rows adds in the tiles' order.
 namespace rowpool::gpu {
 
-// A run that ends fewer than this many entries into the next tile is finished by its own tile, so
-// that only hot rows are split.
-constexpr int kOverhang = 16;
-constexpr int kTileEntries = kBlockThreads - kOverhang;
+// The gradients of a tile's entries, in shared memory.
+template <class Updater, class Format>
+class TileTerms {
+ public:
+  using Args = typename Updater::Args;
 
-struct SplitRowWorkspace {
-  int32_t num_tiles;
-  int32_t partial_stride;
-  int64_t* step;  // As it was before this update.
-  // For each tile: the table of the split row that starts there, or -1.
-  int32_t* starting_tables;
-  float* partials;
-
-  SplitRowWorkspace(Arena& arena, int32_t num_ids, int32_t widest_dim)
-      : num_tiles(larger(ceil_div(num_ids, kTileEntries), 1)),
-        partial_stride(round_up(widest_dim, kQuad)),
-        step(arena.take<int64_t>(1)),
-        starting_tables(arena.take<int32_t>(num_tiles)),
-        partials(arena.take<float>(int64_t{2} * num_tiles * partial_stride)) {}
-
-  // A tile holds at most two split rows: one that came from before, and one that starts there.
-  [[nodiscard]] ROWPOOL_DEVICE float* partial(uint32_t tile, bool starts_here) const {
-    return partials + (((int64_t{2} * tile) + (starts_here ? 1 : 0)) * partial_stride);
-  }
-};
-
-struct UpdateArgs {
-  DeviceLayout layout;
-  std::byte* storage;
-  rowpool_optimizer optimizer;
-  Grouping grouping;
-  GradientPiece only_piece;
-  const GradientPiece* pieces;  // Null if there is only one.
-  int32_t num_pieces;
-  int32_t num_ids;
-  uint32_t total_rows;
-  SplitRowWorkspace split_rows;
-  bool mean;
-
-  [[nodiscard]] ROWPOOL_DEVICE uint32_t key_at(int32_t entry) const {
-    return entry >= 0 && entry < num_ids ? load_read_only(grouping.sorted.keys + entry)
-                                         : total_rows;
-  }
-
-  [[nodiscard]] ROWPOOL_DEVICE GradientPiece piece_at(uint32_t position) const {
-    if (pieces == nullptr) return only_piece;
-    return pieces[last_where(0, num_pieces - 1,
-                             [&](int piece) { return pieces[piece].first_position <= position; })];
-  }
-
-  // The gradient of the id at `position`. Also tells which table it belongs to.
-  [[nodiscard]] ROWPOOL_DEVICE Term term_at(uint32_t position, int32_t& table) const {
-    const GradientPiece piece = piece_at(position);
-    const Batch& batch = piece.batch;
-    position -= piece.first_position;
-    const Origin origin = piece.origins[position];
-    float scale = batch.weights == nullptr ? 1.0F : load_read_only(batch.weights + position);
-    if (mean) {
-      const int32_t bag = (origin.feature * batch.batch_size) + origin.row;
-      scale /=
-          static_cast<float>(load_index(batch.offsets, bag + 1) - load_index(batch.offsets, bag));
+  // Each live thread calls it for its entry. Returns whether the term can be loaded wide.
+  ROWPOOL_DEVICE bool find(const Args& args, uint32_t position, int32_t& table) {
+    Origin origin{};
+    const auto term = find_term<typename Format::Scalar>(args, position, origin);
+    terms_[thread_index()] = term;
+    table = args.layout.feature(origin.feature).table;
+    int64_t steps = args.layout.table(table).dim * kElementBytes;
+    if constexpr (Updater::kWritesGradient) {
+      contestants_[thread_index()] = {origin.row, static_cast<int32_t>(position)};
+      steps |= args.gradient_layer_bytes;
     }
-    const Feature feature = layout.features[origin.feature];
-    table = feature.table;
-    return {piece.gradient.at(origin.row, feature.first_column), scale};
+    return is_multiple(term.data, static_cast<int>(steps & INT32_MAX), kQuad * kElementBytes);
   }
+
+  ROWPOOL_DEVICE auto sum(const Args& args, bool all_wide, Range range, Spot spot,
+                          int count) const {
+    int64_t offset = spot.column * kElementBytes;
+    if constexpr (Updater::kWritesGradient) {
+      if (args.only_piece.batch.winners != nullptr) {
+        return sum_won_terms<Format>(args, range, spot.column, count, terms_, contestants_);
+      }
+      offset += spot.layer * args.gradient_layer_bytes;
+    }
+    const auto term_at = [&](uint32_t index) -> const auto& { return terms_[index]; };
+    return all_wide ? sum_terms<Format, ReadOnly, true>(range, offset, count, term_at)
+                    : sum_terms<Format, ReadOnly, false>(range, offset, count, term_at);
+  }
+
+ private:
+  static constexpr int64_t kElementBytes = element_bytes(Format::kType);
+
+  Term<typename Format::Scalar> terms_[kBlockThreads];
+  Contestant contestants_[Updater::kWritesGradient ? kBlockThreads : 1];
 };
 
-template <class Optimizer, class GradientFormat>
-ROWPOOL_KERNEL(kBlockThreads, 4)
-void update_tiles(const UpdateArgs args) {
+template <class Updater, class GradientFormat>
+ROWPOOL_KERNEL(kBlockThreads, sizeof(typename Updater::Scalar) == 4 ? 4 : 2)
+void update_tiles(const typename Updater::Args args) {
   ROWPOOL_SHARED uint32_t keys[kBlockThreads];
-  ROWPOOL_SHARED Term terms[kBlockThreads];
-  ROWPOOL_SHARED RunList<kBlockThreads> runs;
+  ROWPOOL_SHARED TileTerms<Updater, GradientFormat> terms;
+  ROWPOOL_SHARED RunList<Updater> runs;
   release_next_kernel();
-  const int tile = block_index();
+  const Updater updater(args, /*after_tiles=*/false);
+  const int tile = updater.block();
   const int own = thread_index();
   const int32_t entry = (tile * kTileEntries) + own;
   const uint32_t key = args.key_at(entry);
@@ -96,79 +66,66 @@ void update_tiles(const UpdateArgs args) {
   const uint32_t position = entry < args.num_ids ? args.grouping.sorted.positions[entry] : 0;
   if (*args.grouping.bad_offsets != 0) return;
 
-  // Each thread finds one entry's gradient.
   const bool live = key != args.total_rows;
   int32_t table = 0;
-  bool wide = true;
+  const bool wide = !live || terms.find(args, position, table);
   keys[own] = key;
-  if (live) {
-    const Term term = args.term_at(position, table);
-    constexpr int kElementBytes = Piece<GradientFormat, kQuad>::kElementBytes;
-    wide = is_multiple(term.data, args.layout.tables[table].dim * kElementBytes,
-                       kQuad * kElementBytes);
-    terms[own] = term;
-  }
+  int32_t* starting_table = args.split_rows.starting_tables + tile;
   if (own == 0) {
     runs.clear();
-    args.split_rows.starting_tables[tile] = -1;
-    if (tile == 0) *args.split_rows.step = *args.optimizer.step;
+    if (updater.is_first_section()) *starting_table = -1;
+    if (tile == 0) updater.begin();
   }
   const bool all_wide = count_in_block(!wide) == 0;
 
   // The thread at the head of each run lists it.
-  const RowUpdater<Optimizer> updater(args.optimizer);
   const bool split_before = own == 0 && key == key_before && key == keys[kOverhang - 1];
   if (live && own < kTileEntries && (key != key_before || split_before)) {
     const int last = last_where(own, kBlockThreads - 1, [&](int i) { return keys[i] == key; });
     const bool split_after = last == kBlockThreads - 1;
     Run run{{static_cast<uint32_t>(own), split_after ? kTileEntries : last + 1U}, nullptr};
     if (split_before || split_after) run.partial = args.split_rows.partial(tile, !split_before);
-    if (split_after && !split_before) args.split_rows.starting_tables[tile] = table;
-    const RoundingNoise noise(*args.optimizer.seed, *args.optimizer.step);
-    runs.add(updater.target(args.storage, args.layout.tables, table, key, noise), run);
+    if (split_after && !split_before && updater.is_first_section()) *starting_table = table;
+    runs.add(updater.target(table, key, entry), run);
   }
   sync_block();
 
-  runs.update_rows(updater, [&](Range /*run*/, Range part, int column, int count) {
-    const auto term_at = [&](uint32_t index) -> const Term& { return terms[index]; };
-    return all_wide ? sum_terms<GradientFormat, ReadOnly, true>(part, column, count, term_at)
-                    : sum_terms<GradientFormat, ReadOnly, false>(part, column, count, term_at);
+  runs.update_rows(updater, args.split_rows, [&](Range /*run*/, Range part, Spot spot, int count) {
+    return terms.sum(args, all_wide, part, spot, count);
   });
 }
 
 // Here a run's terms are tiles. Each thread looks at one tile.
-template <class Optimizer>
+template <class Updater>
 ROWPOOL_KERNEL(kBlockThreads, kResidentFinishingBlocks)
-void update_split_rows(const UpdateArgs args) {
-  ROWPOOL_SHARED RunList<kBlockThreads> runs;
+void update_split_rows(const typename Updater::Args args) {
+  using Scalar = typename Updater::Scalar;
+  ROWPOOL_SHARED RunList<Updater> runs;
   if (thread_index() == 0) runs.clear();
   sync_block();
   wait_for_previous_kernel();
   if (*args.grouping.bad_offsets != 0) return;
 
   const SplitRowWorkspace& split = args.split_rows;
-  const RowUpdater<Optimizer> updater(args.optimizer);
-  const int tile = (thread_index() * block_count()) + block_index();
-  if (tile == 0) *args.optimizer.step = static_cast<int64_t>(*split.step + uint64_t{1});
+  const Updater updater(args, /*after_tiles=*/true);
+  const int tile = (thread_index() * updater.blocks()) + updater.block();
+  if (tile == 0) updater.finish();
   const int32_t table = tile < split.num_tiles ? split.starting_tables[tile] : -1;
   if (table >= 0) {
-    const uint32_t key = args.key_at((tile + 1) * kTileEntries);
-    const auto reaches = [&](int later) {
-      return later < split.num_tiles && args.key_at((later * kTileEntries) + kOverhang - 1) == key;
-    };
-    int distance = 2;  // Most split rows end soon.
-    while (reaches(tile + distance)) distance *= 2;
-    const int last = last_where(tile + (distance / 2), tile + distance - 1, reaches);
-    const RoundingNoise noise(*args.optimizer.seed, *split.step);
-    runs.add(updater.target(args.storage, args.layout.tables, table, key, noise),
+    const int32_t entry = (tile + 1) * kTileEntries;
+    const uint32_t key = args.key_at(entry);
+    const int last = last_where_near(tile + 1, split.num_tiles - 1, [&](int later) {
+      return args.key_at((later * kTileEntries) + kOverhang - 1) == key;
+    });
+    runs.add(updater.target(table, key, entry),
              {{static_cast<uint32_t>(tile), last + 1U}, nullptr});
   }
   sync_block();
 
-  runs.update_rows(updater, [&](Range run, Range part, int column, int count) {
-    return sum_terms<Float32, Mutable, true>(part, column, count, [&](uint32_t index) {
-      return Term{reinterpret_cast<std::byte*>(split.partial(index, index == run.begin)), 1.0F};
-    });
+  runs.update_rows(updater, split, [&](Range run, Range part, Spot spot, int count) {
+    return sum_terms<ExactFormat<Scalar>, Mutable, true>(
+        part, split.offset_of<Scalar>(spot), count,
+        [&](uint32_t index) { return Term<Scalar>{split.partial(index, index == run.begin), 1}; });
   });
 }
 

@@ -2,63 +2,91 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/arithmetic.h"
 #include "core/types.h"
-#include "gpu/primitives/lane_group.h"
+#include "gpu/primitives/values.h"
 #include "gpu/primitives/wide_access.h"
 
-// A format says how elements lie in a 32-bit word. Rows, outputs and gradients all use these.
+// A format says how elements lie in 32-bit words: decode gives element `i`, and encode word `i`.
+// Rows, outputs and gradients all use these.
 namespace rowpool::gpu {
 
 struct Float32 {
+  using Scalar = float;
   static constexpr FloatType kType = FloatType::kFloat32;
-  static constexpr int kPerWord = 1;
-  ROWPOOL_DEVICE static float decode(uint32_t word, int /*index*/) { return bit_cast<float>(word); }
-  ROWPOOL_DEVICE static uint32_t encode(const float* from) { return bit_cast<uint32_t>(from[0]); }
+  ROWPOOL_DEVICE static float decode(const uint32_t* words, int i) {
+    return bit_cast<float>(words[i]);
+  }
+  ROWPOOL_DEVICE static uint32_t encode(const float* values, int i) {
+    return bit_cast<uint32_t>(values[i]);
+  }
 };
 
 struct Float16 {
+  using Scalar = float;
   static constexpr FloatType kType = FloatType::kFloat16;
-  static constexpr int kPerWord = 2;
-  ROWPOOL_DEVICE static float decode(uint32_t word, int index) {
-    return unpack_float16(word, index);
+  ROWPOOL_DEVICE static float decode(const uint32_t* words, int i) {
+    return unpack_float16(words[i / 2], i % 2);
   }
-  ROWPOOL_DEVICE static uint32_t encode(const float* from) {
-    return pack_float16(from[0], from[1]);
+  ROWPOOL_DEVICE static uint32_t encode(const float* values, int i) {
+    return pack_float16(values[i + i], values[i + i + 1]);
   }
 };
 
 struct BFloat16 {
+  using Scalar = float;
   static constexpr FloatType kType = FloatType::kBFloat16;
-  static constexpr int kPerWord = 2;
-  ROWPOOL_DEVICE static float decode(uint32_t word, int index) {
-    return bit_cast<float>(index == 0 ? word << 16 : word & 0xFFFF0000);
+  ROWPOOL_DEVICE static float decode(const uint32_t* words, int i) {
+    return bit_cast<float>(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000);
   }
-  ROWPOOL_DEVICE static uint32_t encode(const float* from) {
-    return pack_bfloat16(from[0], from[1]);
+  ROWPOOL_DEVICE static uint32_t encode(const float* values, int i) {
+    return pack_bfloat16(values[i + i], values[i + i + 1]);
   }
 };
 
-// Calls visit(Format{}) for `type`, to choose a kernel.
+struct Float64 {
+  using Scalar = double;
+  static constexpr FloatType kType = FloatType::kFloat64;
+  ROWPOOL_DEVICE static double decode(const uint32_t* words, int i) {
+    return bit_cast<double>(words[i + i] | (uint64_t{words[i + i + 1]} << 32));
+  }
+  ROWPOOL_DEVICE static uint32_t encode(const double* values, int i) {
+    return static_cast<uint32_t>(bit_cast<uint64_t>(values[i / 2]) >> (32 * (i % 2)));
+  }
+};
+
+// The format that holds a Scalar as it is.
+template <class Scalar>
+using ExactFormat = std::conditional_t<std::is_same_v<Scalar, double>, Float64, Float32>;
+
+// These choose a kernel, by calling visit(Format{}) or visit(Scalar{}) for `type`.
+
+template <class Visitor>
+void visit_format_below_64_bits(FloatType type, const Visitor& visit) {
+  if (type == FloatType::kFloat32) return visit(Float32{});
+  return type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
+}
+
 template <class Visitor>
 void visit_format(FloatType type, const Visitor& visit) {
-  switch (type) {
-    case FloatType::kFloat32:
-      return visit(Float32{});
-    case FloatType::kFloat16:
-      return visit(Float16{});
-    case FloatType::kBFloat16:
-      return visit(BFloat16{});
-  }
+  return type == FloatType::kFloat64 ? visit(Float64{}) : visit_format_below_64_bits(type, visit);
+}
+
+template <class Visitor>
+void visit_scalar(FloatType type, const Visitor& visit) {
+  return type == FloatType::kFloat64 ? visit(0.0) : visit(0.0F);
 }
 
 // kElements adjacent elements of a row, still encoded: a load need not have arrived until its
 // piece is decoded, so that several can be in flight.
 template <class Format, int kElements>
 struct Piece {
-  static constexpr int kWords = kElements / Format::kPerWord;
-  static constexpr int kElementBytes = 4 / Format::kPerWord;
+  using Scalar = typename Format::Scalar;
+  using Decoded = Values<Scalar, kElements>;
+  static constexpr int kElementBytes = element_bytes(Format::kType);
+  static constexpr int kWords = kElements * kElementBytes / 4;
 
   Words<kWords> words;
 
@@ -74,38 +102,35 @@ struct Piece {
   }
 
   template <class Memory>
-  ROWPOOL_DEVICE static void store(std::byte* at, int count, const Floats<kElements>& values) {
+  ROWPOOL_DEVICE static void store(std::byte* at, int count, const Decoded& values) {
     Words<kWords> encoded;
     ROWPOOL_UNROLL
-    for (int i = 0; i < kWords; ++i) {
-      encoded.at[i] = Format::encode(&values.at[i * Format::kPerWord]);
-    }
+    for (int i = 0; i < kWords; ++i) encoded.at[i] = Format::encode(values.at, i);
     store_words<Memory, kWords, kElementBytes>(at, count * kElementBytes, encoded);
   }
 
-  ROWPOOL_DEVICE float operator[](int i) const {
-    return Format::decode(words.at[i / Format::kPerWord], i % Format::kPerWord);
-  }
+  ROWPOOL_DEVICE Scalar operator[](int i) const { return Format::decode(words.at, i); }
 
-  [[nodiscard]] ROWPOOL_DEVICE Floats<kElements> decode() const {
-    Floats<kElements> values;
+  [[nodiscard]] ROWPOOL_DEVICE Decoded decode() const {
+    Decoded values;
     ROWPOOL_UNROLL
     for (int i = 0; i < kElements; ++i) values.at[i] = (*this)[i];
     return values;
   }
 
-  // Fused by name, so that every copy that the compiler makes of a loop rounds alike.
-  ROWPOOL_DEVICE void add_to(Floats<kElements>& sum, float scale) const {
+  ROWPOOL_DEVICE void add_to(Decoded& sum, Scalar scale) const {
     ROWPOOL_UNROLL
-    for (int i = 0; i < kElements; ++i) sum.at[i] = fmaf((*this)[i], scale, sum.at[i]);
+    for (int i = 0; i < kElements; ++i) sum.at[i] = multiply_add((*this)[i], scale, sum.at[i]);
   }
 };
 
 // Rounds to a type that is known only at run time, and stores the first `count` elements.
-template <class Memory, int kElements>
-ROWPOOL_DEVICE void store_as(FloatType type, std::byte* at, int count,
-                             const Floats<kElements>& values) {
-  if (type == FloatType::kFloat32) {
+template <class Memory, class Scalar, int kElements>
+ROWPOOL_DEVICE void store_as([[maybe_unused]] FloatType type, std::byte* at, int count,
+                             const Values<Scalar, kElements>& values) {
+  if constexpr (std::is_same_v<Scalar, double>) {
+    Piece<Float64, kElements>::template store<Memory>(at, count, values);
+  } else if (type == FloatType::kFloat32) {
     Piece<Float32, kElements>::template store<Memory>(at, count, values);
   } else if (type == FloatType::kFloat16) {
     Piece<Float16, kElements>::template store<Memory>(at, count, values);
@@ -114,22 +139,38 @@ ROWPOOL_DEVICE void store_as(FloatType type, std::byte* at, int count,
   }
 }
 
-// Four elements of a type that is known only at run time.
+// Where types mix, a lane holds four columns whatever their type: 16 bytes of fp32.
+constexpr int kQuad = 4;
+
+template <class Scalar>
+using Quad = Values<Scalar, kQuad>;
+
+// A Piece of four elements, of a type that is known only at run time and decodes to Scalar.
+template <class Scalar>
 struct AnyQuad {
-  Words<4> words;
+  using Exact = Piece<ExactFormat<Scalar>, kQuad>;
+
+  Exact widest;
 
   template <class Memory>
   ROWPOOL_DEVICE static AnyQuad load(FloatType type, const std::byte* at, int count) {
-    if (type == FloatType::kFloat32) return {Piece<Float32, 4>::load<Memory>(at, count).words};
-    const Words<2> halves = Piece<Float16, 4>::load<Memory>(at, count).words;
-    return {{{halves.at[0], halves.at[1], 0, 0}}};
+    if (is_exact(type)) return {Exact::template load<Memory>(at, count)};
+    const Words<2> halves = Piece<Float16, kQuad>::load<Memory>(at, count).words;
+    return {{{{halves.at[0], halves.at[1]}}}};
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE Floats<4> decode(FloatType type) const {
-    if (type == FloatType::kFloat32) return Piece<Float32, 4>{words}.decode();
-    const Words<2> halves{{words.at[0], words.at[1]}};
-    return type == FloatType::kFloat16 ? Piece<Float16, 4>{halves}.decode()
-                                       : Piece<BFloat16, 4>{halves}.decode();
+  [[nodiscard]] ROWPOOL_DEVICE Quad<Scalar> decode([[maybe_unused]] FloatType type) const {
+    if constexpr (std::is_same_v<Scalar, float>) {
+      const Words<2> halves{{widest.words.at[0], widest.words.at[1]}};
+      if (type == FloatType::kFloat16) return Piece<Float16, kQuad>{halves}.decode();
+      if (type == FloatType::kBFloat16) return Piece<BFloat16, kQuad>{halves}.decode();
+    }
+    return widest.decode();
+  }
+
+ private:
+  ROWPOOL_DEVICE static bool is_exact(FloatType type) {
+    return std::is_same_v<Scalar, double> || type == FloatType::kFloat32;
   }
 };
 

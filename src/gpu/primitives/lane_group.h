@@ -3,25 +3,19 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
-#include "gpu/vendor/vendor.h"
+#include "gpu/primitives/wide_access.h"
 
 namespace rowpool::gpu {
 
-// A lane's share of a row, in fp32.
-template <int kCount>
-struct Floats {
-  float at[kCount];
-};
-
 ROWPOOL_DEVICE int lane_in_warp() { return thread_index() & (warp_size() - 1); }
 
-// Adds `value` over the lanes of a warp whose numbers differ only in the bits from `first_bit` up
-// to `end_bit`, both powers of two. The whole warp calls it; all those lanes get the sum.
-ROWPOOL_DEVICE float sum_over_lanes(float value, int first_bit, int end_bit) {
-  for (int bit = first_bit; bit < end_bit; bit *= 2) {
-    value += bit_cast<float>(shuffle(bit_cast<uint32_t>(value), lane_in_warp() ^ bit));
-  }
-  return value;
+// The `value` of the lane whose number differs from this one's in `bit`. The whole warp calls it.
+template <class T>
+ROWPOOL_DEVICE T exchange(const T& value, int bit) {
+  auto words = bit_cast<Words<sizeof(T) / 4>>(value);
+  ROWPOOL_UNROLL
+  for (uint32_t& word : words.at) word = shuffle(word, lane_in_warp() ^ bit);
+  return bit_cast<T>(words);
 }
 
 // Adjacent lanes, a power of two of them, that serve one row together. A block is cut into equal
@@ -40,31 +34,38 @@ class LaneGroup {
     return shuffle(value, (lane_in_warp() & -size()) + source);
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE float sum(float value) const {
-    return sum_over_lanes(value, 1, size());
+  // Joins the values of the group's lanes. All of them get the result.
+  template <class Scalar, class Join>
+  [[nodiscard]] ROWPOOL_DEVICE Scalar reduce(Scalar value, const Join& join) const {
+    for (int bit = 1; bit < size(); bit *= 2) value = join(value, exchange(value, bit));
+    return value;
   }
 
-  // Adds, lane by lane, over the groups within each `span` lanes of a warp.
-  template <int kCount>
-  ROWPOOL_DEVICE void add_across(int span, Floats<kCount>& values) const {
-    if (span == size()) return;
-    ROWPOOL_UNROLL
-    for (float& value : values.at) value = sum_over_lanes(value, size(), span);
+  template <class Scalar>
+  [[nodiscard]] ROWPOOL_DEVICE Scalar sum(Scalar value) const {
+    return reduce(value, [](Scalar a, Scalar b) { return a + b; });
   }
 
-  // Adds, lane by lane, over all the groups of a block, in a fixed order. The whole block calls it,
-  // and group 0 gets the sums.
-  template <int kThreads, int kCount>
-  ROWPOOL_DEVICE void add_across_block(Floats<kCount>& values) const {
-    ROWPOOL_SHARED Floats<kCount> of_warps[kThreads];
-    add_across(warp_size(), values);
+  // Merges, lane by lane, the parts of the groups within each `span` lanes of a warp.
+  template <class Part>
+  ROWPOOL_DEVICE void merge_across(int span, Part& part) const {
+    ROWPOOL_NO_UNROLL
+    for (int bit = size(); bit < span; bit *= 2) part.merge(exchange(part, bit));
+  }
+
+  // Merges, lane by lane, the parts of all the groups of a block, in a fixed order. The whole block
+  // calls it, and group 0 gets the result.
+  template <int kThreads, class Part>
+  ROWPOOL_DEVICE void merge_across_block(Part& part) const {
+    ROWPOOL_SHARED Part of_warps[kThreads];
+    merge_across(warp_size(), part);
     sync_block();  // An earlier call may still be reading.
-    of_warps[thread_index()] = values;
+    of_warps[thread_index()] = part;
     sync_block();
     if (index() != 0) return;
+    ROWPOOL_NO_UNROLL
     for (int thread = lane() + warp_size(); thread < kThreads; thread += warp_size()) {
-      ROWPOOL_UNROLL
-      for (int i = 0; i < kCount; ++i) values.at[i] += of_warps[thread].at[i];
+      part.merge(of_warps[thread]);
     }
   }
 

@@ -5,7 +5,7 @@
 #include "core/arithmetic.h"
 #include "gpu/vendor/vendor.h"
 
-// Both searches find the last index in [first, last] for which `holds` is true, taking it as true
+// These searches find the last index in [first, last] for which `holds` is true, taking it as true
 // for `first`. If `holds` is true again after being false, they still end inside the range.
 namespace rowpool::gpu {
 
@@ -20,6 +20,16 @@ ROWPOOL_DEVICE int last_where(int first, int last, const Predicate& holds) {
     }
   }
   return first;
+}
+
+// Quicker when the answer is usually near `first`.
+template <class Predicate>
+ROWPOOL_DEVICE int last_where_near(int first, int last, const Predicate& holds) {
+  int64_t step = 1;
+  for (; step <= last - first && holds(static_cast<int>(first + step)); step *= 2) {
+    first += static_cast<int>(step);
+  }
+  return last_where(first, static_cast<int>(smaller<int64_t>(first + step - 1, last)), holds);
 }
 
 // The whole block calls it, and each thread probes once a round: three rounds cover millions.

@@ -72,13 +72,13 @@ ROWPOOL_DEVICE Words<kCount> load_wide(const std::byte* at) {
 }
 
 // As many of the words as lie within `bytes`, which may be any even number; the rest are zero.
-template <class Memory, int kCount, int kLeastUnit>
+template <class Memory, int kCount, int kElementBytes>
 ROWPOOL_DEVICE Words<kCount> load_words(const std::byte* at, int bytes) {
   if (bytes >= 4 * kCount && is_multiple(at, 0, kWideBytes<kCount>)) {
     return load_wide<Memory, kCount>(at);
   }
   Words<kCount> words{};
-  if (kLeastUnit == 4 || is_multiple(at, bytes, 4)) {
+  if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
     ROWPOOL_UNROLL
     for (int byte = 0; byte < 4 * kCount; byte += 4) {
       if (byte < bytes) words.at[byte / 4] = Memory::template load<uint32_t>(at + byte);
@@ -94,7 +94,7 @@ ROWPOOL_DEVICE Words<kCount> load_words(const std::byte* at, int bytes) {
 }
 
 // Stores as many of the words as lie within `bytes`.
-template <class Memory, int kCount, int kLeastUnit>
+template <class Memory, int kCount, int kElementBytes>
 ROWPOOL_DEVICE void store_words(std::byte* at, int bytes, const Words<kCount>& words) {
   if (bytes >= 4 * kCount && is_multiple(at, 0, kWideBytes<kCount>)) {
     if constexpr (kCount == 2) {
@@ -106,7 +106,7 @@ ROWPOOL_DEVICE void store_words(std::byte* at, int bytes, const Words<kCount>& w
                       Word128{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]});
       }
     }
-  } else if (kLeastUnit == 4 || is_multiple(at, bytes, 4)) {
+  } else if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
     ROWPOOL_UNROLL
     for (int byte = 0; byte < 4 * kCount; byte += 4) {
       if (byte < bytes) Memory::store(at + byte, words.at[byte / 4]);

@@ -39,9 +39,22 @@ int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {
   return std::max({ceil_div(num_ids, ids_per_block), ceil_div(num_bags, kMostBagsPerBlock), 1});
 }
 
-int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device) {
-  const int64_t filling =
-      std::min<int64_t>(candidates, (kResidentFinishingBlocks * device.multiprocessors) - 1);
+int choose_ids_per_dot_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device) {
+  const int groups = kBlockThreads >> lanes_log2;
+  const int64_t filling = int64_t{groups} * (device.resident_threads() / kBlockThreads);
+  return groups * static_cast<int>(std::clamp<int64_t>(num_ids / filling, 1, 1 << lanes_log2));
+}
+
+Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device) {
+  // Each section finds its tile's gradients anew, so there are only enough to even out the tail.
+  const int64_t wanted_blocks = 4 * device.resident_threads() / kBlockThreads;
+  const int64_t each = ceil_div(sweeps, ceil_div<int64_t>(wanted_blocks, tiles));
+  return {static_cast<int32_t>(ceil_div(sweeps, each)), static_cast<uint32_t>(each)};
+}
+
+int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections) {
+  const int64_t resident = int64_t{kResidentFinishingBlocks} * device.multiprocessors;
+  const int64_t filling = std::min(candidates, (resident / sections) - 1);
   // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
   // blocks deals it out evenly.
   return static_cast<int>(std::max(filling, ceil_div<int64_t>(candidates, kBlockThreads)) | 1);

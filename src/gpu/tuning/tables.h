@@ -3,19 +3,10 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
+#include "gpu/tuning/device_traits.h"
 
 // Launch settings for the table kernels, as pure functions of the problem and the device.
 namespace rowpool::gpu {
-
-struct DeviceTraits {
-  int warp_size;
-  int multiprocessors;
-  int threads_per_multiprocessor;
-
-  [[nodiscard]] int64_t resident_threads() const {
-    return int64_t{multiprocessors} * threads_per_multiprocessor;
-  }
-};
 
 // What a lane loads of a row at once in forward.
 constexpr int kPieceBytes = 16;
@@ -55,12 +46,25 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
 constexpr int kMostIdsPerCopyBlock = 1024;
 int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
 
+// Ids that a block takes when it computes their weights' gradients.
+int choose_ids_per_dot_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
+
+// How the sweeps along a row, over all its layers, are shared among blocks when a gradient is
+// written. It changes no bit.
+struct Sections {
+  int32_t count;
+  uint32_t sweeps_each;
+};
+
+Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device);
+
 // Blocks for a kernel that walks the ids and checks the offsets on the side, even if few bags
 // have ids.
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags);
 
-// Blocks for a kernel that looks through `candidates` for the few that need work.
+// Blocks for a kernel that looks through `candidates` for the few that need work, in each
+// of `sections`.
 constexpr int kResidentFinishingBlocks = 3;
-int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device);
+int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections = 1);
 
 }  // namespace rowpool::gpu

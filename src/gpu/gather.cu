@@ -1,0 +1,189 @@
+#include "gpu/gather.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "gpu/fault_record.h"
+#include "gpu/kernels/gather.h"
+#include "gpu/runtime.h"
+
+namespace rowpool::gpu {
+namespace {
+
+// A selection whose inner size and strides count units.
+struct UnitSelection : Selection {
+  int unit_bytes;
+  int32_t member;
+
+  [[nodiscard]] int64_t units() const { return outer * num_ids * inner; }
+  [[nodiscard]] int64_t id_step() const { return num_ids == 1 ? 0 : id_stride * ids.bytes_each(); }
+
+  [[nodiscard]] bool fits_32_bits() const {
+    const int64_t longest = std::max({outer == 1 ? 0 : std::max(from.outer, to.outer), from.row,
+                                      to.row, from.inner, to.inner, id_step()});
+    return units() <= ROWPOOL_MAX_COUNT && longest <= UINT32_MAX;
+  }
+
+  [[nodiscard]] bool is_plain_rows() const {
+    return outer == 1 && from.inner == unit_bytes && to.inner == unit_bytes &&
+           to.row == inner * unit_bytes;
+  }
+
+  template <class Index>
+  [[nodiscard]] GatherEnds<Index> ends() const {
+    return {input,
+            output,
+            ids.data,
+            static_cast<Index>(id_step()),
+            static_cast<Index>(units()),
+            Divider<Index>::by(static_cast<Index>(inner)),
+            rows,
+            member,
+            ids.is_64_bit};
+  }
+
+  template <class Index>
+  [[nodiscard]] StridedGeometry<Index> strided() const {
+    const auto narrow = [](const Strides& strides) {
+      return UnitStrides<Index>{static_cast<Index>(strides.outer), static_cast<Index>(strides.row),
+                                static_cast<Index>(strides.inner)};
+    };
+    return {ends<Index>(), Divider<Index>::by(num_ids), narrow(from), narrow(to)};
+  }
+};
+
+// Calls visit(UnitSelection) with the widest words that the selection allows. That is once, unless
+// its elements lie apart and are misaligned: then each word of an element is a selection.
+template <class Visitor>
+void cut_into_words(const Selection& given, int32_t member, const Visitor& visit) {
+  const int element = given.element_bytes;
+  uint64_t bits = reinterpret_cast<uintptr_t>(given.input) |
+                  reinterpret_cast<uintptr_t>(given.output) | given.from.row | given.to.row;
+  if (given.outer > 1) bits |= given.from.outer | given.to.outer;
+  UnitSelection words{given, 0, member};
+  if (given.from.inner == element && given.to.inner == element) {
+    words.unit_bytes = widest_word(bits | (given.inner * element));
+    words.inner = given.inner * element / words.unit_bytes;
+    words.from.inner = words.unit_bytes;
+    words.to.inner = words.unit_bytes;
+    visit(words);
+    return;
+  }
+  words.unit_bytes = widest_word(bits | element);
+  for (int byte = 0; byte < element; byte += words.unit_bytes) {
+    words.input = given.input + byte;
+    words.output = given.output + byte;
+    visit(words);
+    words.member = -1;
+  }
+}
+
+class GatherLauncher {
+ public:
+  GatherLauncher(const GatherProblem& problem, const DeviceTraits& traits, Stream stream)
+      : rules_{problem.rule, GpuFaultRecord::sink_of(problem.faults), problem.op},
+        traits_(traits),
+        stream_(stream) {}
+
+  void copy(const UnitSelection& words) const {
+    log_line(kVendorName, " gather: ", words.units(), " words of ", words.unit_bytes, " bytes");
+    const auto with_mover = [&](auto mover) {
+      if (!words.fits_32_bits() || !words.is_plain_rows()) return move_strided(words, mover);
+      using Geometry = RowGeometry<sizeof(typename decltype(mover)::Unit)>;
+      move(Geometry{words.ends<uint32_t>(), static_cast<uint32_t>(words.from.row)}, mover);
+    };
+    visit_word_mover(words.unit_bytes, with_mover);
+  }
+
+  void convert(const Selection& given, const Conversion& conversion) const {
+    log_line(kVendorName, " gather: ", name_of(conversion.from), " to ", name_of(conversion.to));
+    UnitSelection quads{given, 0, 0};
+    quads.inner = ceil_div<int64_t>(given.inner, kQuad);
+    quads.from.inner *= kQuad;
+    quads.to.inner *= kQuad;
+    visit_scalar(conversion.from, [&](auto zero) {
+      using Scalar = decltype(zero);
+      move_strided(quads, QuadConverter<Scalar>{conversion.from, conversion.to,
+                                                static_cast<Scalar>(conversion.scale),
+                                                static_cast<int32_t>(given.inner)});
+    });
+  }
+
+  // A launch costs more with large arguments, so small groups have their own kernel.
+  void copy_group(const std::vector<UnitSelection>& group) const {
+    constexpr size_t kSmall = 32;
+    constexpr size_t kLarge = sizeof(GatherGroupArgs<256>) <= kMostArgumentBytes ? 256 : kSmall;
+    for (size_t first = 0; first < group.size(); first += kLarge) {
+      const size_t count = std::min(group.size() - first, kLarge);
+      if (count <= kSmall) {
+        copy_members<kSmall>(&group[first], count);
+      } else {
+        copy_members<kLarge>(&group[first], count);
+      }
+    }
+  }
+
+ private:
+  static int64_t blocks_for(int64_t units, int in_flight) {
+    return ceil_div(units, int64_t{kGatherThreads} * in_flight);
+  }
+
+  template <int kInFlight, class Geometry, class Mover>
+  void launch_one(const Geometry& geometry, const Mover& mover) const {
+    launch(gather_units<kInFlight, Geometry, Mover>,
+           {"gather_units", blocks_for(static_cast<int64_t>(geometry.units), kInFlight),
+            kGatherThreads},
+           stream_, GatherArgs<Geometry, Mover>{geometry, mover, rules_});
+  }
+
+  template <class Geometry, class Mover>
+  void move(const Geometry& geometry, const Mover& mover) const {
+    if (is_small_gather(geometry.units, traits_)) return launch_one<1>(geometry, mover);
+    launch_one<kUnitsInFlight>(geometry, mover);
+  }
+
+  template <class Mover>
+  void move_strided(const UnitSelection& selection, const Mover& mover) const {
+    if (selection.fits_32_bits()) return move(selection.strided<uint32_t>(), mover);
+    launch_one<kUnitsInFlight>(selection.strided<uint64_t>(), mover);
+  }
+
+  template <int kCapacity>
+  void copy_members(const UnitSelection* members, size_t count) const {
+    GatherGroupArgs<kCapacity> args{rules_, static_cast<int32_t>(count), {}};
+    int64_t blocks = 0;
+    for (size_t i = 0; i < count; ++i) {
+      args.members[i] = {members[i].strided<uint32_t>(), static_cast<int32_t>(blocks),
+                         members[i].unit_bytes};
+      blocks += blocks_for(members[i].units(), kUnitsInFlight);
+    }
+    launch(gather_group<kCapacity>, {"gather_group", blocks, kGatherThreads}, stream_, args);
+  }
+
+  GatherRules rules_;
+  const DeviceTraits& traits_;
+  Stream stream_;
+};
+
+}  // namespace
+
+void launch_gather(const GatherProblem& problem, const DeviceTraits& traits, Stream stream) {
+  const GatherLauncher launcher(problem, traits, stream);
+  std::vector<UnitSelection> group;
+  for (int32_t member = 0; member < problem.count; ++member) {
+    const Selection& selection = problem.selections[member];
+    if (selection.outer == 0 || selection.num_ids == 0 || selection.inner == 0) continue;
+    if (problem.conversion) {
+      launcher.convert(selection, *problem.conversion);
+      continue;
+    }
+    // A member that needs 64-bit arithmetic is large enough to fill a launch by itself.
+    cut_into_words(selection, member, [&](const UnitSelection& words) {
+      if (problem.count == 1 || !words.fits_32_bits()) return launcher.copy(words);
+      group.push_back(words);
+    });
+  }
+  launcher.copy_group(group);
+}
+
+}  // namespace rowpool::gpu

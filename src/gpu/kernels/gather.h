@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/id_rule.h"
+#include "gpu/kernels/gather_geometry.h"
+#include "gpu/primitives/fault_sink.h"
+#include "gpu/primitives/formats.h"
+#include "gpu/tuning/gather.h"
+
+namespace rowpool::gpu {
+
+// A mover carries one unit of a row. This one copies a word.
+template <class Word>
+struct WordMover {
+  using Unit = Word;
+
+  ROWPOOL_DEVICE Word load(const std::byte* at, uint64_t /*unit*/) const {
+    return ReadOnly::load<Word>(at);
+  }
+
+  ROWPOOL_DEVICE void store(std::byte* at, uint64_t /*unit*/, Word word, bool /*found*/) const {
+    WriteOnce::store(at, word);
+  }
+};
+
+// This one scales four elements and rounds them to another type.
+template <class Scalar>
+struct QuadConverter {
+  using Unit = AnyQuad<Scalar>;
+
+  FloatType from;
+  FloatType to;
+  Scalar scale;
+  int32_t dim;
+
+  ROWPOOL_DEVICE Unit load(const std::byte* at, uint64_t unit) const {
+    return Unit::template load<ReadOnly>(from, at, dim - static_cast<int32_t>(unit * kQuad));
+  }
+
+  ROWPOOL_DEVICE void store(std::byte* at, uint64_t unit, Unit quad, bool found) const {
+    Quad<Scalar> values = quad.decode(from);
+    if (found) values.scale(scale);
+    store_as<WriteOnce>(to, at, dim - static_cast<int32_t>(unit * kQuad), values);
+  }
+};
+
+// Calls visit(WordMover) for words of `bytes`.
+template <class Visitor>
+ROWPOOL_HOST_DEVICE void visit_word_mover(int bytes, const Visitor& visit) {
+  if (bytes == 16) return visit(WordMover<Word128>{});
+  if (bytes == 8) return visit(WordMover<Word64>{});
+  if (bytes == 4) return visit(WordMover<uint32_t>{});
+  return bytes == 2 ? visit(WordMover<uint16_t>{}) : visit(WordMover<uint8_t>{});
+}
+
+struct GatherRules {
+  IdRule ids;
+  FaultSink faults;
+  rowpool_operator op;
+};
+
+// Moves the units of block `block`. All of a thread's ids are in flight, and then all its units.
+template <int kInFlight, class Geometry, class Mover>
+ROWPOOL_DEVICE void gather_block(const Geometry& geometry, const Mover& mover,
+                                 const GatherRules& rules, uint32_t block) {
+  using Index = typename Geometry::Index;
+  const Index first = (Index{block} * kGatherThreads * kInFlight) + thread_index();
+  Place<Index> places[kInFlight];
+  int64_t ids[kInFlight];
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kInFlight; ++i) {
+    // A thread past the end repeats the last unit's loads, which spares them a test.
+    places[i] = geometry.place_of(smaller<Index>(first + (i * kGatherThreads), geometry.units - 1));
+    ids[i] = geometry.id_at(places[i].position);
+  }
+  typename Mover::Unit units[kInFlight] = {};
+  bool found[kInFlight];
+  bool all_found = true;
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kInFlight; ++i) {
+    const uint64_t row = static_cast<uint64_t>(ids[i]) - rules.ids.first_id;
+    found[i] = row < geometry.rows;
+    all_found &= found[i];
+    const std::byte* source = geometry.source(places[i], static_cast<uint32_t>(row));
+    if (found[i]) units[i] = mover.load(source, places[i].unit);
+  }
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kInFlight; ++i) {
+    const Index unit = first + (i * kGatherThreads);
+    if (unit >= geometry.units) break;
+    mover.store(geometry.destination(places[i], unit), places[i].unit, units[i], found[i]);
+  }
+  if (all_found || geometry.member < 0) return;
+
+  // The thread with an id's first unit reports it.
+  ROWPOOL_NO_UNROLL
+  for (int i = 0; i < kInFlight; ++i) {
+    const Index unit = first + (i * kGatherThreads);
+    const Place<Index> place = geometry.place_of(unit);
+    if (unit >= geometry.units || place.outer != 0 || place.unit != 0) continue;
+    const int64_t id = geometry.id_at(place.position);
+    if (rules.ids.row_of(id, geometry.rows) != kBadRow) continue;
+    rules.faults.report({rules.op, ROWPOOL_FAULT_ID, geometry.member,
+                         static_cast<int64_t>(place.position), id, geometry.rows});
+  }
+}
+
+template <class Geometry, class Mover>
+struct GatherArgs {
+  Geometry geometry;
+  Mover mover;
+  GatherRules rules;
+};
+
+template <int kInFlight, class Geometry, class Mover>
+ROWPOOL_KERNEL(kGatherThreads, 2)
+void gather_units(const GatherArgs<Geometry, Mover> args) {
+  gather_block<kInFlight>(args.geometry, args.mover, args.rules, block_index());
+}
+
+struct GroupMember {
+  StridedGeometry<uint32_t> geometry;
+  int32_t first_block;
+  int32_t word_bytes;
+};
+
+// The members travel with the launch, so that a call uploads nothing and can be captured.
+template <int kCapacity>
+struct GatherGroupArgs {
+  GatherRules rules;
+  int32_t count;
+  GroupMember members[kCapacity];
+};
+
+template <int kCapacity>
+ROWPOOL_KERNEL(kGatherThreads, 4)
+void gather_group(const GatherGroupArgs<kCapacity> args) {
+  int index = 0;
+  for (int step = kCapacity / 2; step > 0; step /= 2) {
+    if (index + step < args.count && args.members[index + step].first_block <= block_index()) {
+      index += step;
+    }
+  }
+  const GroupMember member = args.members[index];
+  const GatherRules rules = args.rules;
+  visit_word_mover(member.word_bytes, [&](auto mover) {
+    gather_block<kUnitsInFlight>(member.geometry, mover, rules, block_index() - member.first_block);
+  });
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/norm.h"
+#include "gpu/kernels/plan.h"
+#include "gpu/primitives/formats.h"
+#include "gpu/primitives/lane_group.h"
+
+namespace rowpool::gpu {
+
+struct RenormArgs {
+  Grouping grouping;
+  int32_t num_ids;
+  Table table;
+  std::byte* storage;
+  NormLimit limit;
+  int32_t lanes_log2;
+};
+
+// A lane group for each sorted entry. Only a row's first entry acts, so the row is scaled once.
+template <class Scalar>
+ROWPOOL_KERNEL(kBlockThreads, 2)
+void renorm_rows(const RenormArgs args) {
+  if (*args.grouping.bad_offsets != 0) return;
+  const Table& table = args.table;
+  const LaneGroup group(args.lanes_log2);
+  const int32_t entry = (block_index() * group.count_in(kBlockThreads)) + group.index();
+  const uint32_t* keys = args.grouping.sorted.keys;
+  const bool acts = entry < args.num_ids && keys[entry] != table.rows &&
+                    (entry == 0 || keys[entry] != keys[entry - 1]);
+
+  const auto for_each_quad = [&](int32_t dim, const auto& visit) {
+    for (int column = group.lane() * kQuad; column < dim; column += group.size() * kQuad) {
+      const int column_bytes = column * element_bytes(table.type);
+      std::byte* at = args.storage + table.row_offset(keys[entry]) + column_bytes;
+      const auto stored = AnyQuad<Scalar>::template load<Mutable>(table.type, at, dim - column);
+      visit(at, dim - column, stored.decode(table.type));
+    }
+  };
+  const auto join = [&](Scalar a, Scalar b) { return args.limit.join(a, b); };
+
+  Scalar joined = 0;
+  for_each_quad(acts ? table.dim : 0, [&](std::byte* /*at*/, int /*count*/, Quad<Scalar> quad) {
+    ROWPOOL_UNROLL
+    for (const Scalar value : quad.at) joined = join(joined, args.limit.term(value));
+  });
+  const Scalar factor = args.limit.factor(group.reduce(joined, join));
+  for_each_quad(acts && factor != 1 ? table.dim : 0,
+                [&](std::byte* at, int count, Quad<Scalar> quad) {
+                  quad.scale(factor);
+                  store_as<Mutable>(table.type, at, count, quad);
+                });
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace rowpool::gpu {
+
+struct DeviceTraits {
+  int warp_size;
+  int multiprocessors;
+  int threads_per_multiprocessor;
+
+  [[nodiscard]] int64_t resident_threads() const {
+    return int64_t{multiprocessors} * threads_per_multiprocessor;
+  }
+};
+
+}  // namespace rowpool::gpu
