@@ -4,8 +4,12 @@
 #include <string>
 
 #include "core/arena.h"
+#include "cpu/bags.h"
 #include "cpu/forward.h"
+#include "cpu/gather.h"
+#include "cpu/gradient.h"
 #include "cpu/plan.h"
+#include "cpu/renorm.h"
 #include "cpu/targets.h"
 #include "cpu/threads.h"
 #include "cpu/update.h"
@@ -49,8 +53,10 @@ class CpuTableKernels final : public TableKernels {
   CpuTableKernels(const TableLayout& layout, Threads threads)
       : layout_(layout), fingerprint_(fingerprint_of(layout)), threads_(threads) {}
 
-  [[nodiscard]] BatchBytes batch_bytes(int64_t /*batch_size*/, int64_t num_ids) const override {
-    return {0, bytes_of<Plan>(num_ids), bytes_of<PlanWorkspace>(num_ids)};
+  [[nodiscard]] size_t forward_workspace_bytes(int32_t /*num_ids*/) const override { return 0; }
+
+  [[nodiscard]] PlanBytes plan_bytes(int32_t num_ids) const override {
+    return {bytes_of<Plan>(num_ids), bytes_of<PlanWorkspace>(num_ids)};
   }
 
   [[nodiscard]] size_t update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const override {
@@ -70,6 +76,18 @@ class CpuTableKernels final : public TableKernels {
     update_tables(layout_, threads_, problem);
   }
 
+  void count_padding(const Batch& batch, uint32_t* counts, void* /*stream*/) const override {
+    count_padding_ids(threads_, batch, counts);
+  }
+
+  void weight_gradients(const WeightGradientProblem& problem, void* /*stream*/) const override {
+    write_weight_gradients(layout_, threads_, problem);
+  }
+
+  void renorm(const RenormProblem& problem, void* /*stream*/) const override {
+    limit_norms(layout_.tables[0], threads_, problem);
+  }
+
  private:
   const TableLayout& layout_;
   uint64_t fingerprint_;
@@ -85,6 +103,10 @@ class CpuDevice final : public Device {
 
   [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
     return std::make_unique<EmptyFaultRecord>();
+  }
+
+  void gather(const GatherProblem& problem, void* /*stream*/) const override {
+    select_rows(threads_, problem);
   }
 
   [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(

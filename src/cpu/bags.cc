@@ -6,12 +6,14 @@
 namespace rowpool::cpu {
 namespace {
 
+constexpr int64_t kLeastIdsPerCount = 1 << 15;
+
 // The last bag, from `low` on, that has at most `items` ids and bags before it.
 int32_t find_bag(const Batch& batch, int32_t low, int64_t items) {
   int32_t high = batch.num_bags;
   while (low < high) {
     const int32_t middle = high - ((high - low) / 2);
-    if (batch.offsets[middle] <= items - middle) {
+    if (batch.offset(middle) <= items - middle) {
       low = middle;
     } else {
       high = middle - 1;
@@ -20,24 +22,22 @@ int32_t find_bag(const Batch& batch, int32_t low, int64_t items) {
   return low;
 }
 
-[[noreturn]] void throw_fault(const Fault& fault) {
-  throw Error(ROWPOOL_BAD_INDEX, describe(fault));
-}
-
 }  // namespace
 
+void throw_fault(const Fault& fault) { throw Error(ROWPOOL_BAD_INDEX, describe(fault)); }
+
 void throw_first_fault(const TableLayout& layout, const Batch& batch, rowpool_operator op) {
-  if (batch.offsets[0] != 0) throw_fault(batch.offset_fault(op, layout.features[0].table, 0));
+  if (batch.offset(0) != 0) throw_fault(batch.offset_fault(op, layout.features[0].table, 0));
   for (int32_t bag = 0; bag < batch.num_bags; ++bag) {
     const int32_t index = layout.features[bag / batch.batch_size].table;
     const Table& table = layout.tables[index];
-    const Range range{batch.offsets[bag], batch.offsets[bag + 1]};
+    const Range range{batch.offset(bag), batch.offset(bag + 1)};
     if (!batch.is_sound(bag, range.begin, range.end)) {
       throw_fault(batch.offset_fault(op, index, bag));
     }
     for (int64_t position = range.begin; position < range.end; ++position) {
       const int64_t id = batch.ids[position];
-      if (id != ROWPOOL_PRUNED_ID && !is_row(table, id)) {
+      if (batch.rule.row_of(id, table.rows) == kBadRow) {
         throw_fault({op, ROWPOOL_FAULT_ID, index, position, id, table.rows});
       }
     }
@@ -50,7 +50,7 @@ BagSplit::BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts)
   const auto clamp = [](int64_t value, int64_t low, int64_t high) {
     return static_cast<int32_t>(std::clamp(value, low, high));
   };
-  const int32_t in_use = clamp(batch.offsets[batch.num_bags], 0, batch.num_ids);
+  const int32_t in_use = clamp(batch.offset(batch.num_bags), 0, batch.num_ids);
   const int64_t items = int64_t{in_use} + batch.num_bags;
   tasks_ = count_tasks(items, least_ids_per_task);
   starts_[0] = {0, 0};
@@ -58,7 +58,7 @@ BagSplit::BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts)
     const Start previous = starts_[task - 1];
     const int64_t before = share_start(items, tasks_, task);
     const int32_t bag = find_bag(batch, previous.bag, before);
-    const int64_t position = cuts == Cuts::kAnywhere ? before - bag : batch.offsets[bag];
+    const int64_t position = cuts == Cuts::kAnywhere ? before - bag : batch.offset(bag);
     starts_[task] = {bag, clamp(position, previous.position, in_use)};
   }
   starts_[tasks_] = {batch.num_bags, in_use};
@@ -71,8 +71,27 @@ BagSpan BagSplit::span_from(int task, int32_t bag) const {
   const auto end_bag = static_cast<int32_t>(
       std::min<int64_t>({next.bag + (cuts_ == Cuts::kAnywhere ? 1 : 0),
                          int64_t{feature + 1} * batch_.batch_size, batch_.num_bags}));
-  const int64_t end = std::clamp<int64_t>(batch_.offsets[end_bag], start.position, next.position);
+  const int64_t end = std::clamp<int64_t>(batch_.offset(end_bag), start.position, next.position);
   return {feature, bag, end_bag, {start.position, end}};
+}
+
+void count_padding_ids(const Threads& threads, const Batch& batch, uint32_t* counts) {
+  const int64_t padding_id = batch.rule.first_id + batch.rule.padding_row;
+  const BagSplit split(batch, kLeastIdsPerCount, Cuts::kBetweenBags);
+  const bool sound = split.run(threads, [&](BagSpan span) {
+    for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
+      const Range whole{batch.offset(bag), batch.offset(bag + 1)};
+      if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
+      const Range part = span.clip(whole);
+      uint32_t count = 0;
+      for (int64_t position = part.begin; position < part.end; ++position) {
+        count += batch.ids[position] == padding_id ? 1 : 0;
+      }
+      counts[bag] = count;
+    }
+    return true;
+  });
+  if (!sound) std::fill_n(counts, batch.num_bags, 0);
 }
 
 }  // namespace rowpool::cpu

@@ -11,11 +11,6 @@
 // Shares a batch among tasks, and reports its faults.
 namespace rowpool::cpu {
 
-struct Range {
-  int64_t begin;
-  int64_t end;
-};
-
 // One task's part of one feature. Neighbouring parts may both hold a bag, but never an id.
 struct BagSpan {
   int32_t feature;
@@ -31,9 +26,7 @@ struct BagSpan {
 
 enum class Cuts : uint8_t { kBetweenBags, kAnywhere };
 
-inline bool is_row(const Table& table, int64_t id) {
-  return static_cast<uint64_t>(id) < table.rows;
-}
+[[noreturn]] void throw_fault(const Fault& fault);
 
 // Throws the first fault of a batch in which a task saw one.
 [[noreturn]] void throw_first_fault(const TableLayout& layout, const Batch& batch,
@@ -52,7 +45,7 @@ class BagSplit {
   // batch is free of faults.
   template <class Visitor>
   [[nodiscard]] bool run(const Threads& threads, const Visitor& visit) const {
-    if (batch_.num_bags == 0) return batch_.offsets[0] == 0;
+    if (batch_.num_bags == 0) return batch_.offset(0) == 0;
     std::atomic<bool> sound{true};
     threads.run(tasks_, [&](int task) {
       for (BagSpan span = span_from(task, starts_[task].bag); span.first_bag < span.end_bag;
@@ -79,5 +72,8 @@ class BagSplit {
   int tasks_;
   std::array<Start, kMostTasks + 1> starts_;
 };
+
+// Bad offsets give counts of 0.
+void count_padding_ids(const Threads& threads, const Batch& batch, uint32_t* counts);
 
 }  // namespace rowpool::cpu

@@ -1,4 +1,4 @@
-// Row formats: each loads a vector of fp32 from its elements, and stores one rounded to nearest.
+// Row formats: each loads a vector of Scalar from its elements, and stores one rounded to nearest.
 // Highway includes this once for each instruction set.
 #if defined(ROWPOOL_CPU_FORMATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef ROWPOOL_CPU_FORMATS_INL_H_
@@ -20,24 +20,37 @@ namespace rowpool::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using FloatTag = hn::ScalableTag<float>;
+template <class Scalar>
+using Tag = hn::ScalableTag<Scalar>;
+template <class Scalar>
+using Vector = hn::Vec<Tag<Scalar>>;
+template <class Scalar>
+constexpr int32_t kLanes = hn::MaxLanes(Tag<Scalar>());
+
+using FloatTag = Tag<float>;
 using Floats = hn::Vec<FloatTag>;
 constexpr FloatTag kFloats;
 constexpr hn::Rebind<int32_t, FloatTag> kInts;
 constexpr hn::Rebind<uint16_t, FloatTag> kShorts;
 using Shorts = hn::Vec<decltype(kShorts)>;
-constexpr int32_t kLanes = hn::MaxLanes(kFloats);
 
-struct Float32 {
-  using Element = float;
-  static constexpr FloatType kType = FloatType::kFloat32;
+// Elements that are stored as they are summed.
+template <class T, FloatType kFloatType>
+struct Unrounded {
+  using Element = T;
+  using Scalar = T;
+  static constexpr FloatType kType = kFloatType;
 
-  static HWY_INLINE Floats decode(Floats stored) { return stored; }
-  static HWY_INLINE Floats encode(Floats values) { return values; }
+  static HWY_INLINE Vector<T> decode(Vector<T> stored) { return stored; }
+  static HWY_INLINE Vector<T> encode(Vector<T> values) { return values; }
 };
+
+using Float32 = Unrounded<float, FloatType::kFloat32>;
+using Float64 = Unrounded<double, FloatType::kFloat64>;
 
 struct BFloat16 {
   using Element = uint16_t;
+  using Scalar = float;
   static constexpr FloatType kType = FloatType::kBFloat16;
 
   static HWY_INLINE Floats decode(Shorts stored) {
@@ -50,6 +63,7 @@ struct BFloat16 {
 
 struct Float16 {
   using Element = uint16_t;
+  using Scalar = float;
   static constexpr FloatType kType = FloatType::kFloat16;
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
@@ -95,46 +109,76 @@ struct Float16 {
 #endif
 };
 
-// Calls visit(Format).
-template <class Visitor>
+// Calls visit(Format), for a type that is summed in Scalar.
+template <class Scalar, class Visitor>
 HWY_INLINE auto visit_format(FloatType type, const Visitor& visit) {
-  if (type == FloatType::kFloat32) return visit(Float32{});
-  return type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
+  if constexpr (std::is_same_v<Scalar, double>) {
+    return visit(Float64{});
+  } else {
+    if (type == FloatType::kFloat32) return visit(Float32{});
+    return type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
+  }
+}
+
+template <class Visitor>
+HWY_INLINE auto visit_any_format(FloatType type, const Visitor& visit) {
+  return type == FloatType::kFloat64 ? visit(Float64{}) : visit_format<float>(type, visit);
 }
 
 // A count of elements is an int32_t, or this type, which keeps the long code for part of a vector
 // from being compiled at all.
-using WholeVector = std::integral_constant<int32_t, kLanes>;
+template <class Scalar>
+using WholeVector = std::integral_constant<int32_t, kLanes<Scalar>>;
 
-// Loads `count` elements from `column` on. The other lanes are zero.
-template <class Format, class Count>
-HWY_INLINE Floats load(const void* row, int32_t column, [[maybe_unused]] Count count) {
-  const hn::Rebind<typename Format::Element, FloatTag> tag;
-  const auto* from = static_cast<const typename Format::Element*>(row) + column;
-  if constexpr (std::is_same_v<Count, WholeVector>) {
-    return Format::decode(hn::LoadU(tag, from));
+// The other lanes are zero.
+template <class LaneTag, class Count>
+HWY_INLINE hn::Vec<LaneTag> load_lanes(LaneTag tag, const hn::TFromD<LaneTag>* from,
+                                       [[maybe_unused]] Count count) {
+  if constexpr (std::is_integral_v<Count>) {
+    return hn::LoadN(tag, from, count);
   } else {
-    return Format::decode(hn::LoadN(tag, from, count));
+    return hn::LoadU(tag, from);
   }
 }
 
+// Loads `count` elements from `column` on. The other lanes are zero.
 template <class Format, class Count>
-HWY_INLINE void store(Floats values, void* row, int32_t column, [[maybe_unused]] Count count) {
-  const hn::Rebind<typename Format::Element, FloatTag> tag;
+HWY_INLINE Vector<typename Format::Scalar> load(const void* row, int32_t column, Count count) {
+  const hn::Rebind<typename Format::Element, Tag<typename Format::Scalar>> tag;
+  const auto* from = static_cast<const typename Format::Element*>(row) + column;
+  return Format::decode(load_lanes(tag, from, count));
+}
+
+template <class Format, class Count>
+HWY_INLINE void store(Vector<typename Format::Scalar> values, void* row, int32_t column,
+                      [[maybe_unused]] Count count) {
+  const hn::Rebind<typename Format::Element, Tag<typename Format::Scalar>> tag;
   auto* to = static_cast<typename Format::Element*>(row) + column;
-  if constexpr (std::is_same_v<Count, WholeVector>) {
-    hn::StoreU(Format::encode(values), tag, to);
-  } else {
+  if constexpr (std::is_integral_v<Count>) {
     hn::StoreN(Format::encode(values), tag, to, count);
+  } else {
+    hn::StoreU(Format::encode(values), tag, to);
   }
 }
 
 // Calls visit(column, count) for each vector of a row.
-template <class Visitor>
+template <class Scalar, class Visitor>
 HWY_INLINE void for_each_vector(int32_t dim, const Visitor& visit) {
   int32_t column = 0;
-  for (; column + kLanes <= dim; column += kLanes) visit(column, WholeVector{});
+  for (; column + kLanes<Scalar> <= dim; column += kLanes<Scalar>) {
+    visit(column, WholeVector<Scalar>{});
+  }
   if (column < dim) visit(column, dim - column);
+}
+
+// See ConvertRow.
+template <class From, class To>
+HWY_INLINE void convert_row(const void* from, void* to, int32_t dim, double scale) {
+  using Scalar = typename From::Scalar;
+  const Vector<Scalar> factor = hn::Set(Tag<Scalar>(), static_cast<Scalar>(scale));
+  for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    store<To>(load<From>(from, column, count) * factor, to, column, count);
+  });
 }
 
 }  // namespace rowpool::cpu::HWY_NAMESPACE

@@ -11,19 +11,18 @@ namespace {
 
 constexpr int64_t kLeastIdsPerTask = 1 << 14;
 
-// Writes each id's lookup at its position. Pruned ids get a key past all rows, and so sort last.
+// Writes each id's lookup at its position. Ids that are left out get a key past all rows.
 bool list_lookups(const TableLayout& layout, const Batch batch, const BagSpan span,
                   Lookup* lookups) {
   const Table table = layout.tables[layout.features[span.feature].table];
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-    const Range whole{batch.offsets[bag], batch.offsets[bag + 1]};
+    const Range whole{batch.offset(bag), batch.offset(bag + 1)};
     if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
     const Range part = span.clip(whole);
     for (int64_t position = part.begin; position < part.end; ++position) {
-      const int64_t id = batch.ids[position];
-      const bool found = is_row(table, id);
-      if (!found && id != ROWPOOL_PRUNED_ID) return false;
-      const uint32_t key = found ? table.first_key + static_cast<uint32_t>(id) : layout.total_rows;
+      const uint32_t row = batch.rule.row_of(batch.ids[position], table.rows);
+      if (row == kBadRow) return false;
+      const uint32_t key = row == kNoRow ? layout.total_rows : table.first_key + row;
       lookups[position] = {key, static_cast<int32_t>(position), bag};
     }
   }
@@ -55,12 +54,12 @@ void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& t
   log_line("cpu plan: ", count, " ids, ", split.tasks(), " tasks");
   workspace.sort(threads, count, layout.total_rows, plan.lookups, [&](Lookup* unsorted) {
     const auto list = [&](BagSpan span) { return list_lookups(layout, batch, span, unsorted); };
-    if (!split.run(threads, list)) throw_first_fault(layout, batch, ROWPOOL_OPERATOR_TABLES_PLAN);
+    if (!split.run(threads, list)) throw_first_fault(layout, batch, problem.op);
   });
-  const Lookup* first_pruned =
+  const Lookup* first_left_out =
       std::partition_point(plan.lookups, plan.lookups + count,
                            [&](const Lookup& lookup) { return lookup.key < layout.total_rows; });
-  plan.header->num_lookups = static_cast<int32_t>(first_pruned - plan.lookups);
+  plan.header->num_lookups = static_cast<int32_t>(first_left_out - plan.lookups);
 }
 
 void check_plans(uint64_t fingerprint, const UpdateProblem& problem) {

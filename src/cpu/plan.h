@@ -20,7 +20,7 @@ struct PlanHeader {
   uint64_t fingerprint;  // Of the tables that it was made for.
   int32_t batch_size;
   int32_t num_ids;
-  int32_t num_lookups;  // Without the pruned ids. kFailed until planning succeeds.
+  int32_t num_lookups;  // Without the ids left out. kFailed until planning succeeds.
 
   static constexpr int32_t kFailed = -1;
 };
@@ -42,9 +42,11 @@ uint64_t fingerprint_of(const TableLayout& layout);
 void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
                const PlanProblem& problem);
 
-inline Plan plan_of(const UpdatePiece& piece) {
-  Arena arena(piece.plan);
-  return {arena, piece.batch.num_ids};
+// Of an UpdatePiece or a RenormProblem.
+template <class Planned>
+Plan plan_of(const Planned& planned) {
+  Arena arena(planned.plan);
+  return {arena, planned.batch.num_ids};
 }
 
 // Throws unless each piece has a finished plan for its sizes and these tables.

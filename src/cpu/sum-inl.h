@@ -13,27 +13,29 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cpu/bags.h"
 #include "cpu/formats-inl.h"
 #include "cpu/prefetch.h"
+#include "cpu/threads.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
 // Where a sum goes, after it is divided.
+template <class Scalar>
 struct SumTarget {
   void* row;
   FloatType type;
-  float divisor;
+  Scalar divisor;
 };
 
 // Sums kVectors vectors of `count` columns each, from `column` on, in registers.
-template <class Format, int kVectors, class Rows, class Count>
+template <class Format, int kVectors, class Rows, class Count, class Scalar>
 HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, Count count,
-                         const SumTarget& target) {
+                         const SumTarget<Scalar>& target) {
   constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
-  std::array<Floats, kVectors> sums;
-  for (Floats& sum : sums) sum = hn::Zero(kFloats);
+  const Tag<Scalar> tag;
+  std::array<Vector<Scalar>, kVectors> sums;
+  for (Vector<Scalar>& sum : sums) sum = hn::Zero(tag);
   for (int64_t index = range.begin; index < range.end; ++index) {
     if (const std::byte* later = rows.peek(index + kPrefetchDistance)) {
       prefetch(later + (column * kElementBytes), kElementBytes * kVectors * count);
@@ -41,17 +43,18 @@ HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, Count count,
     const std::byte* row = rows.row(index);
     if (row == nullptr) continue;
     row += column * kElementBytes;
-    const Floats weight = hn::Set(kFloats, rows.weight(index));
+    const Vector<Scalar> weight = hn::Set(tag, rows.weight(index));
     for (int vector = 0; vector < kVectors; ++vector) {
-      sums[vector] = hn::MulAdd(load<Format>(row, vector * kLanes, count), weight, sums[vector]);
+      sums[vector] =
+          hn::MulAdd(load<Format>(row, vector * kLanes<Scalar>, count), weight, sums[vector]);
     }
   }
-  if (target.divisor != 1.0F) {
-    for (Floats& sum : sums) sum = sum / hn::Set(kFloats, target.divisor);
+  if (target.divisor != 1) {
+    for (Vector<Scalar>& sum : sums) sum = sum / hn::Set(tag, target.divisor);
   }
-  visit_format(target.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+  visit_format<Scalar>(target.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
     for (int vector = 0; vector < kVectors; ++vector) {
-      store<decltype(format)>(sums[vector], target.row, column + (vector * kLanes), count);
+      store<decltype(format)>(sums[vector], target.row, column + (vector * kLanes<Scalar>), count);
     }
   });
 }
@@ -59,11 +62,11 @@ HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, Count count,
 // Sums rows.weight(i) * rows.row(i) over `range`, in order, and skips the rows that are null.
 // rows.peek(i) is the row or null for any later i, even past the range, and has no effect.
 // The widest tile leaves half of AVX2's registers free; narrower ones take what remains.
-template <class Format, int kVectors = 8, class Rows>
-HWY_INLINE void sum_rows(Rows& rows, Range range, int32_t dim, const SumTarget& target,
+template <class Format, int kVectors = 8, class Rows, class Scalar>
+HWY_INLINE void sum_rows(Rows& rows, Range range, int32_t dim, const SumTarget<Scalar>& target,
                          int32_t column = 0) {
-  for (; column + (kVectors * kLanes) <= dim; column += kVectors * kLanes) {
-    sum_tile<Format, kVectors>(rows, range, column, WholeVector{}, target);
+  for (; column + (kVectors * kLanes<Scalar>) <= dim; column += kVectors * kLanes<Scalar>) {
+    sum_tile<Format, kVectors>(rows, range, column, WholeVector<Scalar>{}, target);
   }
   if (column == dim) return;
   if constexpr (kVectors > 1) {

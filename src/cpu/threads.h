@@ -8,6 +8,11 @@
 
 namespace rowpool::cpu {
 
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
 // A job's tasks depend on its size alone, so the number of threads cannot change a result.
 constexpr int kMostTasks = 256;
 
@@ -45,6 +50,15 @@ class Threads {
     run_workers(
         count, [](void* data, int64_t /*worker*/) { (*static_cast<decltype(drain)*>(data))(); },
         &drain);
+  }
+
+  // Calls task(Range) on equal shares of the items.
+  template <class Task>
+  void share(int64_t items, int64_t least_items, const Task& task) const {
+    const int tasks = count_tasks(items, least_items);
+    run(tasks, [&](int index) {
+      task(Range{share_start(items, tasks, index), share_start(items, tasks, index + 1)});
+    });
   }
 
  private:

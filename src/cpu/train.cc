@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "core/log.h"
 #include "core/optimizers.h"
@@ -16,7 +17,6 @@
 #include <hwy/highway.h>
 
 #include "cpu/formats-inl.h"
-#include "cpu/sum-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
@@ -27,25 +27,9 @@ namespace {
 constexpr int32_t kBlockColumns = 128;
 using Block = std::array<float, kBlockColumns>;
 
-struct GradientRows {
-  const Term* terms;
-  int64_t end;
-
-  [[nodiscard]] const std::byte* peek(int64_t index) const {
-    return index < end ? row(index) : nullptr;
-  }
-  [[nodiscard]] const std::byte* row(int64_t index) const { return terms[index].gradient; }
-  [[nodiscard]] float weight(int64_t index) const { return terms[index].weight; }
-};
-
-template <class Format>
-HWY_NOINLINE void sum_terms(GradientRows rows, Range range, int32_t dim, float* sum) {
-  sum_rows<Format>(rows, range, dim, {sum, FloatType::kFloat32, 1.0F});
-}
-
 HWY_INLINE float mean_square(const float* gradient, int32_t dim) {
   Floats squares = hn::Zero(kFloats);
-  for_each_vector(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+  for_each_vector<float>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
     const Floats values = load<Float32>(gradient, column, count);
     squares = hn::MulAdd(values, values, squares);
   });
@@ -70,69 +54,51 @@ HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& n
 template <class Optimizer>
 class Trainer {
  public:
-  Trainer(const Training& training, int tasks, int task)
-      : training_(training),
-        terms_(training.terms),
-        options_(training.problem.optimizer),
+  Trainer(const Backward& backward, const TermShare& share)
+      : backward_(backward),
+        terms_(backward.terms),
+        options_(backward.problem.optimizer),
         optimizer_(options_),
         noise_(*options_.seed, *options_.step),
-        tasks_(tasks),
-        task_(task),
-        share_{start_of(task), start_of(task + 1)},
-        table_(training.layout.tables[0]) {}
+        share_(share),
+        table_(backward.layout.tables[0]) {}
 
   // Trains the rows whose terms are all here, and leaves the sums of the others.
   void train_whole_rows() {
-    const auto sum_gradients =
-        visit_format(training_.problem.pieces[0].gradient.type,
-                     [](auto format) { return &sum_terms<decltype(format)>; });
-    for (Range run{share_.begin, share_.begin}; run.end < share_.end; run.begin = run.end) {
+    const SumTerms sum_terms = term_summer(backward_, Band{});
+    const Range mine = share_.range();
+    for (Range run{mine.begin, mine.begin}; run.end < mine.end; run.begin = run.end) {
       const uint32_t key = terms_[run.begin].key;
       seek_table(key);
-      for (; run.end < share_.end && terms_[run.end].key == key; ++run.end) {
+      for (; run.end < mine.end && terms_[run.end].key == key; ++run.end) {
         prefetch_row(run.end + kPrefetchDistance);
       }
-      const bool began_here = !continues_row(run.begin);
-      float* sum = began_here ? training_.sums.begun(task_) : training_.sums.continued(task_);
-      sum_gradients({terms_, share_.end}, run, table_.dim, sum);
-      if (began_here && !continues_row(run.end)) train_row(key, sum);
+      auto* sum = share_.sum_for<float>(run);
+      sum_terms(backward_, Band{}, run, table_.dim, sum);
+      if (share_.is_whole_row(run)) train_row(key, sum);
     }
   }
 
-  // Trains the row that began here and went on in later tasks, if there is one.
   void train_split_row() {
-    if (!continues_row(share_.end)) return;
-    const uint32_t key = terms_[share_.end].key;
-    if (share_.begin > 0 && terms_[share_.begin - 1].key == key) return;
+    const std::optional<Range> run = share_.split_row();
+    if (!run) return;
+    const uint32_t key = terms_[run->begin].key;
     seek_table(key);
-    float* sum = training_.sums.begun(task_);
-    for (int later = task_ + 1; later < tasks_ && terms_[start_of(later)].key == key; ++later) {
-      const float* part = training_.sums.continued(later);
-      for (int32_t column = 0; column < table_.dim; ++column) sum[column] += part[column];
-    }
-    train_row(key, sum);
+    train_row(key, share_.join<float>(*run, table_.dim));
   }
 
  private:
-  [[nodiscard]] int64_t start_of(int task) const {
-    return share_start(training_.num_terms, tasks_, task);
-  }
-
-  [[nodiscard]] bool continues_row(int64_t index) const {
-    return index > 0 && index < training_.num_terms && terms_[index].key == terms_[index - 1].key;
-  }
-
   [[nodiscard]] bool is_in_table(uint32_t key) const {
     return key - table_.first_key < table_.rows;
   }
 
   [[nodiscard]] std::byte* row_of(uint32_t key) const {
-    return training_.problem.storage + table_.row_offset(key - table_.first_key);
+    return backward_.problem.storage + table_.row_offset(key - table_.first_key);
   }
 
   void seek_table(uint32_t key) {
     if (is_in_table(key)) return;
-    const auto& tables = training_.layout.tables;
+    const auto& tables = backward_.layout.tables;
     const auto found = std::partition_point(tables.begin(), tables.end(), [&](const Table& table) {
       return table.first_key + table.rows <= key;
     });
@@ -141,7 +107,7 @@ class Trainer {
   }
 
   HWY_INLINE void prefetch_row(int64_t index) const {
-    if (index >= share_.end) return;
+    if (index >= share_.range().end) return;
     const uint32_t key = terms_[index].key;
     if (key == terms_[index - 1].key || !is_in_table(key)) return;
     prefetch(row_of(key), table_.row_bytes());
@@ -156,7 +122,7 @@ class Trainer {
       float no_state = 0;
       factor = optimizer_.begin_row(no_state, 0);
     }
-    visit_format(table_.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+    visit_format<float>(table_.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
       apply<decltype(format)>(key, gradient, factor);
     });
   }
@@ -170,40 +136,38 @@ class Trainer {
     for (int32_t first = 0; first < table_.dim; first += kBlockColumns) {
       const int32_t width = smaller(table_.dim - first, kBlockColumns);
       Block weights;
-      for_each_vector(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
         hn::StoreU(load<Format>(row, first + column, count), kFloats, &weights[column]);
       });
       for (int32_t column = 0; column < width; ++column) {
         weights[column] = Optimizer::apply(weights[column], gradient[first + column], factor);
       }
       if (stochastic) round_block<Format>(weights, width, noise, first);
-      for_each_vector(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
         store<Format>(hn::LoadU(kFloats, &weights[column]), row, first + column, count);
       });
     }
   }
 
-  const Training& training_;
+  const Backward& backward_;
   const Term* terms_;
   rowpool_optimizer options_;
   Optimizer optimizer_;
   RoundingNoise noise_;
-  int tasks_;
-  int task_;
-  Range share_;
+  TermShare share_;
   Table table_;  // The one that holds the current row.
   uint32_t table_index_ = 0;
 };
 
-void train_whole_rows(const Training& training, int tasks, int task) {
-  visit_optimizer(training.problem.optimizer.kind, [&](auto tag) {
-    Trainer<typename decltype(tag)::Type>(training, tasks, task).train_whole_rows();
+void train_whole_rows(const Backward& backward, const TermShare& share) {
+  visit_optimizer(backward.problem.optimizer.kind, [&](auto tag) {
+    Trainer<typename decltype(tag)::Type>(backward, share).train_whole_rows();
   });
 }
 
-void train_split_row(const Training& training, int tasks, int task) {
-  visit_optimizer(training.problem.optimizer.kind, [&](auto tag) {
-    Trainer<typename decltype(tag)::Type>(training, tasks, task).train_split_row();
+void train_split_row(const Backward& backward, const TermShare& share) {
+  visit_optimizer(backward.problem.optimizer.kind, [&](auto tag) {
+    Trainer<typename decltype(tag)::Type>(backward, share).train_split_row();
   });
 }
 
@@ -217,13 +181,15 @@ namespace rowpool::cpu {
 HWY_EXPORT(train_whole_rows);
 HWY_EXPORT(train_split_row);
 
-void train_rows(const Threads& threads, const Training& training) {
-  const int tasks = TaskSums::tasks_for(training.layout, training.num_terms);
-  log_line("cpu update: ", training.num_terms, " ids, ", tasks, " tasks");
-  threads.run(tasks,
-              [&](int task) { HWY_DYNAMIC_DISPATCH(train_whole_rows)(training, tasks, task); });
-  threads.run(tasks,
-              [&](int task) { HWY_DYNAMIC_DISPATCH(train_split_row)(training, tasks, task); });
+void train_rows(const Threads& threads, const Backward& backward) {
+  const int tasks = TaskSums::tasks_for(backward.layout, backward.num_terms);
+  log_line("cpu update: ", backward.num_terms, " ids, ", tasks, " tasks");
+  threads.run(tasks, [&](int task) {
+    HWY_DYNAMIC_DISPATCH(train_whole_rows)(backward, {backward, tasks, task});
+  });
+  threads.run(tasks, [&](int task) {
+    HWY_DYNAMIC_DISPATCH(train_split_row)(backward, {backward, tasks, task});
+  });
 }
 
 }  // namespace rowpool::cpu

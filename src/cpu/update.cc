@@ -1,6 +1,8 @@
 #include "cpu/update.h"
 
+#include "cpu/gradient.h"
 #include "cpu/plan.h"
+#include "cpu/train.h"
 
 namespace rowpool::cpu {
 namespace {
@@ -12,13 +14,9 @@ Term term_of(const TableLayout& layout, const UpdatePiece& piece, const Lookup& 
     return {lookup.key, 1.0F, piece.gradient.at(lookup.position, 0)};
   }
   const Batch& batch = piece.batch;
-  float weight = batch.weights == nullptr ? 1.0F : batch.weights[lookup.position];
-  if (layout.pooling == Pooling::kMean) {
-    // Unsigned, so that offsets that changed after planning cannot overflow.
-    const auto length = static_cast<uint32_t>(batch.offsets[lookup.bag + 1]) -
-                        static_cast<uint32_t>(batch.offsets[lookup.bag]);
-    weight /= static_cast<float>(length);
-  }
+  const float weight = piece.gradient.type == FloatType::kFloat64
+                           ? 0
+                           : weight_of<float>(layout.pooling, batch, lookup);
   const Feature& feature = layout.features[lookup.bag / batch.batch_size];
   return {lookup.key, weight,
           piece.gradient.at(lookup.bag % batch.batch_size, feature.first_column)};
@@ -30,10 +28,8 @@ void list_terms(const TableLayout& layout, const Threads& threads, const UpdateP
   for (const UpdatePiece& piece : problem.pieces) {
     const Plan plan = plan_of(piece);
     const int64_t count = plan.header->num_lookups;
-    const int tasks = count_tasks(count, kLeastTermsPerTask);
-    threads.run(tasks, [&](int task) {
-      const int64_t end = share_start(count, tasks, task + 1);
-      for (int64_t index = share_start(count, tasks, task); index < end; ++index) {
+    threads.share(count, kLeastTermsPerTask, [&](Range share) {
+      for (int64_t index = share.begin; index < share.end; ++index) {
         terms[index] = term_of(layout, piece, plan.lookups[index]);
       }
     });
@@ -57,7 +53,12 @@ void update_tables(const TableLayout& layout, const Threads& threads,
   } else {
     workspace.merger.sort(threads, num_terms, layout.total_rows, workspace.terms, list);
   }
-  train_rows(threads, {layout, problem, workspace.terms, num_terms, workspace.sums});
+  const Backward backward{layout, problem, workspace.terms, num_terms, workspace.sums};
+  if (problem.gradient_output) {
+    write_table_gradient(threads, backward, *problem.gradient_output);
+    return;
+  }
+  train_rows(threads, backward);
   int64_t& step = *problem.optimizer.step;
   step = static_cast<int64_t>(static_cast<uint64_t>(step) + 1);
 }

@@ -4,8 +4,8 @@
 
 #include "core/arena.h"
 #include "cpu/sort.h"
+#include "cpu/terms.h"
 #include "cpu/threads.h"
-#include "cpu/train.h"
 #include "ops/tables.h"
 
 namespace rowpool::cpu {

@@ -1,0 +1,195 @@
+#include "cpu/gather.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <vector>
+
+#include "core/arithmetic.h"
+#include "core/log.h"
+#include "cpu/bags.h"
+#include "cpu/copy.h"
+#include "cpu/prefetch.h"
+#include "cpu/rows.h"
+
+namespace rowpool::cpu {
+namespace {
+
+constexpr int64_t kLeastIdsPerCheck = 1 << 15;
+// Costs are in bytes copied. Finding a row costs as much as copying a few.
+constexpr int64_t kCostOfRow = 16;
+constexpr int64_t kLeastCostPerTask = 1 << 17;
+// A smaller input is likely to be in a cache.
+constexpr int64_t kLeastBytesToPrefetch = 1 << 20;
+
+// Calls visit(const Id*).
+template <class Visitor>
+auto visit_ids(IndexArray ids, const Visitor& visit) {
+  return ids.is_64_bit ? visit(static_cast<const int64_t*>(ids.data))
+                       : visit(static_cast<const int32_t*>(ids.data));
+}
+
+// Returns range.end if there is none.
+int64_t find_bad_id(const Selection& selection, IdRule rule, Range range) {
+  return visit_ids(selection.ids, [&](const auto* ids) {
+    for (int64_t position = range.begin; position < range.end; ++position) {
+      const int64_t id = ids[position * selection.id_stride];
+      // Most ids pass this shorter test.
+      if (static_cast<uint64_t>(id) - rule.first_id < selection.rows) continue;
+      if (rule.row_of(id, selection.rows) == kBadRow) return position;
+    }
+    return range.end;
+  });
+}
+
+void check_ids(const Threads& threads, const GatherProblem& problem, int64_t member) {
+  const Selection& selection = problem.selections[member];
+  std::atomic<int64_t> first{selection.num_ids};
+  threads.share(selection.num_ids, kLeastIdsPerCheck, [&](Range share) {
+    const int64_t found = find_bad_id(selection, problem.rule, share);
+    if (found == share.end) return;
+    int64_t known = first;
+    while (found < known && !first.compare_exchange_weak(known, found)) {
+    }
+  });
+  if (first == selection.num_ids) return;
+  throw_fault({problem.op, ROWPOOL_FAULT_ID, member, first,
+               selection.ids[first * selection.id_stride], selection.rows});
+}
+
+[[gnu::noinline]] void zero_row(const GatherProblem& problem, const Selection& selection,
+                                std::byte* row) {
+  const int64_t bytes =
+      problem.conversion ? element_bytes(problem.conversion->to) : selection.element_bytes;
+  if (selection.to.inner == bytes) {
+    std::memset(row, 0, selection.inner * bytes);
+    return;
+  }
+  constexpr std::array<std::byte, 16> kZero{};
+  StridedCopy{selection.inner, bytes, 0, selection.to.inner}(kZero.data(), row);
+}
+
+// `range` counts the output's rows through all of `outer`.
+template <bool kPrefetch, class Id, class Move>
+[[gnu::noinline]] void move_rows(const GatherProblem& problem, const Selection& selection,
+                                 const Id* ids, Range range, const Move move) {
+  // Locals, which the writes cannot alias.
+  const IdRule rule = problem.rule;
+  const uint32_t rows = selection.rows;
+  const int64_t num_ids = selection.num_ids;
+  const int64_t id_stride = selection.id_stride;
+  const int64_t from_stride = selection.from.row;
+  const int64_t to_stride = selection.to.row;
+  const int64_t row_bytes = selection.inner * selection.element_bytes;
+  for (int64_t layer = range.begin / num_ids; layer * num_ids < range.end; ++layer) {
+    const std::byte* input = selection.input + (layer * selection.from.outer);
+    std::byte* output = selection.output + (layer * selection.to.outer);
+    const int64_t begin = larger<int64_t>(range.begin - (layer * num_ids), 0);
+    const int64_t end = smaller(range.end - (layer * num_ids), num_ids);
+    for (int64_t position = begin; position < end; ++position) {
+      if (kPrefetch && position + kPrefetchDistance < end) {
+        const uint32_t later = rule.row_of(ids[(position + kPrefetchDistance) * id_stride], rows);
+        if (is_row(later)) prefetch(input + (later * from_stride), row_bytes);
+      }
+      const uint32_t row = rule.row_of(ids[position * id_stride], rows);
+      if (is_row(row)) {
+        move(input + (row * from_stride), output + (position * to_stride));
+      } else {
+        zero_row(problem, selection, output + (position * to_stride));
+      }
+    }
+  }
+}
+
+void select_range(const GatherProblem& problem, const Selection& selection, Range range) {
+  const int64_t bytes = selection.element_bytes;
+  const bool prefetches =
+      selection.from.inner == bytes && selection.rows * selection.from.row >= kLeastBytesToPrefetch;
+  const auto move_with = [&](auto move) {
+    visit_ids(selection.ids, [&](const auto* ids) {
+      if (prefetches) {
+        move_rows<true>(problem, selection, ids, range, move);
+      } else {
+        move_rows<false>(problem, selection, ids, range, move);
+      }
+    });
+  };
+  if (problem.conversion) {
+    move_with([convert = row_converter(problem.conversion->from, problem.conversion->to),
+               dim = static_cast<int32_t>(selection.inner), scale = problem.conversion->scale](
+                  const std::byte* from, std::byte* to) { convert(from, to, dim, scale); });
+  } else if (selection.from.inner == bytes && selection.to.inner == bytes) {
+    visit_copy(selection.inner * bytes, move_with);
+  } else {
+    move_with(StridedCopy{selection.inner, bytes, selection.from.inner, selection.to.inner});
+  }
+}
+
+// A selection's output rows, each cut into slices if there are too few to share.
+class Work {
+ public:
+  Work(const Selection& selection, int64_t start)
+      : selection_(selection),
+        start_(start),
+        rows_(selection.inner == 0 ? 0 : selection.outer * selection.num_ids) {
+    if (rows_ == 0) return;
+    const int64_t row_bytes = selection.inner * selection.element_bytes;
+    slices_ = smaller<int64_t>(count_tasks(row_bytes, kLeastCostPerTask),
+                               ceil_div<int64_t>(kMostTasks, rows_));
+    cost_each_ += row_bytes / slices_;
+  }
+
+  // The cost of this selection and all earlier ones.
+  [[nodiscard]] int64_t end() const { return start_ + (slices_ * rows_ * cost_each_); }
+  [[nodiscard]] int64_t start() const { return start_; }
+
+  // Does the part that begins within `costs`.
+  void run(const GatherProblem& problem, Range costs) const {
+    const Range items{items_before(costs.begin), items_before(costs.end)};
+    if (items.begin == items.end) return;
+    const auto slices = static_cast<int>(slices_);
+    for (auto index = static_cast<int>(items.begin / rows_); index * rows_ < items.end; ++index) {
+      const int64_t first = share_start(selection_.inner, slices, index);
+      Selection slice = selection_;
+      slice.inner = share_start(selection_.inner, slices, index + 1) - first;
+      slice.input += first * slice.from.inner;
+      slice.output += first * slice.to.inner;
+      select_range(problem, slice,
+                   {larger<int64_t>(items.begin - (index * rows_), 0),
+                    smaller(items.end - (index * rows_), rows_)});
+    }
+  }
+
+ private:
+  [[nodiscard]] int64_t items_before(int64_t cost) const {
+    return ceil_div(std::clamp(cost, start_, end()) - start_, cost_each_);
+  }
+
+  const Selection& selection_;
+  int64_t start_;
+  int64_t rows_;
+  int64_t slices_ = 1;
+  int64_t cost_each_ = kCostOfRow;
+};
+
+}  // namespace
+
+void select_rows(const Threads& threads, const GatherProblem& problem) {
+  std::vector<Work> works;
+  works.reserve(problem.count);
+  int64_t cost = 0;
+  for (int64_t member = 0; member < problem.count; ++member) {
+    if (problem.rule.strays != IdRule::Strays::kAll) check_ids(threads, problem, member);
+    cost = works.emplace_back(problem.selections[member], cost).end();
+  }
+  log_line("cpu gather: ", problem.count, " selections, ", count_tasks(cost, kLeastCostPerTask),
+           " tasks");
+  threads.share(cost, kLeastCostPerTask, [&](Range share) {
+    auto work = std::partition_point(works.begin(), works.end(),
+                                     [&](const Work& some) { return some.end() <= share.begin; });
+    for (; work != works.end() && work->start() < share.end; ++work) work->run(problem, share);
+  });
+}
+
+}  // namespace rowpool::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cpu/terms.h"
+#include "cpu/threads.h"
+#include "ops/tables.h"
+
+// A single embedding's gradients.
+namespace rowpool::cpu {
+
+void write_table_gradient(const Threads& threads, const Backward& backward,
+                          const GradientOutput& options);
+
+void write_weight_gradients(const TableLayout& layout, const Threads& threads,
+                            const WeightGradientProblem& problem);
+
+}  // namespace rowpool::cpu

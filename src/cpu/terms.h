@@ -1,0 +1,158 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "core/arena.h"
+#include "core/arithmetic.h"
+#include "cpu/plan.h"
+#include "cpu/threads.h"
+#include "ops/tables.h"
+
+// Sums each row's gradients, for an optimizer or for a table's gradient.
+namespace rowpool::cpu {
+
+// One addend of the gradient of the row that has `key`.
+struct Term {
+  uint32_t key;
+  float weight;  // Unused for float64.
+  const std::byte* gradient;
+};
+
+template <class Scalar>
+Scalar weight_of(Pooling pooling, const Batch& batch, const Lookup& lookup) {
+  const auto* weights = static_cast<const Scalar*>(batch.weights);
+  const Scalar weight = weights == nullptr ? 1 : weights[lookup.position];
+  if (pooling != Pooling::kMean) return weight;
+  // Unsigned, so that offsets that changed after planning cannot overflow.
+  const auto length = static_cast<uint32_t>(batch.offset(lookup.bag + 1)) -
+                      static_cast<uint32_t>(batch.offset(lookup.bag));
+  return weight / static_cast<Scalar>(batch.divisor(lookup.bag, length));
+}
+
+// Layers whose rows are summed side by side as one row, so that short rows fill a vector.
+struct Band {
+  static constexpr int32_t kMostColumns = 32;  // Of a band of several layers.
+
+  static int32_t most_layers(const TableLayout& layout) {
+    return static_cast<int32_t>(
+        larger<int64_t>(smaller<int64_t>(kMostColumns / layout.widest_dim, layout.layers), 1));
+  }
+  static int64_t count(const TableLayout& layout) {
+    return ceil_div<int64_t>(layout.layers, most_layers(layout));
+  }
+  static Band at(const TableLayout& layout, int64_t index) {
+    const int64_t first = index * most_layers(layout);
+    return {first,
+            static_cast<int32_t>(smaller<int64_t>(most_layers(layout), layout.layers - first))};
+  }
+
+  int64_t first_layer = 0;
+  int32_t layers = 1;
+};
+
+// Tasks take equal numbers of terms, so a much-used row is summed by several. Each has two sums:
+// its part of a row that an earlier task began, and the latest row that it began itself.
+class TaskSums {
+ public:
+  TaskSums(Arena& arena, const TableLayout& layout, int64_t most_terms)
+      : stride_(
+            round_up(int64_t{width_of(layout)} * scalar_bytes(layout.tables[0].type), kLineBytes)),
+        sums_(arena.take<std::byte>(2 * stride_ * tasks_for(layout, most_terms))) {}
+
+  static int tasks_for(const TableLayout& layout, int64_t terms) {
+    return count_tasks(terms * Band::count(layout), least_rows_per_task(width_of(layout)));
+  }
+
+  [[nodiscard]] void* continued(int task) const { return sums_ + (2 * stride_ * task); }
+  [[nodiscard]] void* begun(int task) const { return sums_ + (2 * stride_ * task) + stride_; }
+
+ private:
+  static constexpr int64_t kLineBytes = 128;  // Also whole vectors.
+
+  static int32_t width_of(const TableLayout& layout) {
+    return layout.widest_dim * Band::most_layers(layout);
+  }
+
+  int64_t stride_;
+  std::byte* sums_;
+};
+
+struct Backward {
+  const TableLayout& layout;
+  const UpdateProblem& problem;
+  const Term* terms;  // In order of key.
+  int64_t num_terms;
+  TaskSums sums;
+
+  [[nodiscard]] bool continues_row(int64_t index) const {
+    return index > 0 && index < num_terms && terms[index].key == terms[index - 1].key;
+  }
+};
+
+// The terms of one task of `tasks`, which use the sums from `first_sum` on. A run is adjacent terms
+// of one row.
+class TermShare {
+ public:
+  TermShare(const Backward& backward, int tasks, int task, int first_sum = 0)
+      : backward_(backward),
+        tasks_(tasks),
+        task_(task),
+        first_sum_(first_sum),
+        range_{start_of(task), start_of(task + 1)} {}
+
+  [[nodiscard]] Range range() const { return range_; }
+
+  // For a run that is all of its row's terms in this share.
+  template <class Scalar>
+  [[nodiscard]] Scalar* sum_for(Range run) const {
+    const int index = first_sum_ + task_;
+    return static_cast<Scalar*>(backward_.continues_row(run.begin) ? backward_.sums.continued(index)
+                                                                   : backward_.sums.begun(index));
+  }
+
+  [[nodiscard]] bool is_whole_row(Range run) const {
+    return !backward_.continues_row(run.begin) && !backward_.continues_row(run.end);
+  }
+
+  // All the terms of the row that begins here and goes on in later tasks, if there is one.
+  [[nodiscard]] std::optional<Range> split_row() const {
+    if (!backward_.continues_row(range_.end)) return std::nullopt;
+    const Term* terms = backward_.terms;
+    const auto [first, last] =
+        std::equal_range(terms, terms + backward_.num_terms, terms[range_.end],
+                         [](const Term& a, const Term& b) { return a.key < b.key; });
+    if (first - terms < range_.begin) return std::nullopt;
+    return Range{first - terms, last - terms};
+  }
+
+  // The split row's sum, once every task has summed its part.
+  template <class Scalar>
+  [[nodiscard]] Scalar* join(Range split, int32_t width) const {
+    auto* sum = sum_for<Scalar>(split);
+    for (int later = task_ + 1; start_of(later) < split.end; ++later) {
+      const auto* part = static_cast<const Scalar*>(backward_.sums.continued(first_sum_ + later));
+      for (int32_t column = 0; column < width; ++column) sum[column] += part[column];
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] int64_t start_of(int task) const {
+    return share_start(backward_.num_terms, tasks_, task);
+  }
+
+  const Backward& backward_;
+  int tasks_;
+  int task_;
+  int first_sum_;
+  Range range_;
+};
+
+// Writes the sum of a run, in order, to one of the TaskSums: `dim` columns for each layer.
+using SumTerms = void (*)(const Backward& backward, Band band, Range run, int32_t dim, void* sum);
+SumTerms term_summer(const Backward& backward, Band band);
+
+}  // namespace rowpool::cpu
