@@ -4,15 +4,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <rowpool/rowpool.hpp>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
-namespace {
+#include "expect.h"
 
-void expect(bool condition, const char* message) {
-  if (!condition) throw std::logic_error(message);
-}
+namespace {
 
 rowpool::Tables make_tables(const rowpool::Context& context) {
   rowpool::Table table;
