@@ -1,8 +1,9 @@
 # One suite on the C interface, run on the CPU and on every GPU device that the library reports.
 
 add_library(rowpool_harness STATIC
-  harness/calls.cc harness/device.cc harness/numbers.cc harness/reference.cc harness/tester.cc
-  harness/tester_data.cc harness/verdicts.cc)
+  harness/calls.cc harness/device.cc harness/embedding_calls.cc harness/embedding_reference.cc
+  harness/numbers.cc harness/reference.cc harness/selection.cc harness/tester.cc
+  harness/tester_data.cc harness/tester_embedding.cc harness/verdicts.cc)
 target_include_directories(rowpool_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(rowpool_harness PUBLIC rowpool::rowpool GTest::gtest)
 if(ROWPOOL_SANITIZE)
@@ -12,7 +13,8 @@ if(ROWPOOL_SANITIZE)
 endif()
 
 rowpool_add_test(conformance LIBRARIES rowpool_harness SOURCES
-  bad_input_test.cc known_faults_test.cc large_test.cc lookup_test.cc random_test.cc
+  bad_input_test.cc embedding_bags_test.cc embedding_test.cc index_select_test.cc
+  known_faults_test.cc large_test.cc lookup_test.cc random_test.cc renorm_test.cc
   repeatability_test.cc rounding_test.cc update_test.cc)
 
 if(ROWPOOL_GPU STREQUAL "cuda")

@@ -222,5 +222,66 @@ TEST_P(BadInput, FaultsAreHarmlessWithoutARecord) {
   EXPECT_EQ(tables.poll_fault().count, 0);
 }
 
+Tester embedding_steps(const Device& device, rowpool_pooling pooling, int64_t dim = 12) {
+  return Tester(device)
+      .table(kRows, dim)
+      .pooling(pooling)
+      .bags({2, 0, 5, 1, 3, 4, 0, 2, 1})
+      .weighted()
+      .steps(2);
+}
+
+TEST_P(BadInput, OneBadIdInAnEmbedding) {
+  size_t position = 0;
+  for (const rowpool_pooling pooling : kEmbeddingPoolings) {
+    for (const int64_t id : {int64_t{-1}, kRows, (int64_t{1} << 32) + 3, INT64_MIN}) {
+      SCOPED_TRACE(id);
+      Tester tester =
+          embedding_steps(GetParam(), pooling).ids(id == -1 ? ROWPOOL_INT32 : ROWPOOL_INT64);
+      tester.spoil([&](Batch& batch) { batch.ids[position++ % batch.ids.size()] = id; });
+      tester.check_embedding();
+      tester.steps(1).check_renorm(1, 2);
+    }
+  }
+}
+
+TEST_P(BadInput, EachBadIdOfAnEmbeddingCountsOnce) {
+  const auto spoil = [](Batch& batch) {
+    for (int64_t at = 0; at < batch.num_ids(); at += 3) batch.ids[at] = at % 2 == 0 ? -1 : kRows;
+  };
+  for (const rowpool_pooling pooling : kEmbeddingPoolings) {
+    embedding_steps(GetParam(), pooling, 1)
+        .bags({1, 0, 2500, 7})
+        .padding_id(2)
+        .steps(1)
+        .spoil(spoil)
+        .check_embedding();
+    embedding_steps(GetParam(), pooling, 1100).steps(1).spoil(spoil).check_embedding();
+    embedding_steps(GetParam(), pooling).steps(1).pruned(1).check_embedding();
+  }
+  embedding_steps(GetParam(), ROWPOOL_POOLING_NONE, 2).outer(90).spoil(spoil).check_embedding();
+  embedding_steps(GetParam(), ROWPOOL_POOLING_NONE, 600)
+      .outer(2)
+      .scale(2)
+      .spoil(spoil)
+      .check_embedding();
+}
+
+TEST_P(BadInput, BadOffsetsInAnEmbedding) {
+  int turn = 0;
+  for (const rowpool_pooling pooling : kBagPoolings) {
+    const rowpool_dtype dtype = kIndexTypes[pooling % 2];
+    for (const auto& [name, spoiler] : offset_spoilers(dtype)) {
+      SCOPED_TRACE(name);
+      Tester tester =
+          embedding_steps(GetParam(), pooling).offsets(dtype).padding_id(1).spoil(spoiler);
+      tester.check_embedding();
+      tester.steps(1).offset_form(OffsetForm::kWithoutLast);
+      if (++turn % 4 == 0) tester.check_renorm(1, 2);
+      if (turn % 5 == 0) tester.bags({2, 600, 5, 0, 3, 1, 1, 300}).check_embedding();
+    }
+  }
+}
+
 }  // namespace
 }  // namespace conformance

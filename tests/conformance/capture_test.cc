@@ -5,6 +5,7 @@
 #include <deque>
 #include <stdexcept>
 
+#include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -19,9 +20,9 @@ void check(cudaError_t status) {
 class Graph {
  public:
   // In the global mode, any wait or allocation by the calls fails the capture.
-  Graph(const Tables& tables, const std::function<void()>& calls)
-      : stream_(static_cast<cudaStream_t>(tables.stream.get())) {
-    tables.device.wait();
+  Graph(const Queue& queue, const std::function<void()>& calls)
+      : stream_(static_cast<cudaStream_t>(queue.stream.get())) {
+    queue.device.wait();
     cudaGraph_t graph = nullptr;
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
     EXPECT_NO_THROW(calls());
@@ -142,6 +143,73 @@ TEST_P(Capture, HandlesCanBeMadeMeanwhileAndReplaysReportFaults) {
   graph.replay();
   EXPECT_EQ(tables.take_fault().count, 0);
   EXPECT_TRUE(same_bits(tables.read(), {{{9, 18}}, {}, 3}));
+}
+
+void expect_embedding_replays_equal_eager_calls(const Tester& tester) {
+  const std::vector<Batch> batches = tester.make_embedding_batches();
+  const std::unique_ptr<EmbeddingCalls> eager = tester.make_embedding(batches);
+  const std::unique_ptr<EmbeddingCalls> captured = tester.make_embedding(batches);
+  const auto run = [](EmbeddingCalls& calls) {
+    require_ok(calls.renorm(6, 2));
+    require_ok(calls.forward());
+    require_ok(calls.backward());
+    require_ok(calls.backward_sparse());
+  };
+  const Graph graph(captured->queue, [&] { run(*captured); });
+  for (const Batch& batch : batches) {
+    captured->load(batch);
+    graph.replay();
+    eager->load(batch);
+    run(*eager);
+    for (const auto result :
+         {&EmbeddingCalls::table, &EmbeddingCalls::output, &EmbeddingCalls::dense_gradient,
+          &EmbeddingCalls::sparse_gradient, &EmbeddingCalls::weights_gradient}) {
+      EXPECT_TRUE(same_bits(((*captured).*result).read(), ((*eager).*result).read()));
+    }
+    EXPECT_EQ(captured->sparse_rows.read(), eager->sparse_rows.read());
+  }
+  EXPECT_EQ(captured->queue.take_fault().count, 0);
+}
+
+TEST_P(Capture, AnEmbeddingsReplayFollowsNewIds) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  for (const rowpool_pooling pooling : kEmbeddingPoolings) {
+    SCOPED_TRACE(pooling);
+    Tester tester = Tester(GetParam())
+                        .table(500, 32)
+                        .pooling(pooling)
+                        .padding_id(3)
+                        .weighted()
+                        .inexact()
+                        .steps(3);
+    if (pooling != ROWPOOL_POOLING_NONE)
+      expect_embedding_replays_equal_eager_calls(tester.jagged(300, 20));
+    expect_embedding_replays_equal_eager_calls(tester.bags({3, 6000}));
+  }
+}
+
+TEST_P(Capture, AGroupsReplayFollowsNewIds) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  constexpr int64_t kMembers = 300;
+  const Queue& queue = Queue::shared(GetParam());
+  const Buffer input(GetParam(), encode(ROWPOOL_FLOAT32, {10, 20}));
+  const Buffer id(GetParam(), bytes_of(ROWPOOL_INT64));
+  const Buffer output(GetParam(), kMembers * bytes_of(ROWPOOL_FLOAT32));
+  const Graph graph(queue, [&] {
+    // The graph must not need these once the call has returned.
+    const Selection member{1, 2, 1, 1};
+    std::vector<rowpool_selection> group(kMembers);
+    for (int64_t index = 0; index < kMembers; ++index) {
+      group[index] = member.on(input.data(), id.data(), output.data<float>() + index);
+    }
+    require_ok(index_select(queue, group));
+  });
+  for (const auto& [row, value] : {std::pair{1, 20.0}, {2, 0.0}, {0, 10.0}}) {
+    id.write(encode_integers(ROWPOOL_INT64, {row}));
+    graph.replay();
+    EXPECT_EQ(queue.take_fault().count, row == 2 ? kMembers : 0);
+    EXPECT_EQ(decode(ROWPOOL_FLOAT32, output.read()), Values(kMembers, value));
+  }
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Faults that other libraries have had, each as a small case with its result stated outright.
 
+#include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -102,6 +103,66 @@ TEST_P(KnownFaults, AWeightedMeanDividesTheRowsGradientToo) {
   tables.write_rows(0, Values(4, 1));
   train(tables, {{{0, 0}, {0, 2}, Values(4, 1), {1, 1}}});
   EXPECT_EQ(tables.read().tables[0], Values(4, 0));
+}
+
+// PyTorch 4169.
+TEST_P(KnownFaults, AnEmbeddingsEmptyMeanIsZero) {
+  for (const OffsetForm form : {OffsetForm::kWithLast, OffsetForm::kWithoutLast}) {
+    const EmbeddingCalls calls(GetParam(), {{2, 4}, ROWPOOL_POOLING_MEAN, {form}},
+                               {{0, 1}, {0, 0, 2, 2}, Values(12, 1)});
+    calls.table.write(rows_of(4, {2, 4}));
+    require_ok(calls.forward());
+    EXPECT_EQ(calls.output.read(), rows_of(4, {0, 3, 0}));
+    require_ok(calls.backward());
+    EXPECT_EQ(calls.dense_gradient.read(), Values(8, 0.5));
+  }
+}
+
+// PyTorch 191965.
+TEST_P(KnownFaults, EveryPoolingOfAnEmbeddingStopsAtTheLastOffset) {
+  for (const auto& [pooling, result] : {std::pair{ROWPOOL_POOLING_SUM, 8.0},
+                                        {ROWPOOL_POOLING_MEAN, 4.0},
+                                        {ROWPOOL_POOLING_MAX, 6.0}}) {
+    const EmbeddingCalls calls(GetParam(), {{3, 1}, pooling}, {{0, 1, 2}, {0, 2}});
+    calls.table.write({2, 6, 10});
+    require_ok(calls.forward());
+    EXPECT_EQ(calls.output.read(), Values{result});
+  }
+}
+
+// PyTorch 943.
+TEST_P(KnownFaults, ARenormLeavesTheIdsAlone) {
+  const Batch batch{{1, 2, 1, 2}, {0, 4}};
+  EmbeddingCalls calls(GetParam(), {{3, 2}}, batch);
+  calls.table.write({0, 7, 3, 4, 0, 2});
+  require_ok(calls.renorm(1, 2));
+  require_ok(calls.forward());
+  Estimates expected = unchanged({0.6, 0.8, 0, 1, 0.6, 0.8, 0, 1});
+  for (Estimate& element : expected) element.error = 1e-6;
+  EXPECT_TRUE(is_rounded(calls.output.read(), expected, 2, ROWPOOL_FLOAT32));
+  EXPECT_TRUE(calls.still_holds(batch));
+  EXPECT_EQ(calls.table.read_row(0), (Values{0, 7}));
+}
+
+// FlagGems 197.
+TEST_P(KnownFaults, IndexSelectCoversEveryTile) {
+  constexpr int64_t kColumns = 5000;
+  Integers values;
+  Integers reversed;
+  for (const int64_t first : {0, 10000}) {
+    for (int64_t column = 0; column < kColumns; ++column) {
+      values.push_back(first + column);
+      reversed.push_back(first + kColumns - 1 - column);
+    }
+  }
+  const Buffer input(GetParam(), encode_integers(ROWPOOL_INT32, values));
+  const Buffer ids(GetParam(),
+                   encode_integers(ROWPOOL_INT64, {reversed.begin(), reversed.begin() + kColumns}));
+  const Selection selection{2, kColumns, 1, kColumns};
+  const Buffer output(GetParam(), selection.output_bytes());
+  require_ok(index_select(Queue::shared(GetParam()),
+                          {selection.on(input.data(), ids.data(), output.data())}));
+  EXPECT_EQ(decode_integers(ROWPOOL_INT32, output.read()), reversed);
 }
 
 }  // namespace

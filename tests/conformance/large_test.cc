@@ -1,5 +1,6 @@
 // Tables, outputs and gradients past 2^31 elements. Only the rows in use are ever touched.
 
+#include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -14,6 +15,10 @@ constexpr bool kSanitized = false;
 #endif
 
 constexpr int64_t kTwoTo31 = int64_t{1} << 31;
+
+bool writes_quickly(const Device& device) {
+  return device.is_cuda() || (device.is_cpu() && !kSanitized);
+}
 
 Layout huge_layout(rowpool_dtype id_dtype) {
   Layout layout{ROWPOOL_FLOAT16, ROWPOOL_FLOAT16, id_dtype, id_dtype};
@@ -94,13 +99,110 @@ TEST_P(Large, StridesPastTwoTo31Elements) {
 }
 
 TEST_P(Large, OutputPastTwoTo31Elements) {
-  if (!GetParam().is_cuda() && (!GetParam().is_cpu() || kSanitized)) {
-    GTEST_SKIP() << "writing 4 GiB takes too long here";
-  }
+  if (!writes_quickly(GetParam())) GTEST_SKIP() << "writing 4 GiB takes too long here";
   check_last_sample(GetParam(), ROWPOOL_POOLING_SUM, (kTwoTo31 / 1024) + 1, 1024, 0);
   if (GetParam().is_cuda()) {
     check_last_sample(GetParam(), ROWPOOL_POOLING_NONE, (kTwoTo31 / 1024) + 1, 1024, 0);
   }
+}
+
+// The last id names the last row, and the others row 0. Only the last layer's last row has data.
+void check_last_selected(const Device& device, const Selection& selection) {
+  const int64_t layer = selection.outer - 1;
+  const int64_t column = selection.inner - 1;
+  const int64_t position = selection.num_ids - 1;
+  const int64_t id_bytes = bytes_of(selection.id_dtype);
+  const int64_t last_id_at = position * selection.id_stride.value_or(1) * id_bytes;
+  const Buffer input = Buffer::zero_pages(device, selection.input_bytes());
+  const Buffer output = Buffer::zero_pages(device, selection.output_bytes());
+  const Buffer ids = Buffer::zero_pages(device, last_id_at + id_bytes);
+  const auto element = [&](uint8_t byte) { return Bytes(selection.element_bytes, byte); };
+  const auto selected = [&](int64_t at) { return output.read(at, selection.element_bytes); };
+  ids.write(encode_integers(selection.id_dtype, {selection.rows - 1}), last_id_at);
+  input.write(element(3), selection.input_at(0, 0));
+  input.write(element(5), selection.input_at(layer, selection.rows - 1, column));
+  output.write(element(Buffer::kSentinel), selection.output_at(layer, position - 1, column));
+
+  const Queue& queue = Queue::shared(device);
+  EXPECT_TRUE(reports_one_of(
+      queue, {}, index_select(queue, {selection.on(input.data(), ids.data(), output.data())})));
+  EXPECT_EQ(selected(0), element(3));
+  EXPECT_EQ(selected(selection.output_at(layer, position - 1, column)), element(0));
+  EXPECT_EQ(selected(selection.output_at(layer, position, column)), element(5));
+}
+
+TEST_P(Large, SelectionFromPastTwoTo32Bytes) {
+  check_last_selected(GetParam(), {1, (kTwoTo31 / 1024) + 1, 1024, 3, 2, ROWPOOL_INT32});
+  check_last_selected(GetParam(), {2, ROWPOOL_MAX_ROWS, 1, 3, 1});
+  check_last_selected(GetParam(), {5, (kTwoTo31 / 6) + 1, 3, 3, 1, ROWPOOL_INT32});
+  check_last_selected(GetParam(), {1, (kTwoTo31 / 1024) + 2, 1024, 3, 1, ROWPOOL_INT32});
+}
+
+TEST_P(Large, SelectionStridesPastTwoTo32Bytes) {
+  for (size_t axis = 0; axis < 3; ++axis) {
+    SCOPED_TRACE(axis);
+    Strides strides = {4, 2, 1};
+    strides[axis] = kTwoTo31 + 8;
+    Selection selection{2, 2, 2, 2, 2, ROWPOOL_INT32};
+    selection.input_strides = strides;
+    check_last_selected(GetParam(), selection);
+    selection.input_strides.swap(selection.output_strides);
+    check_last_selected(GetParam(), selection);
+  }
+  Selection selection{2, 2, 2, 2, 2, ROWPOOL_INT32};
+  selection.id_stride = (kTwoTo31 / 2) + 1;
+  check_last_selected(GetParam(), selection);
+}
+
+TEST_P(Large, SelectionIntoPastTwoTo32Bytes) {
+  if (!writes_quickly(GetParam())) GTEST_SKIP() << "writing 4 GiB takes too long here";
+  check_last_selected(GetParam(), {1, 2, 1024, (kTwoTo31 / 1024) + 1, 2, ROWPOOL_INT32});
+  if (!GetParam().is_cuda()) return;
+  check_last_selected(GetParam(), {1, 2, (2 * kTwoTo31) + 3, 2, 1});
+  check_last_selected(GetParam(), {(kTwoTo31 / 1024) + 1, 8, 1, 1024, 2});
+  check_last_selected(GetParam(), {kTwoTo31 + 1, 2, 1, 2, 1});
+}
+
+// PyTorch 188467.
+TEST_P(Large, EmbeddingRowAtElementTwoTo31) {
+  constexpr int64_t kDim = 65536;
+  constexpr int64_t kLast = kTwoTo31 / kDim;
+  const Values ones(kDim, 1);
+  const Values zeros(kDim, 0);
+  for (const rowpool_pooling pooling : {ROWPOOL_POOLING_MAX, ROWPOOL_POOLING_NONE}) {
+    const bool is_max = pooling == ROWPOOL_POOLING_MAX;
+    EmbeddingCalls calls(GetParam(), {{kLast + 1, kDim, ROWPOOL_FLOAT16}, pooling},
+                         {{0, kLast}, {0, 2}}, huge_layout(ROWPOOL_INT32));
+    calls.table.write_row(kLast, ones);
+    calls.gradient.write_row(calls.output.rows - 1, ones);
+    require_ok(calls.forward());
+    EXPECT_EQ(calls.output.read_row(calls.output.rows - 1), ones);
+    require_ok(calls.backward_sparse());
+    EXPECT_EQ(decode_integers(ROWPOOL_INT64, calls.sparse_rows.read()), (Integers{0, kLast}));
+    EXPECT_EQ(calls.sparse_gradient.read_row(0), zeros);
+    EXPECT_EQ(calls.sparse_gradient.read_row(1), ones);
+    if (is_max && writes_quickly(GetParam())) {
+      calls.dense_gradient.write_row(kLast - 1, ones);
+      require_ok(calls.backward());
+      EXPECT_EQ(calls.dense_gradient.read_row(0), zeros);
+      EXPECT_EQ(calls.dense_gradient.read_row(kLast - 1), zeros);
+      EXPECT_EQ(calls.dense_gradient.read_row(kLast), ones);
+    }
+    require_ok(calls.renorm(128, 2));
+    EXPECT_EQ(calls.table.read_row(kLast), Values(kDim, 0.5));
+  }
+}
+
+// FBGEMM 3877.
+TEST_P(Large, WeightGradientOfARowAtElementTwoTo31) {
+  constexpr int64_t kLast = kTwoTo31 / 1024;
+  const EmbeddingCalls calls(GetParam(), {{kLast + 1, 1024, ROWPOOL_FLOAT16}, ROWPOOL_POOLING_SUM},
+                             {{kLast}, {0, 1}, Values(1024, 1), {1}}, huge_layout(ROWPOOL_INT32));
+  calls.table.write_row(kLast, Values(1024, 1));
+  require_ok(calls.forward());
+  EXPECT_EQ(calls.output.read(), Values(1024, 1));
+  require_ok(calls.backward_weights());
+  EXPECT_EQ(calls.weights_gradient.read(), Values{1024});
 }
 
 }  // namespace

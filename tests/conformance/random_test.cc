@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <cmath>
+
+#include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -68,18 +72,115 @@ void choose_layout(Dice& dice, Tester& tester) {
   tester.matrix_shift(dice.rarely_below(8)).matrix_gap(dice.rarely_below(9));
 }
 
-TEST_P(RandomProblems, MatchTheReference) {
-  constexpr uint32_t kProblems = 150;
-  // Devices get different problems, which widens the search at no cost.
-  const uint32_t first = kProblems * (GetParam().backend + GetParam().index);
-  for (uint32_t seed = first; seed < first + kProblems; ++seed) {
+// Devices get different problems, which widens the search at no cost.
+void for_each_seed(const Device& device, uint32_t count,
+                   const std::function<void(Dice&, uint32_t)>& check) {
+  const uint32_t first = count * (device.backend + device.index);
+  for (uint32_t seed = first; seed < first + count; ++seed) {
     Dice dice(seed);
+    check(dice, seed);
+  }
+}
+
+TEST_P(RandomProblems, MatchTheReference) {
+  for_each_seed(GetParam(), 150, [](Dice& dice, uint32_t seed) {
     Tester tester(GetParam());
     choose_tables(dice, tester);
     choose_batches(dice, tester);
     choose_layout(dice, tester);
     tester.optimizer(kOptimizers[dice.below(2)]).rounding(dice.below(2)).seed(seed).check();
+  });
+}
+
+// The axes in any order, with gaps.
+Strides choose_strides(Dice& dice, const Strides& lengths) {
+  Strides axes = {2, 1, 0};
+  if (dice.one_in(2)) std::swap(axes[dice.below(2)], axes[2]);
+  Strides strides{};
+  int64_t stride = 1;
+  for (const int64_t axis : axes) {
+    strides[axis] = stride + dice.rarely_below(5);
+    stride = strides[axis] * std::max<int64_t>(lengths[axis], 1);
   }
+  return strides;
+}
+
+Selection choose_selection(Dice& dice) {
+  // The three sizes share 13 bits.
+  const int inner_bits = dice.below(11);
+  const int outer_bits = dice.one_in(2) ? 0 : dice.below(13 - inner_bits);
+  Selection member{1 + dice.below(1 << outer_bits),
+                   dice.up_to_bits(6),
+                   1 + dice.below(1 << inner_bits),
+                   dice.below(1 << (13 - inner_bits - outer_bits)),
+                   1 << dice.below(5),
+                   kIndexTypes[dice.below(2)],
+                   dice.rarely_below(17),
+                   dice.rarely_below(17)};
+  if (dice.one_in(3)) {
+    Strides strides = choose_strides(dice, {member.outer, member.rows, member.inner});
+    if (dice.one_in(4)) strides[dice.below(3)] = 0;
+    member.input_strides = strides;
+  }
+  if (dice.one_in(3))
+    member.output_strides = choose_strides(dice, {member.outer, member.num_ids, member.inner});
+  if (dice.one_in(5)) member.id_stride = dice.below(4);
+  if (member.num_ids > 0 && dice.one_in(12)) member.fixed_ids = {{dice.below(member.num_ids), -1}};
+  return member;
+}
+
+TEST_P(RandomProblems, IndexSelect) {
+  for_each_seed(GetParam(), 120, [](Dice& dice, uint32_t /*seed*/) {
+    std::vector<Selection> group(1 + dice.rarely_below(5));
+    for (Selection& member : group) member = choose_selection(dice);
+    check_selections(GetParam(), group);
+  });
+}
+
+Tester choose_embedding(const Device& device, Dice& dice, bool may_have_layers) {
+  Tester tester(device);
+  choose_batches(dice, tester);
+  choose_layout(dice, tester);
+  const rowpool_pooling pooling = kEmbeddingPoolings[dice.below(4)];
+  const int rows = dice.up_to_bits(8);
+  const int dim = dice.up_to_bits(5);
+  const int wider = dice.below(3);
+  tester.table(rows, dim << wider, kEmbeddingTypes[dice.below(4)])
+      .pooling(pooling)
+      .pieces(1)
+      .pruned(0);
+  tester.by_frequency(dice.one_in(3));
+  if (dice.one_in(3)) tester.padding_id(dice.below(rows));
+  if (pooling != ROWPOOL_POOLING_NONE) {
+    const OffsetForm form = kOffsetForms[dice.below(3)];
+    if (form != OffsetForm::kWithLast) tester.spare_ids(0);
+    if (form == OffsetForm::kEqualBags) {
+      const int length = dice.up_to_bits(5);
+      tester.bags(Integers(dice.up_to_bits(6), length));
+    }
+    return tester.offset_form(form);
+  }
+  if (dice.one_in(3)) tester.first_id(dice.below(1000)).pruned(0.2);
+  if (dice.one_in(3)) tester.scale(dice.below(100) / 7.0);
+  if (may_have_layers && dice.one_in(3)) tester.outer(dice.up_to_bits(3));
+  return tester.spare_ids(0);
+}
+
+TEST_P(RandomProblems, Embedding) {
+  for_each_seed(GetParam(), 80, [](Dice& dice, uint32_t seed) {
+    choose_embedding(GetParam(), dice, /*may_have_layers=*/true).seed(seed).check_embedding();
+  });
+}
+
+TEST_P(RandomProblems, Renorm) {
+  for_each_seed(GetParam(), 40, [](Dice& dice, uint32_t seed) {
+    const Values norm_types = {0, 1, 2, 3.5, INFINITY};
+    const double norm_type = norm_types[dice.below(5)];
+    const double max_norm = dice.up_to_bits(6) / 3.0;
+    choose_embedding(GetParam(), dice, /*may_have_layers=*/false)
+        .seed(seed)
+        .check_renorm(max_norm, norm_type);
+  });
 }
 
 }  // namespace

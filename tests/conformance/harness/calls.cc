@@ -3,23 +3,12 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <random>
 #include <stdexcept>
 
 namespace conformance {
 namespace {
-
-// Random bits, all ones and small counts each fool another kind of reader.
-Buffer make_garbage(const Device& device, size_t size) {
-  thread_local uint32_t buffers_made = 0;
-  std::minstd_rand random(++buffers_made);
-  const auto kind = random() % 4;
-  Bytes bytes(size, 0xFF);
-  for (size_t index = 0; kind != 0 && index < size; ++index) {
-    bytes[index] = kind == 1 && index % 4 != 0 ? 0 : static_cast<uint8_t>(random());
-  }
-  return {device, bytes, /*shift=*/16};
-}
 
 // Takes bytes out of an image, so that only those that nothing may write are left.
 Bytes cut(Bytes& image, int64_t at, int64_t count) {
@@ -33,14 +22,26 @@ bool is_sentinel(const uint8_t* bytes, size_t count) {
   return std::all_of(bytes, bytes + count, [](uint8_t byte) { return byte == Buffer::kSentinel; });
 }
 
-rowpool_fault report(const Tables& tables, decltype(rowpool_faults_poll) call) {
-  tables.device.wait();
+rowpool_fault report(const Queue& queue, decltype(rowpool_faults_poll) call) {
+  queue.device.wait();
   auto fault = sized<rowpool_fault>();
-  require_ok(call(tables.faults.get(), &fault));
+  require_ok(call(queue.faults.get(), &fault));
   return fault;
 }
 
 }  // namespace
+
+// Random bits, all ones and small counts each fool another kind of reader.
+Buffer make_garbage(const Device& device, size_t size) {
+  thread_local uint32_t buffers_made = 0;
+  std::minstd_rand random(++buffers_made);
+  const auto kind = random() % 4;
+  Bytes bytes(size, 0xFF);
+  for (size_t index = 0; kind != 0 && index < size; ++index) {
+    bytes[index] = kind == 1 && index % 4 != 0 ? 0 : static_cast<uint8_t>(random());
+  }
+  return {device, bytes, /*shift=*/16};
+}
 
 std::shared_ptr<rowpool_context> make_context(const Device& device) {
   const rowpool_context_options options{sizeof(options), device.backend, device.index,
@@ -56,15 +57,27 @@ std::shared_ptr<rowpool_faults> make_faults(const rowpool_context* context) {
   return {faults, rowpool_faults_destroy};
 }
 
+Queue::Queue(const Device& device)
+    : device(device),
+      stream(device.make_stream()),
+      context(make_context(device)),
+      faults(make_faults(context.get())) {}
+
+const Queue& Queue::shared(const Device& device) {
+  // Never destroyed, since the vendor's runtime may go first at exit.
+  static auto& queues = *new std::map<std::pair<rowpool_backend, int32_t>, Queue>;
+  return queues.try_emplace({device.backend, device.index}, device).first->second;
+}
+
+rowpool_fault Queue::poll_fault() const { return report(*this, rowpool_faults_poll); }
+rowpool_fault Queue::take_fault() const { return report(*this, rowpool_faults_take); }
+
 Tables::Tables(const Device& device, const Model& model, const Optimizer& optimizer,
                const Layout& layout)
-    : device(device),
+    : Queue(device),
       model(model),
       layout(layout),
       shapes(model.tables.size()),
-      stream(device.make_stream()),
-      context(make_context(device)),
-      faults(make_faults(context.get())),
       learning_rate(device, encode(ROWPOOL_FLOAT32, {optimizer.learning_rate})),
       step(device, encode_integers(ROWPOOL_INT64, {0})),
       seed(device, encode_integers(ROWPOOL_INT64, {optimizer.seed})) {
@@ -126,19 +139,16 @@ Parameters Tables::read() const {
   return parameters;
 }
 
-rowpool_fault Tables::poll_fault() const { return report(*this, rowpool_faults_poll); }
-rowpool_fault Tables::take_fault() const { return report(*this, rowpool_faults_take); }
+Matrix::Matrix(const Device& device, const Table& shape, int64_t shift, int64_t gap, bool is_huge)
+    : rows(shape.rows), columns(shape.dim), stride(columns + gap), dtype(shape.dtype) {
+  const int64_t bytes = rows == 0 ? 0 : (((rows - 1) * stride) + columns) * bytes_of(dtype);
+  buffer =
+      is_huge ? Buffer::zero_pages(device, bytes) : Buffer(device, bytes, shift * bytes_of(dtype));
+}
 
 Matrix::Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype)
-    : rows(rows),
-      columns(tables.model.columns()),
-      stride(columns + tables.layout.matrix_gap),
-      dtype(dtype) {
-  const int64_t bytes = rows == 0 ? 0 : (((rows - 1) * stride) + columns) * bytes_of(dtype);
-  buffer = tables.layout.is_huge
-               ? Buffer::zero_pages(tables.device, bytes)
-               : Buffer(tables.device, bytes, tables.layout.matrix_shift * bytes_of(dtype));
-}
+    : Matrix(tables.device, {rows, tables.model.columns(), dtype}, tables.layout.matrix_shift,
+             tables.layout.matrix_gap, tables.layout.is_huge) {}
 
 void Matrix::write(const Values& values) const {
   const Bytes dense = encode(dtype, values);
@@ -153,6 +163,7 @@ void Matrix::write(const Values& values) const {
 Values Matrix::read() const {
   const int64_t each = bytes_of(dtype);
   Bytes image = buffer.read();
+  if (stride == columns) return decode(dtype, image);
   Bytes dense;
   for (int64_t row = 0; row < rows; ++row) {
     const Bytes part = cut(image, row * stride * each, columns * each);
@@ -213,7 +224,7 @@ Lookup::Lookup(const Tables& tables, const Batch& contents)
                   tables.storage.data(),
                   tables.storage.size(),
                   output.buffer.data(),
-                  layout.matrix_gap == 0 ? 0 : output.stride,
+                  output.stride_or_zero(),
                   output.dtype,
                   forward_workspace.data(),
                   forward_workspace.size(),

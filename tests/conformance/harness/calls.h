@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "conformance/harness/device.h"
@@ -9,6 +10,11 @@
 
 // Puts a problem on a device, and fills in the C structs for it. Tests may edit the structs.
 namespace conformance {
+
+template <class T>
+const T* pointer_to(const std::optional<T>& value) {
+  return value ? &*value : nullptr;
+}
 
 template <class Struct>
 Struct sized() {
@@ -28,8 +34,28 @@ struct Pinned {
   ~Pinned() = default;
 };
 
-// A descriptor, with its storage, its optimizer, a fault record and a stream.
-struct Tables : Pinned {
+// A workspace.
+Buffer make_garbage(const Device& device, size_t size);
+
+// A context, with a fault record and a stream.
+struct Queue : Pinned {
+  explicit Queue(const Device& device);
+
+  // One for each device, since a real one is slow to make them. Leave its record empty.
+  static const Queue& shared(const Device& device);
+
+  // These wait for the device first.
+  [[nodiscard]] rowpool_fault poll_fault() const;
+  [[nodiscard]] rowpool_fault take_fault() const;
+
+  Device device;
+  std::shared_ptr<void> stream;
+  std::shared_ptr<rowpool_context> context;
+  std::shared_ptr<rowpool_faults> faults;
+};
+
+// A descriptor, with its storage and its optimizer.
+struct Tables : Queue {
   Tables(const Device& device, const Model& model, const Optimizer& optimizer = {},
          const Layout& layout = {});
 
@@ -38,25 +64,18 @@ struct Tables : Pinned {
   // Throws if a byte between the tables has changed.
   [[nodiscard]] Parameters read() const;
 
-  // These wait for the device first.
-  [[nodiscard]] rowpool_fault poll_fault() const;
-  [[nodiscard]] rowpool_fault take_fault() const;
-
-  Device device;
   Model model;
   Layout layout;
   std::vector<rowpool_table> shapes;
   rowpool_tables_options options;
   rowpool_optimizer optimizer;
-  std::shared_ptr<void> stream;
-  std::shared_ptr<rowpool_context> context;
-  std::shared_ptr<rowpool_faults> faults;
   std::shared_ptr<rowpool_tables> handle;
   Buffer storage, row_state, learning_rate, step, seed;
 };
 
-// An output or a gradient.
+// An output, a gradient or a single embedding's table.
 struct Matrix {
+  Matrix(const Device& device, const Table& shape, int64_t shift, int64_t gap, bool is_huge);
   Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype);
 
   // No values give the sentinel.
@@ -66,6 +85,8 @@ struct Matrix {
   [[nodiscard]] int64_t count_unwritten() const;
   void write_row(int64_t row, const Values& values) const;
   [[nodiscard]] Values read_row(int64_t row) const;
+  // As the C interface takes it.
+  [[nodiscard]] int64_t stride_or_zero() const { return stride == columns ? 0 : stride; }
 
   int64_t rows, columns, stride;
   rowpool_dtype dtype;

@@ -76,20 +76,28 @@ Bytes pack(rowpool_dtype dtype, size_t count, const Word& word_at) {
   return bytes;
 }
 
+template <class To, class From>
+std::vector<To> reinterpret(const std::vector<From>& from) {
+  std::vector<To> to(from.size() * sizeof(From) / sizeof(To));
+  if (!to.empty()) std::memcpy(to.data(), from.data(), to.size() * sizeof(To));
+  return to;
+}
+
 }  // namespace
 
 int64_t bytes_of(rowpool_dtype dtype) {
-  if (dtype == ROWPOOL_INT64) return 8;
+  if (dtype == ROWPOOL_INT64 || dtype == ROWPOOL_FLOAT64) return 8;
   return dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_INT32 ? 4 : 2;
 }
 
 const char* name_of(rowpool_dtype dtype) {
-  constexpr const char* kNames[] = {"", "float32", "float16", "bfloat16", "int32", "int64"};
+  constexpr const char* kNames[] = {"",      "float32", "float16", "bfloat16",
+                                    "int32", "int64",   "float64"};
   return kNames[dtype];
 }
 
 double round_to(rowpool_dtype dtype, double value, Toward direction) {
-  if (!std::isfinite(value)) return value;
+  if (!std::isfinite(value) || dtype == ROWPOOL_FLOAT64) return value;
   const Format format = format_of(dtype);
   const double spacing = power_of_two(exponent_of(format, value) - format.fraction_bits);
   double steps = std::rint(value / spacing);
@@ -100,6 +108,7 @@ double round_to(rowpool_dtype dtype, double value, Toward direction) {
 }
 
 Bytes encode(rowpool_dtype dtype, const Values& values) {
+  if (dtype == ROWPOOL_FLOAT64) return reinterpret<uint8_t>(values);
   return pack(dtype, values.size(), [&](size_t index) { return to_bits(dtype, values[index]); });
 }
 
@@ -108,6 +117,7 @@ Bytes encode_integers(rowpool_dtype dtype, const Integers& values) {
 }
 
 Values decode(rowpool_dtype dtype, const Bytes& bytes) {
+  if (dtype == ROWPOOL_FLOAT64) return reinterpret<double>(bytes);
   const size_t each = bytes_of(dtype);
   Values values(bytes.size() / each);
   for (size_t index = 0; index < values.size(); ++index) {
@@ -118,6 +128,12 @@ Values decode(rowpool_dtype dtype, const Bytes& bytes) {
     values[index] = from_bits(dtype, bits);
   }
   return values;
+}
+
+Integers decode_integers(rowpool_dtype dtype, const Bytes& bytes) {
+  if (dtype == ROWPOOL_INT64) return reinterpret<int64_t>(bytes);
+  const std::vector<int32_t> narrow = reinterpret<int32_t>(bytes);
+  return {narrow.begin(), narrow.end()};
 }
 
 }  // namespace conformance

@@ -17,10 +17,17 @@ using Bytes = std::vector<uint8_t>;
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 constexpr rowpool_dtype kFloatTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16};
+constexpr rowpool_dtype kEmbeddingTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16,
+                                             ROWPOOL_FLOAT64};
 constexpr rowpool_dtype kIndexTypes[] = {ROWPOOL_INT32, ROWPOOL_INT64};
 
 int64_t bytes_of(rowpool_dtype dtype);
 const char* name_of(rowpool_dtype dtype);
+
+// The type in which values of `dtype` are added up and weighted.
+inline rowpool_dtype scalar_type_of(rowpool_dtype dtype) {
+  return dtype == ROWPOOL_FLOAT64 ? ROWPOOL_FLOAT64 : ROWPOOL_FLOAT32;
+}
 
 enum class Toward { kNearest, kBelow, kAbove };
 
@@ -30,5 +37,6 @@ double round_to(rowpool_dtype dtype, double value, Toward direction = Toward::kN
 Bytes encode(rowpool_dtype dtype, const Values& values);
 Bytes encode_integers(rowpool_dtype dtype, const Integers& values);
 Values decode(rowpool_dtype dtype, const Bytes& bytes);
+Integers decode_integers(rowpool_dtype dtype, const Bytes& bytes);
 
 }  // namespace conformance

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "conformance/harness/numbers.h"
@@ -78,7 +79,8 @@ struct Layout {
   rowpool_dtype gradient_dtype = ROWPOOL_FLOAT32;
   rowpool_dtype id_dtype = ROWPOOL_INT64;
   rowpool_dtype offset_dtype = ROWPOOL_INT64;
-  // Shifts and gaps count elements. A table starts `table_gap` past a multiple of 16 bytes.
+  // Shifts and gaps count elements. A table starts `table_gap` past a multiple of 16 bytes;
+  // a single embedding has that gap after each row instead.
   int64_t storage_shift = 0;
   int64_t table_gap = 0;
   bool tables_reversed = false;
@@ -88,6 +90,40 @@ struct Layout {
   bool is_huge = false;     // Storage, output and gradient start as untouched zero pages.
 };
 
+// Which of a batch's offsets a single embedding is given.
+enum class OffsetForm { kWithLast, kWithoutLast, kEqualBags };
+
+// What only a single embedding has.
+struct EmbeddingOptions {
+  OffsetForm offset_form = OffsetForm::kWithLast;
+  std::optional<int64_t> padding_id = {};
+  std::optional<int64_t> first_id = {};
+  std::optional<double> scale = {};
+  std::optional<int64_t> outer = {};
+  bool by_frequency = false;
+
+  [[nodiscard]] int64_t layers() const { return outer.value_or(1); }
+};
+
+// Without bags, its batch is one bag that holds all the ids.
+struct Embedding {
+  Table table;
+  rowpool_pooling pooling = ROWPOOL_POOLING_NONE;
+  EmbeddingOptions options = {};
+
+  [[nodiscard]] bool has_bags() const { return pooling != ROWPOOL_POOLING_NONE; }
+
+  [[nodiscard]] int64_t output_rows(const Batch& batch) const {
+    return has_bags() ? batch.num_bags() : options.layers() * batch.num_ids();
+  }
+};
+
+constexpr rowpool_pooling kBagPoolings[] = {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_MEAN,
+                                            ROWPOOL_POOLING_MAX};
+constexpr rowpool_pooling kEmbeddingPoolings[] = {ROWPOOL_POOLING_NONE, ROWPOOL_POOLING_SUM,
+                                                  ROWPOOL_POOLING_MEAN, ROWPOOL_POOLING_MAX};
+constexpr OffsetForm kOffsetForms[] = {OffsetForm::kWithLast, OffsetForm::kWithoutLast,
+                                       OffsetForm::kEqualBags};
 constexpr rowpool_pooling kPoolings[] = {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_MEAN,
                                          ROWPOOL_POOLING_NONE};
 constexpr rowpool_optimizer_kind kOptimizers[] = {ROWPOOL_OPTIMIZER_SGD,

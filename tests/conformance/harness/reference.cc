@@ -8,43 +8,12 @@
 namespace conformance {
 namespace {
 
-constexpr double kRoundoff = 0x1p-24;
-
-class Sum {
- public:
-  void add(double term) {
-    value_ += term;
-    magnitude_ += std::abs(term);
-    ++terms_;
-    on_grid_ = on_grid_ && std::abs(term) < 1024 && term * 64 == static_cast<int>(term * 64);
-  }
-
-  // Small multiples of 1/64 add up exactly in any order, so one lost term among thousands shows.
-  [[nodiscard]] Estimate estimate(bool is_mean) const {
-    const bool exact = (on_grid_ && magnitude_ < 0x1p18 && !is_mean) || !std::isfinite(value_);
-    return {value_, exact ? 0 : (terms_ + 4) * kRoundoff * magnitude_};
-  }
-
- private:
-  double value_ = 0;
-  double magnitude_ = 0;
-  int terms_ = 0;
-  bool on_grid_ = true;
-};
-
 Estimates estimates_of(const Model& model, const std::vector<Sum>& sums) {
   Estimates estimates;
   estimates.reserve(sums.size());
   for (const Sum& sum : sums) {
     estimates.push_back(sum.estimate(model.pooling == ROWPOOL_POOLING_MEAN));
   }
-  return estimates;
-}
-
-Estimates unchanged(const Values& values) {
-  Estimates estimates;
-  estimates.reserve(values.size());
-  for (const double value : values) estimates.push_back({value, 0});
   return estimates;
 }
 
@@ -64,6 +33,13 @@ Estimate advance_adagrad(const Optimizer& optimizer, const Estimates& gradient, 
 }
 
 }  // namespace
+
+Estimates unchanged(const Values& values) {
+  Estimates estimates;
+  estimates.reserve(values.size());
+  for (const double value : values) estimates.push_back({value, 0});
+  return estimates;
+}
 
 std::vector<Entry> entries_of(const Model& model, const Batch& batch) {
   std::vector<Entry> entries;

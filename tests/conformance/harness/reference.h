@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -15,6 +16,41 @@ struct Estimate {
 };
 
 using Estimates = std::vector<Estimate>;
+
+Estimates unchanged(const Values& values);
+
+constexpr double kRoundoff = 0x1p-24;
+
+// For float64, it covers the reference's own rounding too.
+constexpr double roundoff_of(rowpool_dtype dtype) {
+  return dtype == ROWPOOL_FLOAT64 ? 0x1p-52 : kRoundoff;
+}
+
+class Sum {
+ public:
+  void add(double term) {
+    value_ += term;
+    magnitude_ += std::abs(term);
+    ++terms_;
+    on_grid_ = on_grid_ && std::abs(term) < 1024 && term * 64 == static_cast<int>(term * 64);
+  }
+
+  // Small multiples of 1/64 add up exactly in any order, so one lost term among thousands shows.
+  // That does not hold for terms that came from a division.
+  [[nodiscard]] Estimate estimate(bool has_quotients, double factor = 1,
+                                  double roundoff = kRoundoff) const {
+    if (!std::isfinite(value_)) return {value_ * factor, 0};
+    const bool exact = on_grid_ && magnitude_ < 0x1p18 && !has_quotients;
+    const int roundings = (exact ? 0 : terms_ + 4) + (factor == 1 ? 0 : 4);
+    return {value_ * factor, roundings * roundoff * magnitude_ * std::abs(factor)};
+  }
+
+ private:
+  double value_ = 0;
+  double magnitude_ = 0;
+  int terms_ = 0;
+  bool on_grid_ = true;
+};
 
 // One id in use.
 struct Entry {

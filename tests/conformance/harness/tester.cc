@@ -104,7 +104,7 @@ class Run {
 
 std::string Tester::describe() const {
   using testing::PrintToString;
-  constexpr const char* kPoolingNames[] = {"sum", "mean", "none"};
+  constexpr const char* kPoolingNames[] = {"sum", "mean", "none", "max"};
   std::ostringstream text;
   text << model_.tables.size() << " tables:";
   for (size_t index = 0; index < std::min<size_t>(model_.tables.size(), 8); ++index) {
@@ -125,11 +125,20 @@ std::string Tester::describe() const {
   return text.str();
 }
 
-Outcome Tester::check() const {
+void check_problem(const std::string& description, const std::function<void()>& check) {
   // One broken kernel would otherwise print hundreds of failures.
-  if (testing::Test::HasFailure()) return {};
-  SCOPED_TRACE(describe());
+  if (testing::Test::HasFailure()) return;
+  SCOPED_TRACE(description);
   try {
+    check();
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();  // Here, the failure still names the problem.
+  }
+}
+
+Outcome Tester::check() const {
+  Outcome outcome;
+  check_problem(describe(), [&] {
     const std::vector<Step> steps = make_steps();
     const std::unique_ptr<Tables> tables = make_tables(steps);
     Run run(*tables, optimizer_, steps.front());
@@ -137,11 +146,9 @@ Outcome Tester::check() const {
       SCOPED_TRACE("step " + std::to_string(step));
       run.check_step(steps[step]);
     }
-    return run.outcome();
-  } catch (const std::exception& error) {
-    ADD_FAILURE() << error.what();  // Here, the failure still names the problem.
-    return {};
-  }
+    outcome = run.outcome();
+  });
+  return outcome;
 }
 
 }  // namespace conformance

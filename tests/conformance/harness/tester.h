@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "conformance/harness/calls.h"
+#include "conformance/harness/embedding_calls.h"
 #include "conformance/harness/verdicts.h"
 
 namespace conformance {
@@ -23,6 +24,9 @@ using OnEveryDevice = testing::TestWithParam<Device>;
                            testing::PrintToStringParamName())
 // NOLINTEND(bugprone-macro-parentheses)
 
+// Runs `check` under the name of its problem, unless the test has failed already.
+void check_problem(const std::string& description, const std::function<void()>& check);
+
 // What a run gave, for comparing runs bit by bit.
 struct Outcome {
   Values outputs;  // Of every step and piece, without the rows of spare ids.
@@ -35,6 +39,7 @@ class Tester {
   explicit Tester(Device device) : device_(std::move(device)) {}
 
   // ---- The descriptor ----
+  // A float64 table brings a float64 output and gradient.
   Tester& table(int64_t rows, int64_t dim, rowpool_dtype dtype = ROWPOOL_FLOAT32);
   Tester& features(const std::vector<int32_t>& tables) {
     return set(model_.feature_tables, tables);
@@ -86,10 +91,29 @@ class Tester {
 
   Outcome check() const;  // NOLINT(modernize-use-nodiscard): the checks are the point.
 
+  // ---- The first table as a single embedding. Without pooling, it has no bags. ----
+  Tester& offset_form(OffsetForm form) { return set(options_.offset_form, form); }
+  // The ids and the padding id are stated as rows. The tester adds the first id to them.
+  Tester& first_id(int64_t id) { return set(options_.first_id, {id}); }
+  Tester& padding_id(int64_t id) { return set(options_.padding_id, {id}); }
+  Tester& scale(double scale) { return set(options_.scale, {scale}); }
+  Tester& outer(int64_t layers) { return set(options_.outer, {layers}); }
+  Tester& by_frequency(bool divided = true) { return set(options_.by_frequency, divided); }
+  Tester& table_values(const Values& values) { return set(table_values_, values); }
+
+  // NOLINTBEGIN(modernize-use-nodiscard): the checks are the point.
+  // Runs forward, and each backward that applies: dense, sparse, and for the weights alone.
+  Outcome check_embedding() const;
+  Outcome check_renorm(double max_norm, double norm_type) const;
+  // NOLINTEND(modernize-use-nodiscard)
+
   // For tests that make their own calls.
   using Step = std::vector<Batch>;
   [[nodiscard]] std::vector<Step> make_steps() const;
   [[nodiscard]] std::unique_ptr<Tables> make_tables(const std::vector<Step>& steps) const;
+  [[nodiscard]] std::vector<Batch> make_embedding_batches() const;
+  [[nodiscard]] std::unique_ptr<EmbeddingCalls> make_embedding(
+      const std::vector<Batch>& batches) const;
 
  private:
   using Random = std::mt19937_64;
@@ -101,6 +125,9 @@ class Tester {
   }
 
   [[nodiscard]] std::string describe() const;
+  [[nodiscard]] Embedding embedding() const;
+  using EmbeddingCheck = std::function<void(EmbeddingCalls&, const Batch&, Values& results)>;
+  [[nodiscard]] Outcome check_each_step(const EmbeddingCheck& check) const;
   [[nodiscard]] Values draw(Random& random, int64_t count, double grid, rowpool_dtype dtype) const;
   [[nodiscard]] Batch make_batch(Random& random, int piece) const;
   void add_feature(Random& random, int64_t feature, int piece, Batch& batch) const;
@@ -111,6 +138,8 @@ class Tester {
   Model model_;
   Layout layout_;
   Optimizer optimizer_;
+  EmbeddingOptions options_;
+  Values table_values_;
   Integers lengths_;
   Integers hits_;
   int64_t batch_size_ = 9;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "conformance/harness/embedding_reference.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -16,6 +17,7 @@ constexpr double kPoisons[] = {kNan, INFINITY, -INFINITY};
 
 Tester& Tester::table(int64_t rows, int64_t dim, rowpool_dtype dtype) {
   model_.tables.push_back({rows, dim, dtype});
+  if (dtype == ROWPOOL_FLOAT64) output(dtype).gradient(dtype);
   return *this;
 }
 
@@ -75,7 +77,7 @@ Batch Tester::make_batch(Random& random, int piece) const {
   batch.gradient =
       draw(random, batch.output_rows(model_) * model_.columns(), 1.0 / 16, layout_.gradient_dtype);
   if (weighted_ && model_.is_pooled()) {
-    batch.weights = draw(random, batch.num_ids(), 1.0 / 4, ROWPOOL_FLOAT32);
+    batch.weights = draw(random, batch.num_ids(), 1.0 / 4, scalar_type_of(model_.tables[0].dtype));
   }
   if (poisoned_) poison(batch);
   return batch;
@@ -134,6 +136,52 @@ std::unique_ptr<Tables> Tester::make_tables(const std::vector<Step>& steps) cons
     tables->write_rows(table, values);
   }
   return tables;
+}
+
+Embedding Tester::embedding() const {
+  Embedding embedding{model_.tables.at(0), model_.pooling, options_};
+  if (options_.padding_id) {
+    embedding.options.padding_id = *options_.padding_id + options_.first_id.value_or(0);
+  }
+  return embedding;
+}
+
+std::vector<Batch> Tester::make_embedding_batches() const {
+  Random random(seed_ + 1);
+  std::vector<Batch> batches;
+  for (const Step& step : make_steps()) {
+    Batch& batch = batches.emplace_back(step.at(0));
+    if (!model_.is_pooled()) batch.offsets = {0, batch.num_ids()};
+    if (options_.offset_form != OffsetForm::kWithLast) batch.offsets.back() = batch.num_ids();
+    if (model_.pooling != ROWPOOL_POOLING_SUM) batch.weights.clear();
+    for (int64_t& id : batch.ids) {
+      id = static_cast<int64_t>(static_cast<uint64_t>(id) + options_.first_id.value_or(0));
+    }
+    if (!options_.outer) continue;
+    batch.gradient = draw(random, embedding().output_rows(batch) * model_.columns(), 1.0 / 16,
+                          layout_.gradient_dtype);
+  }
+  return batches;
+}
+
+std::unique_ptr<EmbeddingCalls> Tester::make_embedding(const std::vector<Batch>& batches) const {
+  auto calls = std::make_unique<EmbeddingCalls>(device_, embedding(), batches.at(0), layout_);
+  const auto [rows, dim, dtype] = model_.tables[0];
+  Random random(~seed_);
+  Values values = table_values_.empty() ? draw(random, calls->table.rows * dim, 1.0 / 16, dtype)
+                                        : table_values_;
+  std::set<int64_t> used;
+  for (size_t step = 0; poisoned_ && step < batches.size(); ++step) {
+    for (const Use& use : uses_of(calls->problem, batches[step])) {
+      if (use.is_padding && model_.is_pooled()) continue;
+      used.insert(use.row);
+    }
+  }
+  for (int64_t row = 0; poisoned_ && row < calls->table.rows; ++row) {
+    if (used.count(row % rows) == 0) std::fill_n(&values[row * dim], dim, kPoisons[row % 3]);
+  }
+  calls->table.write(values);
+  return calls;
 }
 
 }  // namespace conformance

@@ -11,28 +11,6 @@ using testing::AssertionFailure;
 using testing::AssertionResult;
 using testing::AssertionSuccess;
 
-// The faults that a back end may choose from.
-std::vector<rowpool_fault> faults_of(const Model& model, const Batch& batch, rowpool_operator op) {
-  std::vector<rowpool_fault> faults;
-  const Integers suspects = suspect_offsets_of(batch);
-  for (size_t index = 0; index < suspects.size(); ++index) {
-    const int64_t bag = suspects[index / 2 * 2];
-    faults.push_back({0,
-                      0,
-                      op,
-                      ROWPOOL_FAULT_OFFSET,
-                      model.table_of(bag / batch.size(model)),
-                      suspects[index],
-                      batch.offsets[suspects[index]],
-                      {}});
-  }
-  if (!faults.empty()) return faults;
-  for (const Entry& entry : bad_ids_of(model, batch)) {
-    faults.push_back({0, 0, op, ROWPOOL_FAULT_ID, entry.table, entry.position, entry.id, {}});
-  }
-  return faults;
-}
-
 bool describes(const std::string& message, const rowpool_fault& fault) {
   const std::string where = (fault.kind == ROWPOOL_FAULT_ID ? "id " : "offset ") +
                             std::to_string(fault.value) + " at position " +
@@ -87,18 +65,33 @@ AssertionResult same_bits(const Parameters& actual, const Parameters& expected) 
   return same_bits(actual.row_state, expected.row_state) << " in the row state";
 }
 
-AssertionResult reports_faults(const Tables& tables, const Batch& batch, rowpool_operator op,
-                               rowpool_status status) {
+Faults offset_faults_of(const Model& model, const Batch& batch, rowpool_operator op) {
+  Faults faults;
+  const Integers suspects = suspect_offsets_of(batch);
+  for (size_t index = 0; index < suspects.size(); ++index) {
+    const int64_t bag = suspects[index / 2 * 2];
+    faults.push_back({0,
+                      0,
+                      op,
+                      ROWPOOL_FAULT_OFFSET,
+                      model.table_of(bag / batch.size(model)),
+                      suspects[index],
+                      batch.offsets[suspects[index]],
+                      {}});
+  }
+  return faults;
+}
+
+AssertionResult reports_one_of(const Queue& queue, const Faults& faults, rowpool_status status) {
   const std::string error = status == ROWPOOL_OK ? "" : rowpool_last_error();
-  const std::vector<rowpool_fault> faults = faults_of(tables.model, batch, op);
-  const bool by_status = tables.device.is_cpu() && !faults.empty();
+  const bool by_status = queue.device.is_cpu() && !faults.empty();
   if (status != (by_status ? ROWPOOL_BAD_INDEX : ROWPOOL_OK)) {
     return AssertionFailure() << "status " << status << " for " << faults.size() << " faults. "
                               << error;
   }
 
   // Every bad id counts once. How often bad offsets count is left to the back end.
-  const rowpool_fault found = tables.take_fault();
+  const rowpool_fault found = queue.take_fault();
   const int64_t count = by_status ? 0 : static_cast<int64_t>(faults.size());
   const bool exact_count = count == 0 || faults[0].kind == ROWPOOL_FAULT_ID;
   if (exact_count ? found.count != count : found.count < 1) {
@@ -115,8 +108,19 @@ AssertionResult reports_faults(const Tables& tables, const Batch& batch, rowpool
   if (faults.empty() || std::any_of(faults.begin(), faults.end(), is_reported)) {
     return AssertionSuccess();
   }
-  return AssertionFailure() << "the batch has no such fault: " << error << found.message
-                            << " (operator " << found.op << ')';
+  return AssertionFailure() << "there is no such fault: " << error << found.message << " (operator "
+                            << found.op << ')';
+}
+
+AssertionResult reports_faults(const Tables& tables, const Batch& batch, rowpool_operator op,
+                               rowpool_status status) {
+  Faults faults = offset_faults_of(tables.model, batch, op);
+  if (faults.empty()) {
+    for (const Entry& entry : bad_ids_of(tables.model, batch)) {
+      faults.push_back({0, 0, op, ROWPOOL_FAULT_ID, entry.table, entry.position, entry.id, {}});
+    }
+  }
+  return reports_one_of(tables, faults, status);
 }
 
 }  // namespace conformance

@@ -16,8 +16,16 @@ testing::AssertionResult is_rounded(const Values& actual, const Estimates& expec
 testing::AssertionResult same_bits(const Values& actual, const Values& expected);
 testing::AssertionResult same_bits(const Parameters& actual, const Parameters& expected);
 
-// A forward or a plan has just returned `status`. It must have reported the batch's bad ids or
-// offsets in its back end's way, and nothing else. This clears the fault record.
+// The faults that a back end may choose from. Empty if the offsets are sound.
+using Faults = std::vector<rowpool_fault>;
+Faults offset_faults_of(const Model& model, const Batch& batch, rowpool_operator op);
+
+// A call has just returned `status`. It must have reported one of `faults` in its back end's way,
+// and nothing else. This clears the fault record.
+testing::AssertionResult reports_one_of(const Queue& queue, const Faults& faults,
+                                        rowpool_status status);
+
+// A forward or a plan must report the batch's bad ids or offsets in that way.
 testing::AssertionResult reports_faults(const Tables& tables, const Batch& batch,
                                         rowpool_operator op, rowpool_status status);
 
