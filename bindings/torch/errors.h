@@ -7,8 +7,8 @@
 
 #include "rowpool/rowpool.h"
 
-// Python sees std::invalid_argument as ValueError, std::out_of_range as IndexError and
-// std::bad_alloc as MemoryError.
+// Python sees std::invalid_argument as ValueError, std::out_of_range as IndexError, std::bad_alloc
+// as MemoryError and std::overflow_error as OverflowError.
 namespace rowpool::binding {
 
 class OutOfMemory : public std::bad_alloc {
@@ -18,6 +18,12 @@ class OutOfMemory : public std::bad_alloc {
 
  private:
   std::runtime_error message_;  // Unlike a string, it copies without throwing.
+};
+
+// An earlier lookup's fault is waiting. Python catches this, and decides whether to raise it now.
+class PastFault : public std::overflow_error {
+ public:
+  PastFault() : std::overflow_error("an earlier lookup had a fault: call rowpool.check()") {}
 };
 
 template <class... Parts>
@@ -30,6 +36,12 @@ std::string concat(const Parts&... parts) {
 template <class... Parts>
 void require(bool condition, const Parts&... message) {
   if (!condition) throw std::invalid_argument(concat(message...));
+}
+
+// For operators that stand in for PyTorch's, and so raise the types that it does.
+template <class Error = std::runtime_error, class... Parts>
+void expect(bool condition, const Parts&... message) {
+  if (!condition) throw Error(concat(message...));
 }
 
 inline void check(rowpool_status status) {

@@ -60,8 +60,8 @@ void check_built_for(Device device) {
   if (device.is_cuda() &&
       rowpool_backend_query(ROWPOOL_BACKEND_GPU, &info) == ROWPOOL_UNSUPPORTED) {
     throw std::runtime_error(
-        "this Rowpool is CPU-only: it was built without nvcc. To use CUDA tensors, put nvcc on "
-        "PATH and install it again.");
+        "this Rowpool is CPU-only: it was built with no GPU back end. To use CUDA tensors, install "
+        "it again with nvcc on PATH, and without ROWPOOL_GPU=none.");
   }
 }
 

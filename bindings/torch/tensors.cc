@@ -10,6 +10,7 @@
 namespace rowpool::binding {
 namespace {
 
+using torch::stable::detail::from;
 using StreamGetter = AOTITorchError (*)(int32_t device, void** stream);
 
 // Only GPU builds of PyTorch have this function, so it cannot be linked to.
@@ -18,6 +19,30 @@ StreamGetter find_stream_getter() {
   void* getter = torch == nullptr ? nullptr : dlsym(torch, "aoti_torch_get_current_cuda_stream");
   if (getter == nullptr) throw std::runtime_error("this build of PyTorch has no CUDA streams");
   return reinterpret_cast<StreamGetter>(getter);
+}
+
+Tensor allocate_elements(const char* name, Shape shape, int32_t dtype, Device device) {
+  std::vector<int64_t> strides(shape.size());
+  int64_t elements = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = elements;
+    elements *= std::max<int64_t>(shape[axis], 1);
+  }
+  AtenTensorHandle tensor = nullptr;
+  // The stable ABI logs PyTorch's own exception and hands back only a failure.
+  if (aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
+                               dtype, static_cast<int32_t>(from(device.type())), device.index(),
+                               &tensor) != AOTI_TORCH_SUCCESS) {
+    throw OutOfMemory(concat("out of memory on ", NameOf{device}, ": ", name, " needs ",
+                             elements * aoti_torch_dtype_element_size(dtype), " bytes"));
+  }
+  return Tensor(tensor);
+}
+
+int32_t dtype_code(const Tensor& tensor) {
+  int32_t dtype = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &dtype));
+  return dtype;
 }
 
 }  // namespace
@@ -72,30 +97,21 @@ size_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.element_s
 
 Tensor contiguous(const Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor;
-  const auto shape = tensor.sizes();
-  Tensor copy = allocate("a contiguous copy", shape, tensor.scalar_type(), tensor.device());
-  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/0));
-  return copy;
+  Tensor result = allocate_like("a contiguous copy", tensor.sizes(), tensor);
+  copy(tensor, result);
+  return result;
 }
 
 Tensor allocate(const char* name, Shape shape, ScalarType type, Device device) {
-  std::vector<int64_t> strides(shape.size());
-  int64_t elements = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = elements;
-    elements *= std::max<int64_t>(shape[axis], 1);
-  }
-  using torch::stable::detail::from;
-  const auto dtype = static_cast<int32_t>(from(type));
-  AtenTensorHandle tensor = nullptr;
-  // The stable ABI logs PyTorch's own exception and hands back only a failure.
-  if (aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
-                               dtype, static_cast<int32_t>(from(device.type())), device.index(),
-                               &tensor) != AOTI_TORCH_SUCCESS) {
-    throw OutOfMemory(concat("out of memory on ", NameOf{device}, ": ", name, " needs ",
-                             elements * aoti_torch_dtype_element_size(dtype), " bytes"));
-  }
-  return Tensor(tensor);
+  return allocate_elements(name, shape, static_cast<int32_t>(from(type)), device);
+}
+
+Tensor allocate_like(const char* name, Shape shape, const Tensor& model) {
+  return allocate_elements(name, shape, dtype_code(model), model.device());
+}
+
+void copy(const Tensor& source, const Tensor& target) {
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(target.get(), source.get(), /*non_blocking=*/0));
 }
 
 Scratch::Scratch(const char* name, size_t bytes, Device device) {

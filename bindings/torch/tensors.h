@@ -50,6 +50,9 @@ void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarT
 size_t bytes_of(const Tensor& tensor);
 Tensor contiguous(const Tensor& tensor);
 Tensor allocate(const char* name, Shape shape, ScalarType type, Device device);
+// Of the type and on the device of `model`. The type may be one that ScalarType cannot name.
+Tensor allocate_like(const char* name, Shape shape, const Tensor& model);
+void copy(const Tensor& source, const Tensor& target);
 
 // Bytes from PyTorch's allocator, which keeps them for the work enqueued on the current stream.
 class Scratch {

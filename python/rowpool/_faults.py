@@ -13,7 +13,7 @@ from rowpool import _ops
 # The operators take a record by its number. An exported program may run in another process, where
 # a module's number means nothing, so it uses one of these two.
 _SHARED = 0
-_UNRECORDED = -1
+UNRECORDED = -1
 
 # A dead module's kernels may still be queued, and check() still reports them, so its number waits
 # behind this many others before it is used again.
@@ -23,6 +23,10 @@ _lock = threading.Lock()
 _fresh = itertools.count(_SHARED + 1)
 _released: deque[int] = deque()
 _raising = {_SHARED}
+
+
+class BadIndexError(IndexError, RuntimeError):
+    """For a bad id PyTorch raises either of these, depending on the operator and its path."""
 
 
 def _claim_number(raises: bool) -> int:
@@ -41,7 +45,8 @@ def _raise_any(numbers: list[int]) -> None:
     found = [(count, fault) for count, fault in map(_ops.take_faults, numbers) if count]
     if found:
         total = sum(count for count, _ in found)
-        raise IndexError(f"in an earlier lookup on the GPU, {found[0][1]} (faults in all: {total})")
+        message = f"in an earlier lookup on the GPU, {found[0][1]} (faults in all: {total})"
+        raise BadIndexError(message)
 
 
 class FaultRecord:
@@ -55,21 +60,45 @@ class FaultRecord:
     def __reduce__(self) -> tuple[Any, ...]:
         return FaultRecord, (self.raises,)
 
+    @classmethod
+    def for_option(cls, on_fault: str) -> "FaultRecord":
+        if on_fault not in ("raise", "count"):
+            raise ValueError(f"on_fault is {on_fault!r}; it must be 'raise' or 'count'")
+        return cls(raises=on_fault == "raise")
+
     def count(self) -> int:
         count: int = _ops.count_faults(self.number)
         return count
 
+    def traced_number(self) -> int:
+        """The number for a compiled or exported graph to record under."""
+        if torch.compiler.is_exporting():
+            return _SHARED if self.raises else UNRECORDED
+        return self.number
+
+    def raise_unless_deferred(self) -> None:
+        """Raises a past fault, except during backward or capture."""
+        # Activation checkpointing runs forward again inside backward.
+        in_backward = torch._C._current_graph_task_id() != -1
+        if not in_backward and not torch.cuda.is_current_stream_capturing():
+            _raise_any([self.number])
+
     def begin_forward(self) -> int:
         """Raises a past fault if this is an eager call, and returns the number to record under."""
         if torch.compiler.is_compiling():
-            if torch.compiler.is_exporting():
-                return _SHARED if self.raises else _UNRECORDED
-        elif self.raises and _ops.count_faults(self.number):
-            # Activation checkpointing runs forward again inside backward.
-            in_backward = torch._C._current_graph_task_id() != -1
-            if not in_backward and not torch.cuda.is_current_stream_capturing():
-                _raise_any([self.number])
+            return self.traced_number()
+        if self.raises and _ops.count_faults(self.number):
+            self.raise_unless_deferred()
         return self.number
+
+
+class _SharedRecord(FaultRecord):
+    def __init__(self) -> None:
+        self.raises = True
+        self.number = _SHARED
+
+
+FUNCTION_FAULTS: FaultRecord = _SharedRecord()
 
 
 def check() -> None:

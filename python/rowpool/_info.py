@@ -10,7 +10,8 @@ def describe() -> str:
     for gpu in (False, True):
         name, targets, num_devices = _ops.backend_info(gpu)
         if not name:
-            lines.append("gpu: not built. This build is CPU-only: it was built without nvcc.")
+            lines.append("gpu: not built. This build is CPU-only.")
+            lines.append("  to add it, install with nvcc on PATH, and without ROWPOOL_GPU=none")
             continue
         lines.append(f"{name}: built for {targets.replace(',', ', ')}")
         if not gpu:

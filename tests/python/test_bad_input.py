@@ -99,7 +99,7 @@ def test_a_batch_on_another_device_is_named(cuda):
 def test_a_cpu_only_build_says_so():
     if _ops.backend_info(True)[0]:
         pytest.skip("this build has a GPU back end")
-    with pytest.raises(RuntimeError, match="CPU-only: it was built without nvcc"):
+    with pytest.raises(RuntimeError, match="CPU-only: it was built with no GPU back end"):
         make_tables("cuda")
 
 

@@ -20,7 +20,8 @@ def test_info_says_what_was_built_and_found():
     assert f"Rowpool {rowpool.__version__}" in text
     assert "cpu: built for" in text
     if not _ops.backend_info(True)[0]:
-        assert "CPU-only: it was built without nvcc" in text
+        assert "This build is CPU-only" in text
+        assert "built without nvcc" not in text  # It may have been there, and not wanted.
     elif torch.cuda.is_available():
         assert f"device 0: {torch.cuda.get_device_name(0)}" in text
     else:

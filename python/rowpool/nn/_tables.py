@@ -81,8 +81,6 @@ class EmbeddingTables(torch.nn.Module):
         super().__init__()
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer is {optimizer!r}; it must come from rowpool.optim")
-        if on_fault not in ("raise", "count"):
-            raise ValueError(f"on_fault is {on_fault!r}; it must be 'raise' or 'count'")
         device = torch.get_default_device() if device is None else torch.device(device)
         self._layout = Layout.pack(shapes, feature_tables, pooling)
         self._layout_text = self._layout.encode()
@@ -97,7 +95,7 @@ class EmbeddingTables(torch.nn.Module):
             bool(stochastic_rounding),
         )
         self._first_seed = _choose_seed(seed)
-        self._faults = FaultRecord(raises=on_fault == "raise")
+        self._faults = FaultRecord.for_option(on_fault)
 
         def add_buffer(name: str, shape: tuple[int, ...] | None, dtype: torch.dtype) -> None:
             buffer = None if shape is None else torch.empty(shape, dtype=dtype, device=device)

@@ -1,0 +1,248 @@
+"""embedding and embedding_bag: their arguments, checked with PyTorch's exception types."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, check_weight
+from rowpool._faults import FUNCTION_FAULTS, FaultRecord
+from rowpool._lookup import Lookup, mark_changed, raise_as_torch_does, refuse_non_tensors
+
+_WHOLE_VOCABULARY = (0, NONE)
+
+
+def _check_vocabulary(vocab_range: tuple[int, int], weight: Tensor) -> tuple[int, int]:
+    start, stop = vocab_range
+    if not 0 <= start <= stop <= start + weight.size(0):
+        raise ValueError(
+            f"vocab_range is {vocab_range}; it must be (start, stop) with 0 <= start <= stop, and "
+            f"span at most weight's {weight.size(0)} rows"
+        )
+    return start, stop
+
+
+def _wrap_padding(padding_idx: int, weight: Tensor, error: type[Exception]) -> int:
+    rows = weight.size(0)
+    if not -rows <= padding_idx < rows:
+        raise error(f"padding_idx is {padding_idx}; it must be within num_embeddings, {rows}")
+    return padding_idx + rows if padding_idx < 0 else padding_idx
+
+
+def _renorm(weight: Tensor, *arguments: Any) -> None:
+    with torch.no_grad():
+        if torch.compiler.is_compiling():
+            RENORM(weight, *arguments)
+            return
+        try:
+            # A negated row has the same norm, and the dispatcher cannot write through that bit.
+            RENORM(torch._neg_view(weight) if weight.is_neg() else weight, *arguments)
+        except (IndexError, MemoryError) as error:
+            raise_as_torch_does(error)
+    mark_changed(weight)
+
+
+# The compiler has no sparse tensors, so a lookup with a sparse gradient breaks the graph.
+_run_uncompiled = torch._disable_dynamo(Lookup.run)
+
+
+def _choose_runner(sparse: bool, weight: Tensor) -> Any:
+    if sparse and torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+        return _run_uncompiled if weight.requires_grad and torch.is_grad_enabled() else Lookup.run
+    return Lookup.run
+
+
+def look_up(
+    faults: FaultRecord,
+    ids: Tensor,
+    weight: Tensor,
+    padding_idx: int | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    sparse: bool,
+    vocab_range: tuple[int, int] | None = None,
+    scale: float | None = None,
+    output_dtype: torch.dtype | None = None,
+) -> Tensor:
+    if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
+        refuse_non_tensors(input=ids, weight=weight)
+    output: Tensor
+    if (
+        padding_idx is None
+        and max_norm is None
+        and vocab_range is None
+        and scale is None
+        and output_dtype is None
+        and not (scale_grad_by_freq or sparse)
+    ):
+        # Each argument that is passed costs host time.
+        output = EMBEDDING.run(faults, weight.requires_grad, weight, ids)
+        return output
+
+    check_weight(weight)
+    vocab = _WHOLE_VOCABULARY if vocab_range is None else _check_vocabulary(vocab_range, weight)
+    if padding_idx is None:
+        padding_idx = NONE
+    elif vocab_range is None:
+        padding_idx = _wrap_padding(padding_idx, weight, AssertionError)
+    elif padding_idx < 0:
+        raise ValueError(f"padding_idx is {padding_idx}; with vocab_range it must be at least 0")
+    if max_norm is not None:
+        _renorm(weight, ids, None, False, *vocab, max_norm, norm_type)
+    output = _choose_runner(sparse, weight)(
+        EMBEDDING,
+        faults,
+        weight.requires_grad,
+        weight,
+        ids,
+        *vocab,
+        1.0 if scale is None else scale,
+        output_dtype,
+        padding_idx,
+        scale_grad_by_freq,
+        sparse,
+    )
+    return output
+
+
+def _check_mode(mode: str, weighted: bool, scale_grad_by_freq: bool, sparse: bool) -> None:
+    if mode not in POOLINGS:
+        raise ValueError(f"mode is {mode!r}; it has to be one of sum, mean or max")
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ValueError("max mode does not support scale_grad_by_freq or sparse")
+    if weighted and mode != "sum":
+        raise NotImplementedError(f"mode is {mode!r}, but per_sample_weights needs mode='sum'")
+
+
+def _check_bags(ids: Tensor, offsets: Tensor | None) -> None:
+    if ids.dim() not in (1, 2):
+        raise ValueError(f"input has shape {list(ids.shape)}; it has to be 1-D or 2-D")
+    if ids.dim() == 2 and offsets is not None:
+        raise ValueError("input is 2-D, so each row is a bag and offsets has to be None")
+    if ids.dim() == 1 and not (isinstance(offsets, Tensor) and offsets.dim() == 1):
+        raise ValueError("input is 1-D, so offsets has to be a 1-D tensor")
+
+
+def _check_sample_weights(weights: Tensor, ids: Tensor, weight: Tensor) -> Tensor:
+    if not isinstance(weights, Tensor):
+        refuse_non_tensors(per_sample_weights=weights)
+    if weights.shape != ids.shape:
+        raise ValueError(
+            f"per_sample_weights has shape {list(weights.shape)}; it must have the same shape as "
+            f"the input, {list(ids.shape)}"
+        )
+    if weights.dtype != weight.dtype:
+        raise RuntimeError(f"per_sample_weights is {weights.dtype}, but weight is {weight.dtype}")
+    return weights if weights.dtype == torch.float64 else weights.float()
+
+
+def pool(
+    faults: FaultRecord,
+    ids: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    mode: str,
+    sparse: bool,
+    weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> Tensor:
+    if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
+        refuse_non_tensors(input=ids, weight=weight)
+    if weight.dim() != 2:
+        raise ValueError(f"weight has shape {list(weight.shape)}; it has to be 2-D")
+    _check_mode(mode, weights is not None, scale_grad_by_freq, sparse)
+    if weights is not None:
+        weights = _check_sample_weights(weights, ids, weight)
+    if ids.is_nested and ids.dim() == 2:
+        ids, offsets, include_last_offset = ids.values(), ids.offsets(), True  # type: ignore[attr-defined]
+        weights = None if weights is None else weights.values()
+    _check_bags(ids, offsets)
+    padding_idx = NONE if padding_idx is None else _wrap_padding(padding_idx, weight, RuntimeError)
+    if max_norm is not None:
+        _renorm(weight, ids, offsets, include_last_offset, *_WHOLE_VOCABULARY, max_norm, norm_type)
+    output: Tensor = _choose_runner(sparse, weight)(
+        EMBEDDING_BAG,
+        faults,
+        weight.requires_grad or (weights is not None and weights.requires_grad),
+        weight,
+        ids,
+        offsets,
+        weights,
+        include_last_offset,
+        POOLINGS[mode],
+        padding_idx,
+        scale_grad_by_freq,
+        sparse,
+    )[0]
+    return output
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+    *,
+    vocab_range: tuple[int, int] | None = None,
+    scale: float | None = None,
+    output_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`torch.nn.functional.embedding`: a row of `weight` for each id in `input`.
+
+    Args:
+        vocab_range: `(start, stop)`. Row 0 is id `start`, and ids outside the range give zeros.
+            `weight` may have spare rows at its end. `padding_idx` is an id, not a row.
+        scale: Multiplies the output before it is rounded.
+        output_dtype: By default that of `weight`.
+    """
+    return look_up(
+        FUNCTION_FAULTS,
+        input,
+        weight,
+        padding_idx,
+        max_norm,
+        norm_type,
+        scale_grad_by_freq,
+        sparse,
+        vocab_range,
+        scale,
+        output_dtype,
+    )
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.embedding_bag`: the sum, mean or maximum of each bag's rows."""
+    return pool(
+        FUNCTION_FAULTS,
+        input,
+        weight,
+        offsets,
+        max_norm,
+        norm_type,
+        scale_grad_by_freq,
+        mode,
+        sparse,
+        per_sample_weights,
+        include_last_offset,
+        padding_idx,
+    )

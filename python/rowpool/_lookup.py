@@ -1,0 +1,143 @@
+"""Runs a lookup operator by the cheapest route that autograd and the tracers allow."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+import rowpool._ops  # noqa: F401 - It loads the operators.
+from rowpool._faults import BadIndexError, FaultRecord
+
+_library = torch.library.Library("rowpool", "FRAGMENT")
+
+
+def without_autograd(operator: Any, fake: Callable[..., Any]) -> Any:
+    """Finishes an operator that is only called where autograd has nothing to record."""
+    torch.library.register_fake(operator, fake)
+    _library.impl(operator, torch.library.fallthrough_kernel, "Autograd")
+    return operator
+
+
+class Lookup:
+    """An operator whose first two arguments are a fault record and whether to poll it.
+
+    `fake` gets the other arguments, `save` gets `ctx`, the result and those arguments, and
+    `backward` returns the gradients of as many of them as it likes, from the first on.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        fake: Callable[..., Any],
+        save: Callable[..., None] | None = None,
+        backward: Callable[..., tuple[Any, ...]] | None = None,
+    ) -> None:
+        def trace(_record: int, _poll: bool, *arguments: Any) -> Any:
+            return fake(*arguments)
+
+        overloads = getattr(torch.ops.rowpool, name)
+        self.traced = overloads.default
+        torch.library.register_fake(self.traced, trace)
+        self.eager = without_autograd(overloads.eager, trace)._op  # Spares a Python frame.
+        self.recorded = self.traced
+        if save is not None and backward is not None:
+            self._add_formula(name, save, backward)
+
+    def _add_formula(
+        self, name: str, save: Callable[..., None], backward: Callable[..., tuple[Any, ...]]
+    ) -> None:
+        eager = self.eager
+
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            save(ctx, output, *inputs[2:])
+
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            output = eager(*arguments)
+            save(ctx, output, *arguments[2:])
+            return output
+
+        def backward_of_all(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+            try:
+                found = (None, None, *backward(ctx, *gradients))
+            except MemoryError as error:
+                raise_as_torch_does(error)
+            return found + (None,) * (len(ctx.needs_input_grad) - len(found))
+
+        torch.library.register_autograd(self.traced, backward_of_all, setup_context=setup_context)
+        # A plain Function costs a third of the registered formula, but cannot take lists.
+        if not any(str(given.type) == "List[Tensor]" for given in self.traced._schema.arguments):
+            methods = {"forward": staticmethod(forward), "backward": staticmethod(backward_of_all)}
+            function: Any = type(f"rowpool_{name}_", (torch.autograd.Function,), methods)
+            self.recorded = function.apply
+
+    def run(self, faults: FaultRecord, requires_grad: bool, *arguments: Any) -> Any:
+        if is_compiling():
+            return self.traced(faults.traced_number(), False, *arguments)
+        # Forward-mode autograd must reach the Function, which refuses it, or lose its tangents.
+        records = (requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+        operator = self.recorded if records else self.eager
+        try:
+            try:
+                return operator(faults.number, faults.raises, *arguments)
+            except OverflowError:  # The poll found a fault, and nothing ran.
+                pass
+            faults.raise_unless_deferred()
+            return operator(faults.number, False, *arguments)
+        except (IndexError, MemoryError) as error:
+            raise_as_torch_does(error)
+
+
+def raise_as_torch_does(error: IndexError | MemoryError) -> NoReturn:
+    """The stable ABI can throw only the types of C++."""
+    kind = BadIndexError if isinstance(error, IndexError) else torch.OutOfMemoryError
+    raise kind(str(error)) from None
+
+
+class _Gradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, compute: Any, transpose: Any, *_inputs: Tensor | None) -> Any:
+        ctx.transpose = transpose
+        return compute()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if isinstance(ctx.transpose, str):
+            raise NotImplementedError(f"Rowpool has no double backward for {ctx.transpose}")
+        return None, None, ctx.transpose(gradient), *[None] * (len(ctx.needs_input_grad) - 3)
+
+
+def differentiable(
+    compute: Callable[[], Tensor],
+    transpose: Callable[[Tensor], Tensor] | str,
+    *inputs: Tensor | None,
+) -> Tensor:
+    """Computes a gradient from `inputs`, so that double backward either works or raises.
+
+    `transpose` is the backward of `compute` for the first input, or names the case that has none.
+    """
+    if not torch.is_grad_enabled():
+        return compute()
+    result: Tensor = _Gradient.apply(compute, transpose, *inputs)  # type: ignore[no-untyped-call]
+    return result
+
+
+def mark_changed(tensor: Tensor) -> None:
+    """Compiled code does this itself, for what an operator's schema says that it writes."""
+    if not is_compiling():
+        torch.autograd.graph.increment_version(tensor)
+
+
+def refuse_non_tensors(**arguments: object) -> NoReturn:
+    name, value = next(item for item in arguments.items() if not isinstance(item[1], Tensor))
+    raise TypeError(f"{name} is of type {type(value).__name__}; it must be a tensor")
+
+
+def check_devices(rows: Tensor, *others: Tensor | None) -> None:
+    """For the fake kernels: a single meta tensor among real ones also brings a call to them."""
+    for other in others:
+        if other is not None and other.device != rows.device:
+            found = f"{rows.device} and {other.device}"
+            raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")

@@ -1,0 +1,73 @@
+"""torch.nn's two embedding modules, on Rowpool's kernels."""
+
+import inspect
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from rowpool._embedding import look_up, pool
+from rowpool._faults import FaultRecord
+
+
+class _OwnsFaults:
+    def __init__(
+        self, *args: Any, on_fault: Literal["raise", "count"] = "raise", **kwargs: Any
+    ) -> None:
+        faults = FaultRecord.for_option(on_fault)
+        super().__init__(*args, **kwargs)
+        self._faults = faults
+
+    @property
+    def fault_count(self) -> int:
+        """The bad ids and offsets that finished GPU work has met, less those already raised."""
+        return self._faults.count()
+
+
+class Embedding(_OwnsFaults, torch.nn.Embedding):
+    """`torch.nn.Embedding`. With `on_fault="count"`, a GPU's bad ids are only counted."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return look_up(
+            self._faults,
+            input,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
+        )
+
+
+class EmbeddingBag(_OwnsFaults, torch.nn.EmbeddingBag):
+    """`torch.nn.EmbeddingBag`. With `on_fault="count"`, a GPU's bad ids are only counted."""
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        return pool(
+            self._faults,
+            input,
+            self.weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.mode,
+            self.sparse,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+        )
+
+
+def _show_arguments(module: Any, original: type[torch.nn.Module]) -> None:
+    """help() and torch.nn.utils.skip_init read a constructor's arguments by name."""
+    named = inspect.signature(original).parameters.values()
+    on_fault = inspect.signature(_OwnsFaults).parameters["on_fault"]
+    module.__signature__ = inspect.Signature([*named, on_fault])
+
+
+_show_arguments(Embedding, torch.nn.Embedding)
+_show_arguments(EmbeddingBag, torch.nn.EmbeddingBag)
