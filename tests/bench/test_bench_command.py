@@ -3,29 +3,17 @@ import json
 import sys
 
 import pytest
-import torch
 
 import rowpool
 from rowpool.__main__ import main
-from rowpool.bench import peers, tables, timing
+from rowpool.bench import family, peers
+from rowpool.bench.report import format_time
 
-DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 SMALL = ["--shrink", "256"]
 
 
-@pytest.fixture(autouse=True)
-def few_rounds(monkeypatch):
-    monkeypatch.setattr(timing, "ROUNDS", 3)
-
-
-def bench(capsys, *arguments):
-    status = main(["bench", *arguments, *SMALL, "--json"])
-    return status, json.loads(capsys.readouterr().out)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_every_workload_is_timed_and_checked(capsys, device):
-    status, report = bench(capsys, "--device", device)
+def test_every_table_workload_is_timed_and_checked(bench, device):
+    status, report = bench("T", "--device", device)
     assert [result for result in report["results"] if result["status"] == "failed"] == []
     assert status == 0
     assert len(report["results"]) == 7 * 2 * 4
@@ -47,7 +35,7 @@ def test_a_table_is_printed_beside_a_json_file(capsys, tmp_path):
     assert main(["bench", "t6", *only, *SMALL, "--json", str(path)]) == 0
     (result,) = json.loads(path.read_text())["results"]
     last_line = capsys.readouterr().out.splitlines()[-1]
-    assert last_line.split()[:3] == ["T6", "step", f"{result['microseconds']:.1f}"]
+    assert last_line.split()[:3] == ["T6", "step", format_time(result["microseconds"])]
 
 
 def test_a_missing_peer_is_shown(capsys, monkeypatch):
@@ -56,22 +44,22 @@ def test_a_missing_peer_is_shown(capsys, monkeypatch):
     assert "fbgemm_gpu missing: " in capsys.readouterr().out
 
 
-def test_a_workload_that_does_not_fit_is_skipped(capsys, monkeypatch):
-    monkeypatch.setattr(tables, "free_bytes", lambda _: 1000)
-    status, report = bench(capsys, "T1")
+@pytest.mark.parametrize("name", ["T1", "G1", "B1", "SWEEP"])
+def test_a_workload_that_does_not_fit_is_skipped(bench, capsys, monkeypatch, name):
+    monkeypatch.setattr(family, "free_bytes", lambda _: 1000)
+    status, report = bench(name)
     assert status == 1
     assert {result["status"] for result in report["results"]} == {"skipped"}
-    assert "T1 needs" in report["results"][0]["note"]
+    assert main(["bench", name]) == 1
+    assert f"{name} needs" in capsys.readouterr().out
 
 
-def failures(capsys, workload, phase):
-    status, report = bench(capsys, workload, "--phase", phase, "--no-peers", "--no-limit")
-    (result,) = report["results"]
-    assert (status, result["status"], result["microseconds"]) == (1, "failed", None)
-    return result["note"]
+def test_a_phase_that_a_workload_lacks_is_named(capsys):
+    assert main(["bench", "G2", "sweep", "--phase", "step", *SMALL]) == 1
+    assert "Nothing has that phase" in capsys.readouterr().out
 
 
-def test_one_wrong_id_fails_the_forward(capsys, monkeypatch):
+def test_one_wrong_id_fails_the_forward(failure, monkeypatch):
     join = peers.join
 
     def join_wrongly(batch):
@@ -80,13 +68,13 @@ def test_one_wrong_id_fails_the_forward(capsys, monkeypatch):
         return ids, offsets
 
     monkeypatch.setattr(peers, "join", join_wrongly)
-    assert "the output of table 31" in failures(capsys, "T3", "forward")
+    assert "the output of table 31" in failure("T3", "forward")
 
 
 @pytest.mark.parametrize(("name", "value"), [("LEARNING_RATE", 0.102), ("EPSILON", 0.05)])
-def test_a_slightly_wrong_optimizer_fails_the_step(capsys, monkeypatch, name, value):
+def test_a_slightly_wrong_optimizer_fails_the_step(failure, monkeypatch, name, value):
     monkeypatch.setattr(peers, name, value)
-    assert "the rows of table 0" in failures(capsys, "T3", "step")
+    assert "the rows of table 0" in failure("T3", "step")
 
 
 @pytest.mark.parametrize(

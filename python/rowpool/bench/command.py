@@ -2,28 +2,51 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
 import rowpool
+from rowpool.bench import bags, gather, sweep, tables
+from rowpool.bench.family import PHASES, Family, Options
 from rowpool.bench.limit import copy_bandwidth
-from rowpool.bench.peers import PEERS, Contender, Rowpool
-from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_table
-from rowpool.bench.tables import PHASES, measure_workload
-from rowpool.bench.workloads import WORKLOADS
+from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_text
 
 CPU_ROW_DIVISOR = 10
 STDOUT = Path("-")
 
+FAMILIES: dict[str, Family[Any]] = {
+    "T": tables.FAMILY,
+    "G": gather.FAMILY,
+    "B": bags.FAMILY,
+    sweep.NAME: sweep.FAMILY,
+}
+FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.workloads}
+# The workloads that each word on the command line stands for.
+SELECTIONS = {name: [name] for name in FAMILY_OF} | {
+    key: list(family.workloads) for key, family in FAMILIES.items()
+}
+DEFAULT = ("T", "G", "B")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    listing = "; ".join(f"{name}: {work.summary}" for name, work in WORKLOADS.items())
+    listing = "; ".join(
+        f"{name}: {FAMILIES[key].workloads[name].summary}" for name, key in FAMILY_OF.items()
+    )
     add = parser.add_argument
-    add("workloads", nargs="*", type=_workload, metavar="WORKLOAD", help=f"default: all. {listing}")
+    add(
+        "workloads",
+        nargs="*",
+        type=_workload,
+        metavar="WORKLOAD",
+        help="a name, or a family: T for tables, G for index_select and embedding, B for "
+        f"embedding_bag (default: {' '.join(DEFAULT)}). {listing}",
+    )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
-    add("--phase", choices=PHASES, help="time only this; a step is forward, backward and update")
+    add("--phase", choices=PHASES, help="time only this; a step adds backward, and T's update")
     add("--no-peers", action="store_true", help="leave out FBGEMM and PyTorch")
     add("--no-limit", action="store_true", help="leave out the memory limit")
     add("--shrink", type=_divisor, default=1, metavar="N", help="divide rows and batch size by N")
@@ -41,15 +64,22 @@ def run(args: argparse.Namespace) -> int:
     """Returns the exit status: 1 if a check failed or if nothing could be measured."""
     device = args.device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
     rows_by = args.shrink * (CPU_ROW_DIVISOR if device.type == "cpu" else 1)
+    phases = [args.phase] if args.phase else PHASES
+    options = Options(device, phases, not args.no_peers, not args.no_limit, rows_by, args.shrink)
     with torch.cuda.device(device if device.type == "cuda" else -1):
-        results = _measure(args, device, rows_by)
+        by_family = _measure(args.workloads or DEFAULT, options)
+        results = [result for some in by_family.values() for result in some]
         has_limit = any(one.contender == LIMIT and one.status == "ok" for one in results)
         setting = {
             **describe_machine(device),
             "divisors": {"rows": rows_by, "batch_size": args.shrink},
             "copy_gb_per_second": copy_bandwidth(device) / 1e3 if has_limit else None,
         }
-    print((format_json if args.json == STDOUT else format_table)(setting, results))
+    if args.json == STDOUT:
+        print(format_json(setting, results))
+    else:
+        parts = [FAMILIES[key].tabulate(some) for key, some in by_family.items()]
+        print(format_text(setting, parts, results))
     if args.json not in (None, STDOUT):
         args.json.write_text(format_json(setting, results) + "\n")
     rowpool.check()
@@ -57,28 +87,20 @@ def run(args: argparse.Namespace) -> int:
     return int("failed" in statuses or "ok" not in statuses)
 
 
-def _measure(args: argparse.Namespace, device: torch.device, rows_by: int) -> list[Result]:
-    names = dict.fromkeys(args.workloads or WORKLOADS)
-    phases = [args.phase] if args.phase else PHASES
-    contenders: list[type[Contender]] = [Rowpool] if args.no_peers else [Rowpool, *PEERS]
-    limit = not args.no_limit
-    total = len(names) * len(phases) * (len(contenders) + limit)
-    results = []
-    with tqdm(total=total, file=sys.stderr, leave=False, unit="timing") as progress:
-        for name in names:
+def _measure(words: Sequence[str], options: Options) -> dict[str, list[Result]]:
+    names = dict.fromkeys(name for word in words for name in SELECTIONS[word])
+    by_family: dict[str, list[Result]] = {}
+    with tqdm(names, file=sys.stderr, leave=False, unit="workload") as progress:
+        for name in progress:
             progress.set_description(name)
-            work = WORKLOADS[name].shrunk(rows_by=rows_by, batch_by=args.shrink)
-            for result in measure_workload(
-                name, work, device, phases=phases, contenders=contenders, limit=limit
-            ):
-                results.append(result)
-                progress.update()
-    return results
+            for result in FAMILIES[FAMILY_OF[name]].run(name, options):
+                by_family.setdefault(FAMILY_OF[name], []).append(result)
+    return by_family
 
 
 def _workload(text: str) -> str:
-    if text.upper() not in WORKLOADS:
-        raise argparse.ArgumentTypeError(f"'{text}' is not one of {', '.join(WORKLOADS)}")
+    if text.upper() not in SELECTIONS:
+        raise argparse.ArgumentTypeError(f"'{text}' is not one of {', '.join(SELECTIONS)}")
     return text.upper()
 
 
@@ -99,7 +121,7 @@ def _divisor(text: str) -> int:
 def _json_path(text: str) -> Path:
     """Refuses a bad path now, and not after the run."""
     path = Path(text)
-    if text.upper() in WORKLOADS:
+    if text.upper() in SELECTIONS:
         raise argparse.ArgumentTypeError(f"'{text}' is a workload: put it before --json")
     if path.is_dir() or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"'{text}' is not a file in a folder that exists")

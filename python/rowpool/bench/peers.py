@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 
 import rowpool
+from rowpool.bench.report import ROWPOOL, TORCH
 from rowpool.bench.workloads import Batch, Workload, join, stack
 
 # Large enough that a wrong update shows through float16's rounding.
@@ -60,7 +61,7 @@ class FusedModule(Contender):
 
 
 class Rowpool(FusedModule):
-    name = "rowpool"
+    name = ROWPOOL
 
     def __init__(self, work: Workload, device: torch.device) -> None:
         self.module = tables = rowpool.nn.EmbeddingTables(
@@ -114,7 +115,7 @@ class Fbgemm(FusedModule):
 class Torch(Contender):
     """One embedding_bag call for all the tables of a width. The outputs are left unjoined."""
 
-    name = "torch"
+    name = TORCH
     step_is_capturable = False  # Coalescing a sparse gradient waits for the device.
 
     def __init__(self, work: Workload, device: torch.device) -> None:

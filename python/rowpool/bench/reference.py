@@ -1,6 +1,8 @@
-"""Checks in float64. They copy only the rows that a batch touches, since tables can fill a card."""
+"""Checks. Sums are redone in float64 on only the rows in use, since tables can fill a card."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -12,6 +14,7 @@ SUM_TOLERANCE = 1e-4
 STATE_TOLERANCE = 1e-3
 # A step must leave other rows alone: so many are watched at the start of each table.
 BYSTANDERS = 1024
+INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
 class MismatchError(Exception):
@@ -45,6 +48,78 @@ def check_step(
         _compare(f"the rows of table {number}", tables.weights[number][rows], new_weight)
 
 
+def check_gathered(
+    source: torch.Tensor,
+    dim: int,
+    batches: Sequence[torch.Tensor],
+    outputs: Sequence[torch.Tensor],
+) -> None:
+    """Bit for bit, against plain indexing. It waits for the device only once."""
+    bits = source.view(INTEGER_OF_SIZE[source.itemsize])
+    differs = []
+    for ids, output in zip(batches, outputs, strict=True):
+        expected = bits.movedim(dim, 0)[ids].movedim(0, dim)
+        _expect_shape("the output", output, expected)
+        differs.append((output.view(bits.dtype) != expected).any())
+    wrong = [number for number, flag in enumerate(torch.stack(differs).tolist()) if flag]
+    if wrong:
+        raise MismatchError(f"the outputs of batches {wrong} are wrong")
+
+
+@dataclass(frozen=True)
+class PooledLookup:
+    """One embedding_bag call. In every mode, a bag is the sum of its rows times some factors."""
+
+    weight: torch.Tensor
+    bags: Bags
+    mode: str = "sum"
+    per_sample_weights: torch.Tensor | None = None
+
+    @property
+    def inputs(self) -> list[torch.Tensor]:
+        """The tensors that have a gradient."""
+        return [one for one in (self.weight, self.per_sample_weights) if one is not None]
+
+    def check_output(self, output: torch.Tensor) -> None:
+        bag, rows = _bag_of_each_id(self.bags), self.weight[self.bags.ids]
+        terms = rows * self._factors(bag, rows)
+        _compare_sums("the output", output, partial(_sum_into, len(self.bags.lengths), bag), terms)
+
+    def check_step(self, gradient: torch.Tensor, results: Sequence[torch.Tensor]) -> None:
+        """`results` are the output, and the dense gradient of each of the inputs."""
+        output, of_weight, *of_samples = results
+        self.check_output(output)
+        _expect_shape("the weight's gradient", of_weight, self.weight)
+        bag, rows = _bag_of_each_id(self.bags), self.weight[self.bags.ids]
+        used, place = self.bags.ids.unique(return_inverse=True)
+        if of_weight.any(1).index_fill_(0, used, False).any():
+            raise MismatchError("the weight's gradient is not zero in a row that no id names")
+        terms = gradient[bag] * self._factors(bag, rows)
+        by_row = partial(_sum_into, len(used), place)
+        _compare_sums("the weight's gradient", of_weight[used], by_row, terms)
+        for actual in of_samples:
+            terms = gradient[bag].double() * rows
+            _compare_sums("the per-sample weights' gradient", actual, lambda x: x.sum(1), terms)
+
+    def _factors(self, bag: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """In float64: one for each id or, in max mode, for each id and column."""
+        if self.per_sample_weights is not None:
+            return self.per_sample_weights.double()[:, None]
+        if self.mode == "sum":
+            return torch.ones_like(bag, dtype=torch.float64)[:, None]
+        if self.mode == "mean":
+            return 1 / self.bags.lengths[bag].double()[:, None]
+
+        def of_its_bag(reduction: str, values: torch.Tensor) -> torch.Tensor:
+            per_bag = values.new_zeros(len(self.bags.lengths), values.shape[1])
+            targets = bag[:, None].expand_as(values)
+            return per_bag.scatter_reduce_(0, targets, values, reduction, include_self=False)[bag]
+
+        position = torch.arange(len(bag), device=bag.device)[:, None]
+        winners = torch.where(rows == of_its_bag("amax", rows), position, len(bag))
+        return (position == of_its_bag("amin", winners)).double()  # The first wins a tie.
+
+
 def _bag_of_each_id(bags: Bags) -> torch.Tensor:
     return torch.repeat_interleave(bags.lengths)
 
@@ -54,11 +129,35 @@ def _sum_into(count: int, targets: torch.Tensor, values: torch.Tensor) -> torch.
     return sums.index_add_(0, targets, values.double())
 
 
-def _compare(
-    what: str, actual: torch.Tensor, expected: torch.Tensor, relative: float = 0.0
+def _expect_shape(what: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
+    if actual.shape != expected.shape:
+        raise MismatchError(f"{what} has shape {list(actual.shape)}, not {list(expected.shape)}")
+
+
+def _compare_sums(
+    what: str,
+    actual: torch.Tensor,
+    add_up: Callable[[torch.Tensor], torch.Tensor],
+    terms: torch.Tensor,
 ) -> None:
+    """The error may grow with the terms' magnitudes, since they can cancel."""
+    room = 2 * torch.finfo(actual.dtype).eps * add_up(terms.abs())
+    if actual.is_cpu and actual.itemsize == 2:  # There PyTorch rounds to 16 bits after each term.
+        room *= add_up(torch.ones_like(terms))
+    _compare(what, actual, add_up(terms), room=room)
+
+
+def _compare(
+    what: str,
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    relative: float = 0.0,
+    room: torch.Tensor | float = 0.0,
+) -> None:
+    _expect_shape(what, actual, expected)
     relative += torch.finfo(actual.dtype).eps  # Stochastic rounding errs by up to a whole unit.
-    wrong = ~torch.isclose(actual.double(), expected, rtol=relative, atol=SUM_TOLERANCE)
+    allowed = expected.abs().mul_(relative).add_(room).add_(SUM_TOLERANCE)
+    wrong = ~((actual - expected).abs_() <= allowed)  # A NaN is wrong too.
     if wrong.any():
         raise MismatchError(
             f"{int(wrong.sum())} of {wrong.numel()} values are wrong in {what}, "

@@ -9,8 +9,20 @@ from typing import Any, Literal
 
 import torch
 
-LIMIT = "limit"
+ROWPOOL, TORCH, LIMIT = "rowpool", "torch", "limit"
 PACKAGES = ("rowpool", "torch", "fbgemm_gpu", "triton")
+
+
+@dataclass(frozen=True)
+class Point:
+    """A place in the sweep."""
+
+    row_bytes: int
+    element_bytes: int
+    ids: int
+
+    def __str__(self) -> str:
+        return f"{self.ids} ids, {self.row_bytes}-byte rows of {self.element_bytes}-byte elements"
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Result:
     host_microseconds: float | None = None  # Of an eager call, on a GPU.
     method: str | None = None  # "graph" or "eager".
     note: str | None = None
+    point: Point | None = None
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:
@@ -41,26 +54,38 @@ def format_json(setting: dict[str, Any], results: list[Result]) -> str:
     return json.dumps({**setting, "results": [asdict(result) for result in results]}, indent=2)
 
 
-def format_table(setting: dict[str, Any], results: list[Result]) -> str:
-    """One line for each workload and phase. Ratios are to the first contender's time."""
-    lines: dict[str, list[Result]] = {}
-    for result in results:
-        lines.setdefault(f"{result.workload} {result.phase}", []).append(result)
-    names = list(dict.fromkeys(result.contender for result in results))
-    cells = [["us a call", *names]]
-    cells += [[title, *(_cell(one, line[0]) for one in line)] for title, line in lines.items()]
-    if any(result.host_microseconds for result in results):
-        cells[0].append(f"{names[0]} host")
-        for row, line in zip(cells[1:], lines.values(), strict=True):
-            row.append(f"{line[0].host_microseconds:.1f}" if line[0].host_microseconds else "")
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    table = [
-        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
-    ]
+def format_text(setting: dict[str, Any], tables: list[list[str]], results: list[Result]) -> str:
     notes = dict.fromkeys(
         f"{one.contender} {one.status}: {one.note}" for one in results if one.note
     )
-    return "\n".join([*_heading(setting), "", *table, *([""] if notes else []), *notes])
+    parts = [_heading(setting), *tables, list(notes) if results else ["Nothing has that phase."]]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def tabulate(results: list[Result]) -> list[str]:
+    """One line for each workload and phase. Ratios are to Rowpool's time."""
+    lines: dict[str, dict[str, Result]] = {}
+    for result in results:
+        lines.setdefault(f"{result.workload} {result.phase}", {})[result.contender] = result
+    names = dict.fromkeys(one.contender for one in results)
+    hosts = dict.fromkeys(one.contender for one in results if one.host_microseconds)
+    cells = [["us a call", *names, *(f"{name} host" for name in hosts)]]
+    for title, line in lines.items():
+        times = [_cell(line[name], line[ROWPOOL]) if name in line else "" for name in names]
+        host_times = [line[name].host_microseconds if name in line else None for name in hosts]
+        cells.append([title, *times, *(f"{time:.1f}" if time else "" for time in host_times)])
+    return align(cells, gap=3)
+
+
+def align(cells: list[list[str]], gap: int) -> list[str]:
+    """The first column to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    rows = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return [(" " * gap).join(row).rstrip() for row in rows]
+
+
+def format_time(microseconds: float) -> str:
+    return f"{microseconds:.{2 if microseconds < 10 else 1}f}"
 
 
 def _heading(setting: dict[str, Any]) -> list[str]:
@@ -77,7 +102,7 @@ def _heading(setting: dict[str, Any]) -> list[str]:
 def _cell(result: Result, first: Result) -> str:
     if result.microseconds is None:
         return "FAILED" if result.status == "failed" else result.status
-    text = f"{result.microseconds:.1f}"
+    text = format_time(result.microseconds)
     if result.method == "eager" and first.method == "graph":
         text = f"eager {text}"
     if result is not first and first.microseconds:

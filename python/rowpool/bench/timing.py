@@ -8,8 +8,12 @@ from typing import Generic, TypeVar
 import torch
 
 ROUNDS = 21
+FEW_ROUNDS = 7  # For calls that take milliseconds.
 FEWEST_ROUNDS = 3
 SECONDS_FOR_MORE_ROUNDS = 1.0
+# Clock cycles for which the GPU idles while the host runs ahead: about 2 ms and 20 ms.
+HEAD_START_CYCLES = 4_000_000
+PROBE_CYCLES = 40_000_000
 
 Output = TypeVar("Output")
 
@@ -17,16 +21,24 @@ Output = TypeVar("Output")
 class Round(Generic[Output]):
     """Calls that run one after another: on a GPU, if `capturable`, as one CUDA graph.
 
-    Making a Round may run the calls, to warm them up.
+    Making a Round may run the calls, to warm them up. Once it has run, `outputs` holds the last
+    call's output or, with `keep_outputs`, every call's, so that no two share their memory.
     """
 
-    output: Output  # Of the last call, once the round has run.
-
     def __init__(
-        self, calls: Sequence[Callable[[], Output]], device: torch.device, capturable: bool = True
+        self,
+        calls: Sequence[Callable[[], Output]],
+        device: torch.device,
+        capturable: bool = True,
+        *,
+        keep_outputs: bool = False,
+        slow: bool = False,
     ) -> None:
+        self.outputs: list[Output] = []
+        self.device = device
         self._calls = calls
-        self._device = device
+        self._dropped = 0 if keep_outputs else len(calls) - 1
+        self._rounds = min(ROUNDS, FEW_ROUNDS) if slow else ROUNDS
         self._graph = self._capture() if capturable and device.type == "cuda" else None
 
     @property
@@ -41,38 +53,72 @@ class Round(Generic[Output]):
 
     def microseconds(self) -> float:
         """The median time of a round, divided by its calls."""
-        if self._device.type != "cuda":
-            return self.host_microseconds()
-        marks = [torch.cuda.Event(enable_timing=True) for _ in range(ROUNDS + 1)]
+        if self.device.type != "cuda":
+            return self._wall_microseconds(self._call_each)
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(self._rounds + 1)]
         self.run()
-        for mark in marks:  # Each is queued behind a round, so the device never waits for a launch.
+        if self._graph is not None:  # A short graph ends sooner than the host can launch the next.
+            torch.cuda._sleep(HEAD_START_CYCLES)
+        for mark in marks:
             self.run()
             mark.record()
         torch.cuda.synchronize()
-        rounds = [marks[k].elapsed_time(marks[k + 1]) for k in range(ROUNDS)]
+        rounds = [marks[k].elapsed_time(marks[k + 1]) for k in range(self._rounds)]
         return float(statistics.median(rounds)) * 1e3 / len(self._calls)
 
     def host_microseconds(self) -> float:
         """The median time until an eager call returns, which on a GPU is before its work ends."""
-        rounds: list[float] = []
-        while len(rounds) < (ROUNDS if sum(rounds) < SECONDS_FOR_MORE_ROUNDS else FEWEST_ROUNDS):
+        return self._wall_microseconds(lambda: _call_and_drop(self._calls))
+
+    def _wall_microseconds(self, run: Callable[[], None]) -> float:
+        times: list[float] = []
+        while len(times) < (
+            self._rounds if sum(times) < SECONDS_FOR_MORE_ROUNDS else FEWEST_ROUNDS
+        ):
             start = time.perf_counter()
-            self._call_each()
-            rounds.append(time.perf_counter() - start)
-            if self._device.type == "cuda":  # A full launch queue would block the host.
+            run()
+            times.append(time.perf_counter() - start)
+            if self.device.type == "cuda":  # A full launch queue would block the host.
                 torch.cuda.synchronize()
-        return statistics.median(rounds) * 1e6 / len(self._calls)
+        return statistics.median(times) * 1e6 / len(self._calls)
 
     def _call_each(self) -> None:
-        for call in self._calls[:-1]:
-            call()
-        self.output = self._calls[-1]()
+        self.outputs.clear()
+        _call_and_drop(self._calls[: self._dropped])
+        self.outputs.extend(call() for call in self._calls[self._dropped :])
 
     def _capture(self) -> torch.cuda.CUDAGraph:
+        """Avoids torch.cuda.graph, which empties the allocator's cache: too slow for a sweep."""
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             self._call_each()
-        with torch.cuda.graph(graph, stream=stream):  # Waits for the warm-up first.
-            self._call_each()
+            torch.cuda.synchronize()
+            graph.capture_begin()
+            try:
+                self._call_each()
+            finally:
+                graph.capture_end()
         return graph
+
+
+def waits_for_device(call: Callable[[], object]) -> bool:
+    """Whether `call` blocks until the GPU is done, in which case no graph can hold it.
+
+    A failed capture can leave CUDA unusable, so this queues a pause and sees if `call` outlasts it.
+    """
+
+    def outlasts_a_pause() -> bool:
+        pause_ended = torch.cuda.Event()
+        torch.cuda._sleep(PROBE_CYCLES)
+        pause_ended.record()
+        call()
+        return bool(pause_ended.query())
+
+    call()  # Loading kernels and allocating memory may wait, but only the first time.
+    return outlasts_a_pause() and outlasts_a_pause()  # Once could be a busy host.
+
+
+def _call_and_drop(calls: Sequence[Callable[[], object]]) -> None:
+    for call in calls:
+        call()

@@ -1,7 +1,7 @@
-"""The shapes that are timed, and the ids that they look up."""
+"""The shapes of the table workloads, and the ids that bags look up."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 
@@ -37,9 +37,15 @@ class Workload:
             groups.setdefault(dim, []).append(number)
         return groups
 
-    def shrunk(self, *, rows_by: int, batch_by: int) -> "Workload":
+    def shrunk(self, *, rows_by: int, batch_by: int) -> Self:
         tables = [table._replace(rows=max(1, table.rows // rows_by)) for table in self.tables]
         return replace(self, tables=tables, batch_size=max(1, self.batch_size // batch_by))
+
+    def bytes_needed(self) -> int:
+        """One copy of the tables and their state, and four of the rows that a batch looks up."""
+        stored = sum(rows * (dim * self.dtype.itemsize + 4) for rows, dim, _ in self.tables)
+        looked_up = sum(dim * (length or MEAN_JAGGED_LENGTH) for _, dim, length in self.tables)
+        return stored + 4 * self.batch_size * looked_up * torch.float32.itemsize
 
 
 # MLPerf's DLRM-DCNv2 as (rows, bag length), with no table above five million rows.
