@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "gpu/fault_record.h"
 #include "gpu/kernels/copy_rows.h"
@@ -61,10 +62,12 @@ std::vector<Slice> GpuTables::cut_slices() {
   for (auto& [type, widths] : sorted) {
     formats_.push_back({type, {}});
     for (auto& [lanes_log2, slices] : widths) {
-      std::stable_sort(slices.begin(), slices.end(), [](const Slice& a, const Slice& b) {
-        return a.rows != b.rows ? a.rows > b.rows
-                                : a.storage_offset - a.first_byte < b.storage_offset - b.first_byte;
-      });
+      const auto rank = [](const Slice& slice) {
+        return std::tuple(-int64_t{slice.rows}, slice.storage_offset - slice.first_byte,
+                          slice.feature, slice.first_byte);
+      };
+      std::sort(slices.begin(), slices.end(),
+                [&](const Slice& a, const Slice& b) { return rank(a) < rank(b); });
       formats_.back().widths.push_back(
           {lanes_log2, static_cast<int32_t>(all.size()), static_cast<int32_t>(slices.size())});
       all.insert(all.end(), slices.begin(), slices.end());

@@ -85,14 +85,15 @@ class GatherLauncher {
         traits_(traits),
         stream_(stream) {}
 
+  template <int kBytes = kWidestWord>
   void copy(const UnitSelection& words) const {
-    log_line(kVendorName, " gather: ", words.units(), " words of ", words.unit_bytes, " bytes");
-    const auto with_mover = [&](auto mover) {
-      if (!words.fits_32_bits() || !words.is_plain_rows()) return move_strided(words, mover);
-      using Geometry = RowGeometry<sizeof(typename decltype(mover)::Unit)>;
-      move(Geometry{words.ends<uint32_t>(), static_cast<uint32_t>(words.from.row)}, mover);
-    };
-    visit_word_mover(words.unit_bytes, with_mover);
+    if constexpr (kBytes > 1) {
+      if (words.unit_bytes < kBytes) return copy<kBytes / 2>(words);
+    }
+    log_line(kVendorName, " gather: ", words.units(), " words of ", kBytes, " bytes");
+    const WordMover<kBytes> mover;
+    if (!words.fits_32_bits() || !words.is_plain_rows()) return move_strided(words, mover);
+    move(RowGeometry<kBytes>{words.ends<uint32_t>(), static_cast<uint32_t>(words.from.row)}, mover);
   }
 
   void convert(const Selection& given, const Conversion& conversion) const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "ops/arguments.h"
@@ -51,8 +52,8 @@ void check_tables_apart(const std::vector<Table>& tables) {
   for (size_t index = 0; index < tables.size(); ++index) {
     if (tables[index].rows > 0) order.push_back(index);
   }
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return tables[a].storage_offset < tables[b].storage_offset;
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+    return std::pair(tables[a].storage_offset, a) < std::pair(tables[b].storage_offset, b);
   });
   for (size_t rank = 1; rank < order.size(); ++rank) {
     const Table& before = tables[order[rank - 1]];

@@ -94,7 +94,9 @@ TEST_P(Emulator, ShowsAMissingBarrier) {
 }
 
 TEST_P(Emulator, ChangesTheOrderOfBlocksWarpsAndLanes) {
-  std::set<uint32_t> blocks, warps, lanes;
+  std::set<uint32_t> blocks;
+  std::set<uint32_t> warps;
+  std::set<uint32_t> lanes;
   for (int launch = 0; launch < 100; ++launch) {
     const uint32_t first = run([](uint32_t* out) {
       if (atomic_add(out, 1) == 0) out[1] = global_thread();
@@ -183,7 +185,8 @@ TEST_P(Emulator, LetsTheSanitizerSeeAnOverrun) {
 TEST(EmulatorSort, IsStableOnTheLowBits) {
   const Words keys = {0x13, 0x02, 0x03, 0x21};
   const Words values = {0, 1, 2, 3};
-  Words sorted_keys(4), sorted_values(4);
+  Words sorted_keys(4);
+  Words sorted_values(4);
   size_t bytes = 0;
   const auto sort = [&](void* scratch) {
     return vendor_sort_pairs(scratch, bytes, keys.data(), sorted_keys.data(), values.data(),

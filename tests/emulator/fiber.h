@@ -27,7 +27,7 @@ class Fiber {
   void (*body_)() = nullptr;
   Fiber* next_ = nullptr;
   const void* stack_ = nullptr;
-  size_t stack_bytes_ = 0;
+  [[maybe_unused]] size_t stack_bytes_ = 0;  // Only AddressSanitizer needs it.
 };
 
 }  // namespace rowpool::emulator

@@ -169,6 +169,7 @@ Scheduler& scheduler() {
 
 void Scheduler::serve() {
   for (;;) {
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a fiber only runs during a launch.
     (*scheduler().thread_body_)();
     scheduler().meet({Stop::kExit, "", 0, 0, 0, 0});
   }

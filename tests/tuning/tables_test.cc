@@ -65,6 +65,29 @@ TEST(CopyTuning, ABlockTakesWholeRoundsThatFitItsSharedMemory) {
   }
 }
 
+TEST(DotTuning, ABlockTakesWholeRoundsAndAtMostAnIdForEachThread) {
+  for (int lanes_log2 = 0; lanes_log2 <= 7; ++lanes_log2) {
+    for (const int num_ids : {0, 1000, 300'000, 1 << 30}) {
+      const int ids = choose_ids_per_dot_block(num_ids, lanes_log2, kWideWarps);
+      EXPECT_GT(ids, 0);
+      EXPECT_LE(ids, kBlockThreads);
+      EXPECT_EQ(ids % (kBlockThreads >> lanes_log2), 0);
+    }
+  }
+}
+
+TEST(Sections, CoverTheSweepsAndOnlySplitWhenTilesAreFew) {
+  for (const int tiles : {1, 69, 5000}) {
+    for (const int64_t sweeps : {1, 32, 8191}) {
+      const Sections sections = choose_sections(tiles, sweeps, kH100);
+      EXPECT_GE(int64_t{sections.count} * sections.sweeps_each, sweeps);
+      EXPECT_LT(int64_t{sections.count - 1} * sections.sweeps_each, sweeps);
+    }
+  }
+  EXPECT_EQ(choose_sections(69, 32, kH100).count, 32);
+  EXPECT_EQ(choose_sections(5000, 32, kH100).count, 1);
+}
+
 TEST(FinishingBlocks, AreOddAndHaveAThreadForEachCandidate) {
   for (const int64_t candidates : {1, 2, 395, 396, 101'121, 1 << 24}) {
     const int blocks = choose_finishing_blocks(candidates, kH100);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 
 #include "core/id_rule.h"
 #include "gpu/kernels/gather_geometry.h"
@@ -12,8 +13,10 @@
 namespace rowpool::gpu {
 
 // A mover carries one unit of a row. This one copies a word.
-template <class Word>
+template <int kBytes>
 struct WordMover {
+  using Word = std::tuple_element_t<ceil_log2(kBytes),
+                                    std::tuple<uint8_t, uint16_t, uint32_t, Word64, Word128>>;
   using Unit = Word;
 
   ROWPOOL_DEVICE Word load(const std::byte* at, uint64_t /*unit*/) const {
@@ -45,15 +48,6 @@ struct QuadConverter {
     store_as<WriteOnce>(to, at, dim - static_cast<int32_t>(unit * kQuad), values);
   }
 };
-
-// Calls visit(WordMover) for words of `bytes`.
-template <class Visitor>
-ROWPOOL_HOST_DEVICE void visit_word_mover(int bytes, const Visitor& visit) {
-  if (bytes == 16) return visit(WordMover<Word128>{});
-  if (bytes == 8) return visit(WordMover<Word64>{});
-  if (bytes == 4) return visit(WordMover<uint32_t>{});
-  return bytes == 2 ? visit(WordMover<uint16_t>{}) : visit(WordMover<uint8_t>{});
-}
 
 struct GatherRules {
   IdRule ids;
@@ -126,6 +120,15 @@ struct GroupMember {
   int32_t word_bytes;
 };
 
+template <int kBytes = kWidestWord>
+ROWPOOL_DEVICE void gather_member(const GroupMember& member, const GatherRules& rules) {
+  if constexpr (kBytes > 1) {
+    if (member.word_bytes < kBytes) return gather_member<kBytes / 2>(member, rules);
+  }
+  gather_block<kUnitsInFlight>(member.geometry, WordMover<kBytes>{}, rules,
+                               block_index() - member.first_block);
+}
+
 // The members travel with the launch, so that a call uploads nothing and can be captured.
 template <int kCapacity>
 struct GatherGroupArgs {
@@ -145,9 +148,7 @@ void gather_group(const GatherGroupArgs<kCapacity> args) {
   }
   const GroupMember member = args.members[index];
   const GatherRules rules = args.rules;
-  visit_word_mover(member.word_bytes, [&](auto mover) {
-    gather_block<kUnitsInFlight>(member.geometry, mover, rules, block_index() - member.first_block);
-  });
+  gather_member(member, rules);
 }
 
 }  // namespace rowpool::gpu

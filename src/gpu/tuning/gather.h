@@ -11,10 +11,12 @@ namespace rowpool::gpu {
 constexpr int kGatherThreads = 256;
 constexpr int kUnitsInFlight = 4;
 
-// The widest word, up to 16 bytes, that divides every address and length whose bits are or-ed
+constexpr int kWidestWord = 16;
+
+// The widest word that divides every address and length whose bits are or-ed
 // together in `bits`.
 constexpr int widest_word(uint64_t bits) {
-  bits |= 16;
+  bits |= kWidestWord;
   return static_cast<int>(bits & (~bits + 1));
 }
 

@@ -6,7 +6,7 @@ namespace rowpool::gpu {
 
 PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device) {
   const int64_t threads = shape.batch_size * shape.lanes_per_sample;
-  const int64_t mean_length = ceil_div<int64_t>(shape.num_ids, std::max(shape.num_bags, 1));
+  const auto mean_length = ceil_div<int64_t>(shape.num_ids, std::max(shape.num_bags, 1));
   PoolTuning tuning{0, 1, 16384, 4096};
 
   // A batch too small to fill half the device spreads each bag over several groups.
