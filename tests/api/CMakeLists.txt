@@ -1,2 +1,2 @@
 rowpool_add_test(api LIBRARIES rowpool_harness SOURCES
-  descriptor_test.cc handles_test.cc operators_test.cc)
+  descriptor_test.cc embedding_test.cc handles_test.cc index_select_test.cc operators_test.cc)

@@ -33,7 +33,8 @@ TEST_P(Descriptor, Options) {
   EXPECT_INVALID(rowpool_tables_create(tables.context.get(), &options, nullptr), "tables is NULL");
   expect_sized_input("options", options,
                      [&](const rowpool_tables_options* given) { return create_from(given); });
-  EXPECT_INVALID(with(options.pooling, 3, create), "pooling is 3");
+  EXPECT_INVALID(with(options.pooling, ROWPOOL_POOLING_MAX, create), "pooling is 3");
+  EXPECT_INVALID(with(options.pooling, 4, create), "pooling is 4");
   EXPECT_INVALID(with(options.pooling, -1, create), "pooling is -1");
   EXPECT_INVALID(with(options.num_tables, 0, create), "num_tables is 0");
   EXPECT_UNSUPPORTED(with(options.num_tables, ROWPOOL_MAX_FEATURES + 1, create),
@@ -57,6 +58,7 @@ TEST_P(Descriptor, TheArrayOfTablesIsWalkedByItsSize) {
 TEST_P(Descriptor, OneTable) {
   EXPECT_INVALID(with(second.dtype, 0, create), "table 1: dtype is 0");
   EXPECT_INVALID(with(second.dtype, ROWPOOL_INT32, create), "table 1: dtype is 4");
+  EXPECT_INVALID(with(second.dtype, ROWPOOL_FLOAT64, create), "table 1: dtype is 6");
   EXPECT_INVALID(with(second.rows, -1, create), "table 1: rows is -1");
   EXPECT_UNSUPPORTED(with(second.rows, INT64_MAX, create), "table 1: rows is ", INT64_MAX);
   EXPECT_EQ(with(second.rows, ROWPOOL_MAX_ROWS - 10, create), ROWPOOL_OK);

@@ -7,41 +7,6 @@
 namespace conformance {
 namespace {
 
-using Call = std::function<rowpool_status()>;
-
-template <class T>
-T* shifted(T* pointer, int bytes) {
-  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
-}
-
-// The rules for a buffer that is passed with its size. A back end may need none.
-template <class T>
-void expect_buffer(const std::string& name, T*& data, size_t& bytes, int alignment,
-                   const Call& call) {
-  if (bytes == 0) return;
-  EXPECT_INVALID(with(bytes, bytes - 1, call), name, "_bytes is ", bytes - 1, "; this call needs ",
-                 bytes);
-  EXPECT_INVALID(with(data, nullptr, call), name, " is NULL");
-  T* misaligned = shifted(data, alignment / 2);
-  EXPECT_INVALID(with(data, misaligned, call), name, " is at ", misaligned,
-                 "; it must be aligned to ", alignment);
-}
-
-// Points a written buffer at each of the others.
-template <class T>
-void expect_apart(const std::string& name, T*& data,
-                  const std::vector<std::pair<const char*, const Buffer*>>& others,
-                  const Call& call) {
-  for (const auto& [other, buffer] : others) {
-    if (data == nullptr || buffer->size() == 0) continue;
-    SCOPED_TRACE(text(name, " on ", other));
-    // The message may name a neighbour that a long buffer also reaches.
-    const rowpool_status status = with(data, buffer->template data<T>(), call);
-    EXPECT_INVALID(status, " overlaps ");
-    EXPECT_INVALID(status, name, " (");
-  }
-}
-
 // A sound call of each operator, on a batch of 3 samples and 12 columns.
 class Operators : public OnEveryDevice {
  protected:
@@ -70,6 +35,14 @@ class Operators : public OnEveryDevice {
 
 INSTANTIATE_TEST_SUITE_P(, Operators, testing::ValuesIn(all_devices()),
                          testing::PrintToStringParamName());
+
+TEST_P(Operators, Float64IsForASingleEmbeddingOnly) {
+  EXPECT_INVALID(with(lookup.forward_args.output_dtype, ROWPOOL_FLOAT64, forward),
+                 "output_dtype is 6");
+  EXPECT_INVALID(with(one_piece.pieces[0].gradient_dtype, ROWPOOL_FLOAT64, update),
+                 "gradient_dtype is 6");
+  expect_nothing_happened();
+}
 
 TEST_P(Operators, NullDescriptor) {
   EXPECT_INVALID(rowpool_tables_forward(nullptr, &lookup.forward_args, nullptr),

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -56,6 +57,52 @@ struct Grown {
   EXPECT_TRUE(has_failed(call, ROWPOOL_UNSUPPORTED, text(__VA_ARGS__)))
 
 namespace conformance {
+
+using Call = std::function<rowpool_status()>;
+
+template <class T>
+T* shifted(T* pointer, int bytes) {
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
+}
+
+template <class T>
+void expect_aligned(const std::string& name, T*& data, int alignment, const Call& call) {
+  T* misaligned = shifted(data, alignment / 2);
+  EXPECT_INVALID(with(data, misaligned, call), name, " is at ", misaligned,
+                 "; it must be aligned to ", alignment);
+}
+
+// The rules for a pointer that the call needs.
+template <class T>
+void expect_array(const std::string& name, T*& data, int alignment, const Call& call) {
+  EXPECT_INVALID(with(data, nullptr, call), name, " is NULL");
+  expect_aligned(name, data, alignment, call);
+}
+
+// The rules for a buffer that is passed with its size. A back end may need none.
+template <class T>
+void expect_buffer(const std::string& name, T*& data, size_t& bytes, int alignment,
+                   const Call& call) {
+  if (bytes == 0) return;
+  EXPECT_INVALID(with(bytes, bytes - 1, call), name, "_bytes is ", bytes - 1, "; this call needs ",
+                 bytes);
+  expect_array(name, data, alignment, call);
+}
+
+// Points a written buffer at each of the others.
+template <class T>
+void expect_apart(const std::string& name, T*& data,
+                  const std::vector<std::pair<const char*, const Buffer*>>& others,
+                  const Call& call) {
+  for (const auto& [other, buffer] : others) {
+    if (data == nullptr || buffer->size() == 0) continue;
+    SCOPED_TRACE(text(name, " on ", other));
+    // The message may name a neighbour that a long buffer also reaches.
+    const rowpool_status status = with(data, buffer->template data<T>(), call);
+    EXPECT_INVALID(status, " overlaps ");
+    EXPECT_INVALID(status, name, " (");
+  }
+}
 
 // The rules for every struct that the library reads. `call` takes a pointer to one.
 template <class Struct, class Call>
