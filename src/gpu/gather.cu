@@ -126,14 +126,14 @@ class GatherLauncher {
 
  private:
   static int64_t blocks_for(int64_t units, int in_flight) {
-    return ceil_div(units, int64_t{kGatherThreads} * in_flight);
+    return ceil_div(units, int64_t{gather_threads(in_flight)} * in_flight);
   }
 
   template <int kInFlight, class Geometry, class Mover>
   void launch_one(const Geometry& geometry, const Mover& mover) const {
     launch(gather_units<kInFlight, Geometry, Mover>,
            {"gather_units", blocks_for(static_cast<int64_t>(geometry.units), kInFlight),
-            kGatherThreads},
+            gather_threads(kInFlight)},
            stream_, GatherArgs<Geometry, Mover>{geometry, mover, rules_});
   }
 
@@ -158,7 +158,8 @@ class GatherLauncher {
                          members[i].unit_bytes};
       blocks += blocks_for(members[i].units(), kUnitsInFlight);
     }
-    launch(gather_group<kCapacity>, {"gather_group", blocks, kGatherThreads}, stream_, args);
+    launch(gather_group<kCapacity>, {"gather_group", blocks, gather_threads(kUnitsInFlight)},
+           stream_, args);
   }
 
   GatherRules rules_;

@@ -60,13 +60,14 @@ template <int kInFlight, class Geometry, class Mover>
 ROWPOOL_DEVICE void gather_block(const Geometry& geometry, const Mover& mover,
                                  const GatherRules& rules, uint32_t block) {
   using Index = typename Geometry::Index;
-  const Index first = (Index{block} * kGatherThreads * kInFlight) + thread_index();
+  constexpr int kThreads = gather_threads(kInFlight);
+  const Index first = (Index{block} * kThreads * kInFlight) + thread_index();
   Place<Index> places[kInFlight];
   int64_t ids[kInFlight];
   ROWPOOL_UNROLL
   for (int i = 0; i < kInFlight; ++i) {
     // A thread past the end repeats the last unit's loads, which spares them a test.
-    places[i] = geometry.place_of(smaller<Index>(first + (i * kGatherThreads), geometry.units - 1));
+    places[i] = geometry.place_of(smaller<Index>(first + (i * kThreads), geometry.units - 1));
     ids[i] = geometry.id_at(places[i].position);
   }
   typename Mover::Unit units[kInFlight] = {};
@@ -82,7 +83,7 @@ ROWPOOL_DEVICE void gather_block(const Geometry& geometry, const Mover& mover,
   }
   ROWPOOL_UNROLL
   for (int i = 0; i < kInFlight; ++i) {
-    const Index unit = first + (i * kGatherThreads);
+    const Index unit = first + (i * kThreads);
     if (unit >= geometry.units) break;
     mover.store(geometry.destination(places[i], unit), places[i].unit, units[i], found[i]);
   }
@@ -91,7 +92,7 @@ ROWPOOL_DEVICE void gather_block(const Geometry& geometry, const Mover& mover,
   // The thread with an id's first unit reports it.
   ROWPOOL_NO_UNROLL
   for (int i = 0; i < kInFlight; ++i) {
-    const Index unit = first + (i * kGatherThreads);
+    const Index unit = first + (i * kThreads);
     const Place<Index> place = geometry.place_of(unit);
     if (unit >= geometry.units || place.outer != 0 || place.unit != 0) continue;
     const int64_t id = geometry.id_at(place.position);
@@ -109,7 +110,7 @@ struct GatherArgs {
 };
 
 template <int kInFlight, class Geometry, class Mover>
-ROWPOOL_KERNEL(kGatherThreads, 2)
+ROWPOOL_KERNEL(gather_threads(kInFlight), 2)
 void gather_units(const GatherArgs<Geometry, Mover> args) {
   gather_block<kInFlight>(args.geometry, args.mover, args.rules, block_index());
 }
@@ -138,7 +139,7 @@ struct GatherGroupArgs {
 };
 
 template <int kCapacity>
-ROWPOOL_KERNEL(kGatherThreads, 4)
+ROWPOOL_KERNEL(gather_threads(kUnitsInFlight), 4)
 void gather_group(const GatherGroupArgs<kCapacity> args) {
   int index = 0;
   for (int step = kCapacity / 2; step > 0; step /= 2) {

@@ -2,14 +2,19 @@
 
 #include <cstdint>
 
+#include "core/host_device.h"
 #include "gpu/tuning/device_traits.h"
 
 // Launch settings for the gather.
 namespace rowpool::gpu {
 
-// With the units in flight, a block covers enough of a short layer to find it again in L1.
-constexpr int kGatherThreads = 256;
-constexpr int kUnitsInFlight = 4;
+// Enough that narrow words fill the memory's queues, and that a block covers enough of a short
+// layer to find it again in L1.
+constexpr int kUnitsInFlight = 8;
+
+ROWPOOL_HOST_DEVICE constexpr int gather_threads(int in_flight) {
+  return in_flight == 1 ? 256 : 128;
+}
 
 constexpr int kWidestWord = 16;
 
@@ -23,7 +28,7 @@ constexpr int widest_word(uint64_t bits) {
 // A gather that the device can hold at once is bound by its latency, which is least when each
 // thread has one unit.
 inline bool is_small_gather(int64_t units, const DeviceTraits& device) {
-  return units <= device.resident_threads() / 2;
+  return units <= device.resident_threads();
 }
 
 }  // namespace rowpool::gpu
