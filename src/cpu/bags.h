@@ -26,6 +26,12 @@ struct BagSpan {
 
 enum class Cuts : uint8_t { kBetweenBags, kAnywhere };
 
+// The ids from 0 to below this name the row of their own number, which is quicker to test than the
+// rule.
+inline uint64_t plain_ids(const IdRule& rule, uint32_t rows) {
+  return rule.first_id == 0 ? smaller(rows, rule.padding_row) : 0;
+}
+
 [[noreturn]] void throw_fault(const Fault& fault);
 
 // Throws the first fault of a batch in which a task saw one.

@@ -30,6 +30,7 @@ class TableRows {
       : first_row_(problem.storage + table.storage_offset),
         stride_(table.stride),
         rows_(table.rows),
+        plain_ids_(plain_ids(problem.batch.rule, table.rows)),
         rule_(problem.batch.rule),
         ids_(problem.batch.ids),
         weights_(static_cast<const Scalar*>(problem.batch.weights)),
@@ -43,8 +44,10 @@ class TableRows {
   }
 
   HWY_INLINE const std::byte* row(int64_t position) {
-    const uint32_t row = rule_.row_of(ids_[position], rows_);
-    if (HWY_LIKELY(is_row(row))) return first_row_ + (row * stride_);
+    const int64_t id = ids_[position];
+    if (HWY_LIKELY(static_cast<uint64_t>(id) < plain_ids_)) return first_row_ + (id * stride_);
+    const uint32_t row = rule_.row_of(id, static_cast<uint32_t>(rows_));
+    if (is_row(row)) return first_row_ + (row * stride_);
     if (row == kBadRow) saw_bad_id_ = true;
     return nullptr;
   }
@@ -58,8 +61,9 @@ class TableRows {
  private:
   const std::byte* first_row_;
   uint64_t stride_;
-  uint32_t rows_;
-  IdRule rule_;
+  uint64_t rows_;
+  uint64_t plain_ids_;
+  const IdRule& rule_;
   IndexArray ids_;
   const Scalar* weights_;
   int64_t end_;
@@ -162,8 +166,9 @@ bool look_up_bags(const TableLayout& layout, const ForwardProblem& problem, cons
   const int32_t dim = layout.tables[feature.table].dim;
   const int32_t first_bag_of_feature = span.feature * batch.batch_size;
   TableRows<Scalar> rows(layout.tables[feature.table], problem, span);
+  Range range{0, batch.offset(span.first_bag)};
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-    const Range range{batch.offset(bag), batch.offset(bag + 1)};
+    range = {range.end, batch.offset(bag + 1)};
     if (!batch.is_sound(bag, range.begin, range.end)) return false;
     if (pooling == Pooling::kNone) {
       copy_rows<Format>(rows, span.clip(range), dim, output);

@@ -22,6 +22,8 @@ constexpr int64_t kCostOfRow = 16;
 constexpr int64_t kLeastCostPerTask = 1 << 17;
 // A smaller input is likely to be in a cache.
 constexpr int64_t kLeastBytesToPrefetch = 1 << 20;
+// The processor overlaps the reads of shorter rows by itself.
+constexpr int64_t kLeastRowBytesToPrefetch = 32;
 
 // Calls visit(const Id*).
 template <class Visitor>
@@ -33,11 +35,17 @@ auto visit_ids(IndexArray ids, const Visitor& visit) {
 // Returns range.end if there is none.
 int64_t find_bad_id(const Selection& selection, IdRule rule, Range range) {
   return visit_ids(selection.ids, [&](const auto* ids) {
+    // A first pass without branches, which vectorizes. Only an id that is not plain sets the sign.
+    const uint64_t last = plain_ids(rule, selection.rows) - 1;
+    uint64_t signs = 0;
     for (int64_t position = range.begin; position < range.end; ++position) {
-      const int64_t id = ids[position * selection.id_stride];
-      // Most ids pass this shorter test.
-      if (static_cast<uint64_t>(id) - rule.first_id < selection.rows) continue;
-      if (rule.row_of(id, selection.rows) == kBadRow) return position;
+      const auto id = static_cast<uint64_t>(int64_t{ids[position * selection.id_stride]});
+      signs |= id | (last - id);
+    }
+    if (static_cast<int64_t>(signs) >= 0) return range.end;
+    for (int64_t position = range.begin; position < range.end; ++position) {
+      if (rule.row_of(ids[position * selection.id_stride], selection.rows) == kBadRow)
+        return position;
     }
     return range.end;
   });
@@ -70,42 +78,87 @@ void check_ids(const Threads& threads, const GatherProblem& problem, int64_t mem
   StridedCopy{selection.inner, bytes, 0, selection.to.inner}(kZero.data(), row);
 }
 
-// `range` counts the output's rows through all of `outer`.
+// Moves rows up to the first id that is not plain, and returns its position.
 template <bool kPrefetch, class Id, class Move>
-[[gnu::noinline]] void move_rows(const GatherProblem& problem, const Selection& selection,
+[[gnu::always_inline]] inline int64_t move_plain_rows(const Selection& selection, const Id* ids,
+                                                      uint64_t plain, const std::byte* input,
+                                                      std::byte* output, Range range,
+                                                      const Move& move) {
+  const Id* next = ids + (range.begin * selection.id_stride);
+  output += range.begin * selection.to.row;
+#pragma GCC unroll 4
+  for (int64_t position = range.begin; position < range.end; ++position) {
+    if (kPrefetch && position + kPrefetchDistance < range.end) {
+      const int64_t later = next[kPrefetchDistance * selection.id_stride];
+      if (static_cast<uint64_t>(later) < plain) {
+        prefetch(input + (later * selection.from.row), selection.inner * selection.element_bytes);
+      }
+    }
+    const int64_t id = *next;
+    if (static_cast<uint64_t>(id) >= plain) return position;
+    move(input + (id * selection.from.row), output);
+    next += selection.id_stride;
+    output += selection.to.row;
+  }
+  return range.end;
+}
+
+// `range` counts the output's rows through all of `outer`. kPackedBytes, unless 0, is the
+// stride of the rows on both sides, and the ids are then adjacent too.
+template <bool kPrefetch, int64_t kPackedBytes = 0, class Id, class Move>
+[[gnu::noinline]] void move_rows(const GatherProblem& problem, const Selection& given,
                                  const Id* ids, Range range, const Move move) {
-  // Locals, which the writes cannot alias.
-  const IdRule rule = problem.rule;
-  const uint32_t rows = selection.rows;
+  Selection selection = given;  // The writes cannot alias it.
+  if constexpr (kPackedBytes != 0) {
+    selection.from.row = selection.to.row = kPackedBytes;
+    selection.id_stride = 1;
+  }
+  const uint64_t plain = plain_ids(problem.rule, selection.rows);
   const int64_t num_ids = selection.num_ids;
-  const int64_t id_stride = selection.id_stride;
-  const int64_t from_stride = selection.from.row;
-  const int64_t to_stride = selection.to.row;
-  const int64_t row_bytes = selection.inner * selection.element_bytes;
-  for (int64_t layer = range.begin / num_ids; layer * num_ids < range.end; ++layer) {
+  int64_t position = range.begin % num_ids;
+  int64_t left = range.end - range.begin + position;
+  for (int64_t layer = range.begin / num_ids; left > 0; ++layer, left -= num_ids, position = 0) {
     const std::byte* input = selection.input + (layer * selection.from.outer);
     std::byte* output = selection.output + (layer * selection.to.outer);
-    const int64_t begin = larger<int64_t>(range.begin - (layer * num_ids), 0);
-    const int64_t end = smaller(range.end - (layer * num_ids), num_ids);
-    for (int64_t position = begin; position < end; ++position) {
-      if (kPrefetch && position + kPrefetchDistance < end) {
-        const uint32_t later = rule.row_of(ids[(position + kPrefetchDistance) * id_stride], rows);
-        if (is_row(later)) prefetch(input + (later * from_stride), row_bytes);
-      }
-      const uint32_t row = rule.row_of(ids[position * id_stride], rows);
+    const int64_t end = smaller(left, num_ids);
+    position =
+        move_plain_rows<kPrefetch>(selection, ids, plain, input, output, {position, end}, move);
+    for (; position < end; ++position) {
+      const uint32_t row = problem.rule.row_of(ids[position * selection.id_stride], selection.rows);
+      std::byte* to = output + (position * selection.to.row);
       if (is_row(row)) {
-        move(input + (row * from_stride), output + (position * to_stride));
+        move(input + (row * selection.from.row), to);
       } else {
-        zero_row(problem, selection, output + (position * to_stride));
+        zero_row(problem, given, to);
       }
     }
   }
 }
 
+// Single numbers, as along a tensor's last dimension, where the strides' arithmetic would cost more
+// than the copy. Returns false for any other selection.
+template <int64_t kBytes = 8>
+bool move_packed(const GatherProblem& problem, const Selection& selection, Range range) {
+  if (selection.element_bytes != kBytes) {
+    if constexpr (kBytes > 1) return move_packed<kBytes / 2>(problem, selection, range);
+    return false;
+  }
+  if (selection.inner != 1 || selection.from.row != kBytes || selection.to.row != kBytes ||
+      selection.id_stride != 1) {
+    return false;
+  }
+  visit_ids(selection.ids, [&](const auto* ids) {
+    move_rows<false, kBytes>(problem, selection, ids, range, FixedCopy<kBytes>{});
+  });
+  return true;
+}
+
 void select_range(const GatherProblem& problem, const Selection& selection, Range range) {
+  if (!problem.conversion && move_packed(problem, selection, range)) return;
   const int64_t bytes = selection.element_bytes;
-  const bool prefetches =
-      selection.from.inner == bytes && selection.rows * selection.from.row >= kLeastBytesToPrefetch;
+  const bool prefetches = selection.from.inner == bytes &&
+                          selection.inner * bytes >= kLeastRowBytesToPrefetch &&
+                          selection.rows * selection.from.row >= kLeastBytesToPrefetch;
   const auto move_with = [&](auto move) {
     visit_ids(selection.ids, [&](const auto* ids) {
       if (prefetches) {

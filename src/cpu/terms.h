@@ -101,20 +101,22 @@ class TermShare {
         tasks_(tasks),
         task_(task),
         first_sum_(first_sum),
-        range_{start_of(task), start_of(task + 1)} {}
+        range_{start_of(task), start_of(task + 1)},
+        whole_rows_{range_.begin + (backward.continues_row(range_.begin) ? 1 : 0),
+                    range_.end - (backward.continues_row(range_.end) ? 1 : 0)},
+        continued_(backward.sums.continued(first_sum + task)),
+        begun_(backward.sums.begun(first_sum + task)) {}
 
   [[nodiscard]] Range range() const { return range_; }
 
   // For a run that is all of its row's terms in this share.
   template <class Scalar>
   [[nodiscard]] Scalar* sum_for(Range run) const {
-    const int index = first_sum_ + task_;
-    return static_cast<Scalar*>(backward_.continues_row(run.begin) ? backward_.sums.continued(index)
-                                                                   : backward_.sums.begun(index));
+    return static_cast<Scalar*>(run.begin < whole_rows_.begin ? continued_ : begun_);
   }
 
   [[nodiscard]] bool is_whole_row(Range run) const {
-    return !backward_.continues_row(run.begin) && !backward_.continues_row(run.end);
+    return run.begin >= whole_rows_.begin && run.end <= whole_rows_.end;
   }
 
   // All the terms of the row that begins here and goes on in later tasks, if there is one.
@@ -149,6 +151,9 @@ class TermShare {
   int task_;
   int first_sum_;
   Range range_;
+  Range whole_rows_;  // Without the first and the last term, if their rows are split.
+  void* continued_;
+  void* begun_;
 };
 
 // Writes the sum of a run, in order, to one of the TaskSums: `dim` columns for each layer.

@@ -29,8 +29,9 @@ void list_terms(const TableLayout& layout, const Threads& threads, const UpdateP
     const Plan plan = plan_of(piece);
     const int64_t count = plan.header->num_lookups;
     threads.share(count, kLeastTermsPerTask, [&](Range share) {
+      const UpdatePiece local = piece;  // The writes cannot alias it.
       for (int64_t index = share.begin; index < share.end; ++index) {
-        terms[index] = term_of(layout, piece, plan.lookups[index]);
+        terms[index] = term_of(layout, local, plan.lookups[index]);
       }
     });
     terms += count;
