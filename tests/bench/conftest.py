@@ -12,6 +12,10 @@ def _quick(monkeypatch):
     monkeypatch.setattr(timing, "ROUNDS", 3)
     for module in (family, tables):  # Collecting garbage takes longer than a shrunk workload.
         monkeypatch.setattr(module, "release_memory", lambda: None)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # On a busy machine, threads wait for each other in every small call.
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
