@@ -44,8 +44,9 @@ int64_t find_bad_id(const Selection& selection, IdRule rule, Range range) {
     }
     if (static_cast<int64_t>(signs) >= 0) return range.end;
     for (int64_t position = range.begin; position < range.end; ++position) {
-      if (rule.row_of(ids[position * selection.id_stride], selection.rows) == kBadRow)
+      if (rule.row_of(ids[position * selection.id_stride], selection.rows) == kBadRow) {
         return position;
+      }
     }
     return range.end;
   });
@@ -79,19 +80,23 @@ void check_ids(const Threads& threads, const GatherProblem& problem, int64_t mem
 }
 
 // Moves rows up to the first id that is not plain, and returns its position.
-template <bool kPrefetch, class Id, class Move>
+template <class Id, class Move>
 [[gnu::always_inline]] inline int64_t move_plain_rows(const Selection& selection, const Id* ids,
                                                       uint64_t plain, const std::byte* input,
                                                       std::byte* output, Range range,
                                                       const Move& move) {
+  const int64_t row_bytes = selection.inner * selection.element_bytes;
+  const bool prefetches = row_bytes >= kLeastRowBytesToPrefetch &&
+                          selection.from.inner == selection.element_bytes &&
+                          selection.rows * selection.from.row >= kLeastBytesToPrefetch;
   const Id* next = ids + (range.begin * selection.id_stride);
   output += range.begin * selection.to.row;
 #pragma GCC unroll 4
   for (int64_t position = range.begin; position < range.end; ++position) {
-    if (kPrefetch && position + kPrefetchDistance < range.end) {
+    if (prefetches && position + kPrefetchDistance < range.end) {
       const int64_t later = next[kPrefetchDistance * selection.id_stride];
       if (static_cast<uint64_t>(later) < plain) {
-        prefetch(input + (later * selection.from.row), selection.inner * selection.element_bytes);
+        prefetch(input + (later * selection.from.row), row_bytes);
       }
     }
     const int64_t id = *next;
@@ -105,13 +110,15 @@ template <bool kPrefetch, class Id, class Move>
 
 // `range` counts the output's rows through all of `outer`. kPackedBytes, unless 0, is the
 // stride of the rows on both sides, and the ids are then adjacent too.
-template <bool kPrefetch, int64_t kPackedBytes = 0, class Id, class Move>
+template <int64_t kPackedBytes = 0, class Id, class Move>
 [[gnu::noinline]] void move_rows(const GatherProblem& problem, const Selection& given,
                                  const Id* ids, Range range, const Move move) {
+  // NOLINTNEXTLINE(misc-const-correctness): it changes in the packed instantiations.
   Selection selection = given;  // The writes cannot alias it.
   if constexpr (kPackedBytes != 0) {
     selection.from.row = selection.to.row = kPackedBytes;
-    selection.id_stride = 1;
+    selection.id_stride = selection.inner = 1;
+    selection.element_bytes = kPackedBytes;
   }
   const uint64_t plain = plain_ids(problem.rule, selection.rows);
   const int64_t num_ids = selection.num_ids;
@@ -121,8 +128,7 @@ template <bool kPrefetch, int64_t kPackedBytes = 0, class Id, class Move>
     const std::byte* input = selection.input + (layer * selection.from.outer);
     std::byte* output = selection.output + (layer * selection.to.outer);
     const int64_t end = smaller(left, num_ids);
-    position =
-        move_plain_rows<kPrefetch>(selection, ids, plain, input, output, {position, end}, move);
+    position = move_plain_rows(selection, ids, plain, input, output, {position, end}, move);
     for (; position < end; ++position) {
       const uint32_t row = problem.rule.row_of(ids[position * selection.id_stride], selection.rows);
       std::byte* to = output + (position * selection.to.row);
@@ -148,7 +154,7 @@ bool move_packed(const GatherProblem& problem, const Selection& selection, Range
     return false;
   }
   visit_ids(selection.ids, [&](const auto* ids) {
-    move_rows<false, kBytes>(problem, selection, ids, range, FixedCopy<kBytes>{});
+    move_rows<kBytes>(problem, selection, ids, range, FixedCopy<kBytes>{});
   });
   return true;
 }
@@ -156,17 +162,9 @@ bool move_packed(const GatherProblem& problem, const Selection& selection, Range
 void select_range(const GatherProblem& problem, const Selection& selection, Range range) {
   if (!problem.conversion && move_packed(problem, selection, range)) return;
   const int64_t bytes = selection.element_bytes;
-  const bool prefetches = selection.from.inner == bytes &&
-                          selection.inner * bytes >= kLeastRowBytesToPrefetch &&
-                          selection.rows * selection.from.row >= kLeastBytesToPrefetch;
   const auto move_with = [&](auto move) {
-    visit_ids(selection.ids, [&](const auto* ids) {
-      if (prefetches) {
-        move_rows<true>(problem, selection, ids, range, move);
-      } else {
-        move_rows<false>(problem, selection, ids, range, move);
-      }
-    });
+    visit_ids(selection.ids,
+              [&](const auto* ids) { move_rows(problem, selection, ids, range, move); });
   };
   if (problem.conversion) {
     move_with([convert = row_converter(problem.conversion->from, problem.conversion->to),
