@@ -82,13 +82,14 @@ class Embedding {
     bags_.num_offsets = kept.numel();
     bags_.count = bags_.num_offsets - (include_last_offset ? 1 : 0);
     expect(bags_.count >= 0, "offsets is empty, but include_last_offset needs at least one");
+    if (bags_.num_offsets == 0) embedding_.num_ids = 0;  // No bag holds them.
   }
 
   void set_sample_weights(const OptionalTensor& weights) {
     if (!weights) return;
     call_.check_device(*weights, "per_sample_weights");
     const ScalarType wanted = type_ == ScalarType::Double ? type_ : ScalarType::Float;
-    expect(weights->scalar_type() == wanted && weights->numel() == embedding_.num_ids,
+    expect(weights->scalar_type() == wanted && weights->numel() == ids_.numel(),
            "per_sample_weights must hold one ", wanted, " for each id");
     bags_.weights = sample_weights_.emplace(contiguous(*weights)).const_data_ptr();
   }
@@ -143,7 +144,7 @@ class Embedding {
   void write_sample_weights_gradient(const Tensor& gradient, const Tensor& weight,
                                      const Tensor& result) const {
     if (result.numel() == 0) return;
-    if (embedding_.dim == 0) {
+    if (embedding_.dim == 0 || embedding_.num_ids == 0) {
       zero_from(result, 0);
       return;
     }

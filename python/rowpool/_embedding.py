@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling, is_exporting
 
-from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, check_weight
+from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, count_rows
 from rowpool._faults import FUNCTION_FAULTS, FaultRecord
 from rowpool._lookup import Lookup, mark_changed, raise_as_torch_does, refuse_non_tensors
 
@@ -14,7 +15,7 @@ _WHOLE_VOCABULARY = (0, NONE)
 
 def _check_vocabulary(vocab_range: tuple[int, int], weight: Tensor) -> tuple[int, int]:
     start, stop = vocab_range
-    if not 0 <= start <= stop <= start + weight.size(0):
+    if not 0 <= start <= stop <= start + count_rows(weight):
         raise ValueError(
             f"vocab_range is {vocab_range}; it must be (start, stop) with 0 <= start <= stop, and "
             f"span at most weight's {weight.size(0)} rows"
@@ -23,22 +24,22 @@ def _check_vocabulary(vocab_range: tuple[int, int], weight: Tensor) -> tuple[int
 
 
 def _wrap_padding(padding_idx: int, weight: Tensor, error: type[Exception]) -> int:
-    rows = weight.size(0)
+    rows = count_rows(weight)
     if not -rows <= padding_idx < rows:
         raise error(f"padding_idx is {padding_idx}; it must be within num_embeddings, {rows}")
     return padding_idx + rows if padding_idx < 0 else padding_idx
 
 
 def _renorm(weight: Tensor, *arguments: Any) -> None:
-    with torch.no_grad():
-        if torch.compiler.is_compiling():
-            RENORM(weight, *arguments)
-            return
-        try:
-            # A negated row has the same norm, and the dispatcher cannot write through that bit.
-            RENORM(torch._neg_view(weight) if weight.is_neg() else weight, *arguments)
-        except (IndexError, MemoryError) as error:
-            raise_as_torch_does(error)
+    rows = weight.detach()  # It shares the version counter.
+    if is_compiling():
+        RENORM(rows, *arguments)
+        return
+    try:
+        # A negated row has the same norm, and the dispatcher cannot write through that bit.
+        RENORM(torch._neg_view(rows) if rows.is_neg() else rows, *arguments)
+    except (IndexError, MemoryError) as error:
+        raise_as_torch_does(error)
     mark_changed(weight)
 
 
@@ -46,10 +47,9 @@ def _renorm(weight: Tensor, *arguments: Any) -> None:
 _run_uncompiled = torch._disable_dynamo(Lookup.run)
 
 
-def _choose_runner(sparse: bool, weight: Tensor) -> Any:
-    if sparse and torch.compiler.is_compiling() and not torch.compiler.is_exporting():
-        return _run_uncompiled if weight.requires_grad and torch.is_grad_enabled() else Lookup.run
-    return Lookup.run
+def _sparse_runner(weight: Tensor) -> Any:
+    trains = weight.requires_grad and torch.is_grad_enabled()
+    return _run_uncompiled if trains and is_compiling() and not is_exporting() else Lookup.run
 
 
 def look_up(
@@ -67,20 +67,6 @@ def look_up(
 ) -> Tensor:
     if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
         refuse_non_tensors(input=ids, weight=weight)
-    output: Tensor
-    if (
-        padding_idx is None
-        and max_norm is None
-        and vocab_range is None
-        and scale is None
-        and output_dtype is None
-        and not (scale_grad_by_freq or sparse)
-    ):
-        # Each argument that is passed costs host time.
-        output = EMBEDDING.run(faults, weight.requires_grad, weight, ids)
-        return output
-
-    check_weight(weight)
     vocab = _WHOLE_VOCABULARY if vocab_range is None else _check_vocabulary(vocab_range, weight)
     if padding_idx is None:
         padding_idx = NONE
@@ -90,19 +76,21 @@ def look_up(
         raise ValueError(f"padding_idx is {padding_idx}; with vocab_range it must be at least 0")
     if max_norm is not None:
         _renorm(weight, ids, None, False, *vocab, max_norm, norm_type)
-    output = _choose_runner(sparse, weight)(
-        EMBEDDING,
-        faults,
-        weight.requires_grad,
-        weight,
-        ids,
-        *vocab,
-        1.0 if scale is None else scale,
-        output_dtype,
-        padding_idx,
-        scale_grad_by_freq,
-        sparse,
+
+    # Each argument that is passed costs host time, so those that change nothing are left out.
+    output: Tensor
+    trains = weight.requires_grad and torch.is_grad_enabled()
+    shapes_gradient = (padding_idx != NONE or scale_grad_by_freq or sparse) and (
+        trains or is_compiling()  # An exported program may be trained later.
     )
+    if not shapes_gradient and vocab_range is None and scale is None and output_dtype is None:
+        output = EMBEDDING.run(faults, trains, weight, ids)
+        return output
+    options: tuple[Any, ...] = (*vocab, 1.0 if scale is None else scale, output_dtype)
+    if shapes_gradient:
+        options += (padding_idx, scale_grad_by_freq, sparse)
+    run = _sparse_runner(weight) if sparse else Lookup.run
+    output = run(EMBEDDING, faults, trains, weight, ids, *options)
     return output
 
 
@@ -165,7 +153,8 @@ def pool(
     padding_idx = NONE if padding_idx is None else _wrap_padding(padding_idx, weight, RuntimeError)
     if max_norm is not None:
         _renorm(weight, ids, offsets, include_last_offset, *_WHOLE_VOCABULARY, max_norm, norm_type)
-    output: Tensor = _choose_runner(sparse, weight)(
+    run = _sparse_runner(weight) if sparse else Lookup.run
+    output: Tensor = run(
         EMBEDDING_BAG,
         faults,
         weight.requires_grad or (weights is not None and weights.requires_grad),

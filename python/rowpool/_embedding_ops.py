@@ -32,14 +32,16 @@ class _BagOptions(NamedTuple):
     sparse: bool
 
 
-def check_weight(weight: Tensor) -> None:
-    if weight.dim() != 2:
-        raise RuntimeError(f"'weight' must be 2-D, but has shape {list(weight.shape)}")
+def count_rows(weight: Tensor) -> int:
+    shape = weight.shape
+    if len(shape) != 2:
+        raise RuntimeError(f"'weight' must be 2-D, but has shape {list(shape)}")
+    return shape[0]
 
 
 def _fake_embedding(weight: Tensor, ids: Tensor, *options: Any) -> Tensor:
     check_devices(weight, ids)
-    check_weight(weight)
+    count_rows(weight)  # Checks the rank.
     return weight.new_empty((*ids.shape, weight.size(1)), dtype=_Options(*options).output_dtype)
 
 
@@ -87,7 +89,18 @@ def _assemble(parts: tuple[Tensor, Tensor], rows: int, sparse: bool) -> Tensor:
     values, indices = parts
     if not sparse:
         return values
-    return torch.sparse_coo_tensor(indices, values, (rows, values.size(1)), check_invariants=False)
+    # The public constructor either reads the indices back to check them, or warns that it did not.
+    gradient: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors.default(
+        1,
+        1,
+        (rows, values.size(1)),
+        indices,
+        values,
+        dtype=values.dtype,
+        layout=torch.sparse_coo,
+        device=values.device,
+    )
+    return gradient
 
 
 def _save_embedding(ctx: Any, _output: Tensor, weight: Tensor, ids: Tensor, *options: Any) -> None:

@@ -83,6 +83,8 @@ def _select_into(source: Tensor, dim: int, index: Tensor, out: Tensor) -> Tensor
     if list(out.shape) != shape:
         check_devices(source, index, out)
         if out.numel() != 0:
+            if any(size > 1 and out.stride(axis) == 0 for axis, size in enumerate(out.shape)):
+                raise RuntimeError("unsupported operation: elements of out share their memory")
             message = f"An output with one or more elements was resized: out is now {shape}"
             warnings.warn(message, stacklevel=3)
         out.resize_(shape)
