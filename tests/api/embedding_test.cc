@@ -130,8 +130,9 @@ TEST_P(Embeddings, QueryWorkspace) {
   EXPECT_INVALID(ask(nullptr, &embedding, ROWPOOL_EMBEDDING_FORWARD, &bytes), "context is NULL");
   EXPECT_INVALID(ask(context, nullptr, ROWPOOL_EMBEDDING_FORWARD, &bytes), "embedding is NULL");
   EXPECT_INVALID(ask(context, &embedding, ROWPOOL_EMBEDDING_FORWARD, nullptr), "bytes is NULL");
-  for (const int call : {0, 4})
+  for (const int call : {0, 4}) {
     EXPECT_INVALID(ask(context, &embedding, call, &bytes), "call is ", call);
+  }
 
   embedding.ids = bags.offsets = bags.weights = nullptr;
   ASSERT_EQ(query(), ROWPOOL_OK) << rowpool_last_error();

@@ -182,8 +182,9 @@ TEST_P(Capture, AnEmbeddingsReplayFollowsNewIds) {
                         .weighted()
                         .inexact()
                         .steps(3);
-    if (pooling != ROWPOOL_POOLING_NONE)
+    if (pooling != ROWPOOL_POOLING_NONE) {
       expect_embedding_replays_equal_eager_calls(tester.jagged(300, 20));
+    }
     expect_embedding_replays_equal_eager_calls(tester.bags({3, 6000}));
   }
 }

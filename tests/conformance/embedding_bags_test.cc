@@ -1,7 +1,5 @@
 // A single embedding with bags.
 
-#include <cmath>
-
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -115,14 +113,14 @@ TEST_P(EmbeddingBags, BatchesThatFillTheDevice) {
 }
 
 TEST_P(EmbeddingBags, WinnersAreTheFirstGreatest) {
-  constexpr double kLow = -INFINITY;
+  constexpr double kLow = -kInfinity;
   for (const rowpool_dtype dtype : kEmbeddingTypes) {
     const rowpool_dtype scalar = scalar_type_of(dtype);
     const Batch batch{{2, 1, 0, 1, 2}, {0, 1, 1, 5}, Values(15, 1)};
     const EmbeddingCalls calls(GetParam(), {{3, 5, dtype}, ROWPOOL_POOLING_MAX}, batch,
                                {scalar, scalar});
-    calls.table.write({4, -3, kNan, kLow, 1,         //
-                       4, -2, INFINITY, kLow, kNan,  //
+    calls.table.write({4, -3, kNan, kLow, 1,          //
+                       4, -2, kInfinity, kLow, kNan,  //
                        4, -1, kNan, kLow, 9});
     require_ok(calls.forward());
     EXPECT_TRUE(same_bits(calls.output.read(),
@@ -139,7 +137,7 @@ TEST_P(EmbeddingBags, WinnersOfLongBags) {
   Values values;
   for (int row = 0; row < 200; ++row) {
     values.insert(values.end(),
-                  {1, -1.0 - row, -INFINITY, row == 77 ? kNan : row, row == 5 ? 1.0 : 0});
+                  {1, -1.0 - row, -kInfinity, row == 77 ? kNan : row, row == 5 ? 1.0 : 0});
   }
   for (const rowpool_dtype dtype : {ROWPOOL_FLOAT16, ROWPOOL_FLOAT64}) {
     Tester tester = bags_of(GetParam(), ROWPOOL_POOLING_MAX, {200, 5, dtype})

@@ -80,8 +80,9 @@ TEST_P(SingleEmbedding, IdsOutsideAPartOfAVocabularyGiveZeros) {
 
 TEST_P(SingleEmbedding, Layers) {
   for (const rowpool_dtype dtype : kEmbeddingTypes) {
-    for (const int64_t dim : {1, 2, 3})
+    for (const int64_t dim : {1, 2, 3}) {
       lookup(GetParam(), dim, dtype).outer(dim == 1 ? 300 : 70).check_embedding();
+    }
     lookup(GetParam(), 136, dtype).outer(3).scale(0.3).padding_id(4).inexact().check_embedding();
     lookup(GetParam(), 2, dtype).outer(5).runs({3, 700, 0, 40}).by_frequency().check_embedding();
   }

@@ -209,13 +209,15 @@ TEST_P(IndexSelect, EachBadIdCountsOnce) {
   std::vector<Selection> all = shapes();
   all.insert(all.end(), {{3, 4, 40001, 4, 1}, {9, 1001, 1, 700}, {3000, 4, 3, 4, 2}});
   for (Selection& selection : all) {
-    for (int64_t at = 0; at < selection.num_ids; at += 3)
+    for (int64_t at = 0; at < selection.num_ids; at += 3) {
       selection.fixed_ids[at] = selection.rows + at;
+    }
     check_selection(GetParam(), selection);
   }
   check_selections(GetParam(), all);
-  for (Selection& selection : all)
+  for (Selection& selection : all) {
     selection.output_strides = {1, selection.outer, selection.outer * selection.num_ids};
+  }
   check_selections(GetParam(), all);
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
@@ -122,8 +121,9 @@ Selection choose_selection(Dice& dice) {
     if (dice.one_in(4)) strides[dice.below(3)] = 0;
     member.input_strides = strides;
   }
-  if (dice.one_in(3))
+  if (dice.one_in(3)) {
     member.output_strides = choose_strides(dice, {member.outer, member.num_ids, member.inner});
+  }
   if (dice.one_in(5)) member.id_stride = dice.below(4);
   if (member.num_ids > 0 && dice.one_in(12)) member.fixed_ids = {{dice.below(member.num_ids), -1}};
   return member;
@@ -174,7 +174,7 @@ TEST_P(RandomProblems, Embedding) {
 
 TEST_P(RandomProblems, Renorm) {
   for_each_seed(GetParam(), 40, [](Dice& dice, uint32_t seed) {
-    const Values norm_types = {0, 1, 2, 3.5, INFINITY};
+    const Values norm_types = {0, 1, 2, 3.5, kInfinity};
     const double norm_type = norm_types[dice.below(5)];
     const double max_norm = dice.up_to_bits(6) / 3.0;
     choose_embedding(GetParam(), dice, /*may_have_layers=*/false)

@@ -12,7 +12,7 @@ Tester rows_of(const Device& device, int64_t dim, rowpool_dtype dtype = ROWPOOL_
 }
 
 TEST_P(Renorm, NormsTypesAndDims) {
-  for (const double p : Values{0, 1, 2, 3.5, INFINITY}) {
+  for (const double p : Values{0, 1, 2, 3.5, kInfinity}) {
     for (const rowpool_dtype dtype : kEmbeddingTypes) {
       for (const int64_t dim : {1, 7, 136}) {
         // The norm of a typical row, so that some rows are above it and some below.
@@ -28,7 +28,7 @@ TEST_P(Renorm, NormsTypesAndDims) {
 TEST_P(Renorm, WideRows) {
   for (const int64_t dim : {1025, 5000}) {
     rows_of(GetParam(), dim).bags({4}).inexact().check_renorm(1, 2);
-    rows_of(GetParam(), dim, ROWPOOL_FLOAT16).bags({4}).inexact().check_renorm(1, INFINITY);
+    rows_of(GetParam(), dim, ROWPOOL_FLOAT16).bags({4}).inexact().check_renorm(1, kInfinity);
   }
 }
 
@@ -51,11 +51,11 @@ TEST_P(Renorm, OnlyTheRowsThatAreLookedUp) {
 
 TEST_P(Renorm, ExtremeLimits) {
   rows_of(GetParam(), 12).check_renorm(0, 2);
-  rows_of(GetParam(), 12).check_renorm(INFINITY, 2);
+  rows_of(GetParam(), 12).check_renorm(kInfinity, 2);
 }
 
 TEST_P(Renorm, ARowAtTheLimitStays) {
-  for (const auto& [p, norm] : {std::pair<double, double>{0, 2}, {1, 7}, {2, 5}, {INFINITY, 4}}) {
+  for (const auto& [p, norm] : {std::pair<double, double>{0, 2}, {1, 7}, {2, 5}, {kInfinity, 4}}) {
     EmbeddingCalls calls(GetParam(), {{2, 3, ROWPOOL_FLOAT64}}, {{0, 1}, {0, 2}});
     const Values rows = {3, -0.0, -4, 0, 0, 0};
     calls.table.write(rows);

@@ -11,8 +11,9 @@ namespace {
 Values divisors_of(const Embedding& embedding, const Batch& batch) {
   Values divisors(embedding.output_rows(batch), 0);
   if (embedding.pooling == ROWPOOL_POOLING_MEAN) {
-    for (const Use& use : uses_of(embedding, batch))
+    for (const Use& use : uses_of(embedding, batch)) {
       divisors[use.output_row] += use.is_padding ? 0 : 1;
+    }
   }
   for (double& divisor : divisors) divisor = std::max(divisor, 1.0);
   return divisors;

@@ -15,6 +15,7 @@ using Integers = std::vector<int64_t>;
 using Bytes = std::vector<uint8_t>;
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 constexpr rowpool_dtype kFloatTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16};
 constexpr rowpool_dtype kEmbeddingTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16,

@@ -11,7 +11,7 @@
 namespace conformance {
 namespace {
 
-constexpr double kPoisons[] = {kNan, INFINITY, -INFINITY};
+constexpr double kPoisons[] = {kNan, kInfinity, -kInfinity};
 
 }  // namespace
 
