@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo  # Unlike the public one, it imports the compiler late.
 from torch.compiler import is_compiling, is_exporting
 
 from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, count_rows
@@ -44,7 +45,7 @@ def _renorm(weight: Tensor, *arguments: Any) -> None:
 
 
 # The compiler has no sparse tensors, so a lookup with a sparse gradient breaks the graph.
-_run_uncompiled = torch._disable_dynamo(Lookup.run)
+_run_uncompiled = _disable_dynamo(Lookup.run)
 
 
 def _sparse_runner(weight: Tensor) -> Any:
@@ -78,19 +79,18 @@ def look_up(
         _renorm(weight, ids, None, False, *vocab, max_norm, norm_type)
 
     # Each argument that is passed costs host time, so those that change nothing are left out.
-    output: Tensor
     trains = weight.requires_grad and torch.is_grad_enabled()
     shapes_gradient = (padding_idx != NONE or scale_grad_by_freq or sparse) and (
         trains or is_compiling()  # An exported program may be trained later.
     )
     if not shapes_gradient and vocab_range is None and scale is None and output_dtype is None:
-        output = EMBEDDING.run(faults, trains, weight, ids)
-        return output
+        rows: Tensor = EMBEDDING.run(faults, trains, weight, ids)
+        return rows
     options: tuple[Any, ...] = (*vocab, 1.0 if scale is None else scale, output_dtype)
     if shapes_gradient:
         options += (padding_idx, scale_grad_by_freq, sparse)
     run = _sparse_runner(weight) if sparse else Lookup.run
-    output = run(EMBEDDING, faults, trains, weight, ids, *options)
+    output: Tensor = run(EMBEDDING, faults, trains, weight, ids, *options)
     return output
 
 
