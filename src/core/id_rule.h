@@ -24,8 +24,8 @@ struct IdRule {
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t row_of(int64_t id, uint32_t rows) const {
     const uint64_t row = static_cast<uint64_t>(id) - static_cast<uint64_t>(first_id);
-    if (row < rows)
-      return static_cast<uint32_t>(row) == padding_row ? kNoRow : static_cast<uint32_t>(row);
+    const auto low = static_cast<uint32_t>(row);
+    if (row < rows) return low == padding_row ? kNoRow : low;
     const bool harmless =
         strays == Strays::kAll || (strays == Strays::kPruned && id == ROWPOOL_PRUNED_ID);
     return harmless ? kNoRow : kBadRow;

@@ -21,10 +21,11 @@ struct JoinedPieces {
   Grouping grouping;
   Sorter sorter;
 
-  JoinedPieces(Arena& arena, int64_t num_pieces, int32_t num_ids, uint32_t total_rows)
+  JoinedPieces(Arena& arena, int64_t num_pieces, int32_t num_ids, uint32_t total_rows,
+               const DeviceTraits& traits)
       : pieces(arena.take<GradientPiece>(num_pieces)),
         grouping(arena, num_ids),
-        sorter(arena, num_ids, total_rows) {}
+        sorter(arena, num_ids, total_rows, traits) {}
 
   void join(const std::vector<UpdatePiece>& given, Stream stream) const {
     fill_with_zeros(grouping.bad_offsets, sizeof(uint32_t), stream);
@@ -47,9 +48,10 @@ struct UpdateWorkspace {
   SplitRowWorkspace split_rows;
   std::optional<JoinedPieces> joined;
 
-  UpdateWorkspace(Arena& arena, const TableLayout& layout, int64_t num_pieces, int32_t num_ids)
+  UpdateWorkspace(Arena& arena, const TableLayout& layout, const DeviceTraits& traits,
+                  int64_t num_pieces, int32_t num_ids)
       : split_rows(arena, num_ids, layout) {
-    if (num_pieces > 1) joined.emplace(arena, num_pieces, num_ids, layout.total_rows);
+    if (num_pieces > 1) joined.emplace(arena, num_pieces, num_ids, layout.total_rows, traits);
   }
 };
 
@@ -57,12 +59,12 @@ struct UpdateWorkspace {
 
 PlanBytes GpuTables::plan_bytes(int32_t num_ids) const {
   const DeviceScope scope(device_);
-  return {bytes_of<Plan>(num_ids), bytes_of<Sorter>(num_ids, layout_.total_rows)};
+  return {bytes_of<Plan>(num_ids), bytes_of<Sorter>(num_ids, layout_.total_rows, traits_)};
 }
 
 size_t GpuTables::update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const {
   const DeviceScope scope(device_);
-  return bytes_of<UpdateWorkspace>(layout_, num_pieces, static_cast<int32_t>(num_ids));
+  return bytes_of<UpdateWorkspace>(layout_, traits_, num_pieces, static_cast<int32_t>(num_ids));
 }
 
 void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
@@ -71,7 +73,7 @@ void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
   const Batch& batch = problem.batch;
   const Plan plan = Plan::in(problem.plan, batch.num_ids);
   Arena workspace(problem.workspace);
-  const Sorter sorter(workspace, batch.num_ids, layout_.total_rows);
+  const Sorter sorter(workspace, batch.num_ids, layout_.total_rows, traits_);
 
   fill_with_zeros(plan.grouping.bad_offsets, sizeof(uint32_t), stream);
   const BatchChecker checker{batch, device_layout(), GpuFaultRecord::sink_of(problem.faults),
@@ -91,7 +93,7 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
   const auto num_pieces = static_cast<int32_t>(problem.pieces.size());
   const UpdatePiece& first = problem.pieces.front();
   Arena arena(problem.workspace);
-  const UpdateWorkspace workspace(arena, layout_, num_pieces, problem.num_ids);
+  const UpdateWorkspace workspace(arena, layout_, traits_, num_pieces, problem.num_ids);
   const auto& joined = workspace.joined;
   if (joined) joined->join(problem.pieces, stream);
 
@@ -111,7 +113,7 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
     log_line(kVendorName, " update: ", Optimizer::kName, ", ", name_of(first.gradient.type),
              " gradient, ", num_pieces, " pieces");
     visit_format_below_64_bits(first.gradient.type, [&](auto format) {
-      launch_update<RowUpdater<Optimizer>, decltype(format)>({args, problem.optimizer}, 1, traits_,
+      launch_update<RowUpdater<Optimizer>, decltype(format)>({args, problem.optimizer}, traits_,
                                                              stream);
     });
   });

@@ -15,7 +15,9 @@ template <class Combiner>
 void launch_pool(const PoolBagsArgs& args, int64_t blocks, const DeviceTraits& traits,
                  Stream stream) {
   launch(pool_bags<Combiner>, {"pool_bags", blocks, kPoolThreads}, stream, args);
-  if (args.long_bags.num_tickets == 0) return;
+  const Batch& batch = args.batch;
+  const int64_t longest_bag = batch.num_offsets == 0 ? batch.bag_length : batch.num_ids;
+  if (longest_bag <= kIdsPerTicket) return;
   launch<PoolArgs>(pool_long_bags<Combiner>,
                    {"pool_long_bags", choose_finishing_blocks(args.long_bags.num_tickets, traits),
                     kBlockThreads, /*early=*/true},

@@ -17,15 +17,25 @@ void GpuTables::write_gradient(const UpdateArgs& shared, const GradientOutput& o
   const Table& table = layout_.tables[0];
   const bool sparse = output.sparse_rows != nullptr;
   const int64_t rows = sparse ? shared.num_ids : layout_.layers * table.rows;
-  fill_with_zeros(shared.storage, rows * table.row_bytes(), stream);
-  if (shared.num_ids == 0 || layout_.layers == 0) return;
+  const bool has_work = shared.num_ids > 0 && layout_.layers > 0;
+  const bool is_wide =
+      (reinterpret_cast<uintptr_t>(shared.storage) | table.row_bytes()) % kPieceBytes == 0;
+  const uint32_t rows_per_zeroing_block = has_work && is_wide && !sparse && layout_.layers == 1
+                                              ? choose_rows_per_zeroing_block(table.row_bytes())
+                                              : 0;
+  if (rows_per_zeroing_block == 0)
+    fill_with_zeros(shared.storage, rows * table.row_bytes(), stream);
+  if (!has_work) return;
 
   const Matrix<const std::byte>& gradient = shared.only_piece.gradient;
   const int64_t sweeps = layout_.layers * ceil_div(table.dim, kQuad << quad_lanes_log2());
   const GradientArgs args{
-      shared, output, static_cast<uint32_t>(layout_.layers),
+      shared,
+      output,
+      static_cast<uint32_t>(layout_.layers),
       layout_.layers == 1 ? 0 : shared.num_ids * gradient.stride * element_bytes(gradient.type),
-      choose_sections(shared.split_rows.num_tiles, sweeps, traits_)};
+      choose_sections(shared.split_rows.num_tiles, sweeps, traits_),
+      rows_per_zeroing_block};
   log_line(kVendorName, sparse ? " sparse" : " dense", " gradient: ", args.sections.count,
            " sections of ", args.sections.sweeps_each, " sweeps");
   if (sparse) {
@@ -35,8 +45,9 @@ void GpuTables::write_gradient(const UpdateArgs& shared, const GradientOutput& o
   }
   visit_format(gradient.type, [&](auto format) {
     using Format = decltype(format);
-    launch_update<GradientWriter<typename Format::Scalar>, Format>(args, args.sections.count,
-                                                                   traits_, stream);
+    launch_update<GradientWriter<typename Format::Scalar>, Format>(
+        args, traits_, stream, args.sections.count,
+        rows_per_zeroing_block == 0 ? 0 : ceil_div<int64_t>(rows, rows_per_zeroing_block));
   });
 }
 

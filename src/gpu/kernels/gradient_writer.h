@@ -13,7 +13,37 @@ struct GradientArgs : UpdateArgs {
   uint32_t layers;
   int64_t gradient_layer_bytes;
   Sections sections;
+  uint32_t rows_per_zeroing_block;  // 0 if the gradient was zeroed beforehand.
 };
+
+// A dense gradient's rows are each written once: blocks past the last tile zero those that no id
+// names. The rows are aligned to 16 bytes.
+ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t block) {
+  ROWPOOL_SHARED bool touched[kBlockThreads];
+  const Table& table = args.layout.only_table;
+  const uint32_t first = block * args.rows_per_zeroing_block;
+  const auto count = static_cast<int>(smaller(table.rows - first, args.rows_per_zeroing_block));
+  const int last_entry = args.num_ids - 1;
+  const int near = last_where_in_block<kBlockThreads>(
+      0, last_entry, [&](int entry) { return args.key_at(entry) <= first; });
+  if (thread_index() < count) {
+    const uint32_t row = first + thread_index();
+    const int entry =
+        last_where_near(near, last_entry, [&](int at) { return args.key_at(at) <= row; });
+    touched[thread_index()] = args.key_at(entry) == row && *args.grouping.bad_offsets == 0;
+  }
+  sync_block();
+
+  const LaneGroup group(lanes_log2_for(table.row_bytes() / kPieceBytes, warp_size()));
+  for (int row = group.index(); row < count; row += group.count_in(kBlockThreads)) {
+    if (touched[row]) continue;
+    std::byte* data = args.storage + table.row_offset(first + row);
+    for (int byte = group.lane() * kPieceBytes; byte < table.row_bytes();
+         byte += group.size() * kPieceBytes) {
+      WriteOnce::store(data + byte, Word128{0, 0, 0, 0});
+    }
+  }
+}
 
 // The updater that stores a single table's gradient. Its columns and layers are independent, so
 // they are cut into sections, and each section has its own blocks. See RowUpdater for the calls.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/kernels/gradient_writer.h"
 #include "gpu/kernels/run_list.h"
 #include "gpu/kernels/terms.h"
 #include "gpu/primitives/search.h"
@@ -59,6 +60,12 @@ void update_tiles(const typename Updater::Args args) {
   release_next_kernel();
   const Updater updater(args, /*after_tiles=*/false);
   const int tile = updater.block();
+  if constexpr (Updater::kWritesGradient) {
+    if (tile >= args.split_rows.num_tiles) {
+      zero_untouched_rows(args, block_index() - (args.split_rows.num_tiles * args.sections.count));
+      return;
+    }
+  }
   const int own = thread_index();
   const int32_t entry = (tile * kTileEntries) + own;
   const uint32_t key = args.key_at(entry);

@@ -34,6 +34,13 @@ int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTrait
   return std::min(per_round * static_cast<int>(rounds), kMostIdsPerCopyBlock);
 }
 
+uint32_t choose_rows_per_zeroing_block(int32_t row_bytes) {
+  constexpr int32_t kLeastRowBytes = 128;  // Skipping less than a cache line saves nothing.
+  constexpr int32_t kBytesPerBlock = 1 << 17;
+  if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return 0;
+  return std::min(kBytesPerBlock / row_bytes, kBlockThreads);
+}
+
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {
   constexpr int kMostBagsPerBlock = 8 * kBlockThreads;
   return std::max({ceil_div(num_ids, ids_per_block), ceil_div(num_bags, kMostBagsPerBlock), 1});

@@ -58,6 +58,15 @@ struct Sections {
 
 Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device);
 
+// Whether comparing all pairs of keys beats the launches of a radix sort.
+inline bool is_short_sort(int64_t count, const DeviceTraits& device) {
+  return count * count <= 1024 * device.resident_threads();
+}
+
+// Rows that a block takes when it zeroes those without a gradient, or 0 if it is quicker to zero
+// them all beforehand.
+uint32_t choose_rows_per_zeroing_block(int32_t row_bytes);
+
 // Blocks for a kernel that walks the ids and checks the offsets on the side, even if few bags
 // have ids.
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags);
