@@ -63,6 +63,7 @@ typedef struct rowpool_backend_info {
   const char* name;    /* "cpu", "cuda" or "hip". */
   const char* targets; /* The instruction sets that were compiled, separated by commas. */
   int32_t num_devices; /* 0 if the machine has no such device, or no driver. */
+  int32_t reserved;    /* 0. */
 } rowpool_backend_info;
 
 /* Fills `info`. Returns ROWPOOL_UNSUPPORTED if the back end was not built. */
@@ -99,11 +100,16 @@ enum {
   ROWPOOL_OPERATOR_TABLES_FORWARD = 1,
   ROWPOOL_OPERATOR_TABLES_PLAN = 2,
   ROWPOOL_OPERATOR_INDEX_SELECT = 3,
-  ROWPOOL_OPERATOR_EMBEDDING = 4
+  ROWPOOL_OPERATOR_EMBEDDING = 4,
+  ROWPOOL_OPERATOR_TABLES_UPDATE = 5
 };
 
 typedef int32_t rowpool_fault_kind;
-enum { ROWPOOL_FAULT_ID = 1, ROWPOOL_FAULT_OFFSET = 2 };
+enum {
+  ROWPOOL_FAULT_ID = 1,
+  ROWPOOL_FAULT_OFFSET = 2,
+  ROWPOOL_FAULT_PLAN = 3 /* Made for other tables or sizes. `position` is the piece. */
+};
 
 typedef struct rowpool_fault {
   size_t size;
@@ -161,6 +167,7 @@ typedef struct rowpool_table {
   int64_t dim;
   int64_t storage_offset; /* In bytes. A multiple of 16 is fastest. Tables must not overlap. */
   rowpool_dtype dtype;    /* float32, float16 or bfloat16. */
+  int32_t reserved;       /* 0. */
 } rowpool_table;
 
 typedef struct rowpool_tables_options {
@@ -171,6 +178,7 @@ typedef struct rowpool_tables_options {
   const int32_t* feature_tables;
   int64_t num_features;    /* The length of feature_tables. */
   rowpool_pooling pooling; /* Without pooling, all tables must have one dim. */
+  int32_t reserved;        /* 0. */
 } rowpool_tables_options;
 
 /* The shapes of a set of tables. It holds no rows and no address of yours, and never changes. */
@@ -271,6 +279,7 @@ typedef struct rowpool_optimizer {
   float* row_state;    /* Row-wise Adagrad: one value a row, table after table, 0 at first. */
   size_t row_state_bytes;
   float epsilon;
+  int32_t reserved; /* 0. */
 } rowpool_optimizer;
 
 /* A planned batch, and the gradient of its forward's output. */
@@ -282,6 +291,7 @@ typedef struct rowpool_update_piece {
   const void* gradient;
   int64_t gradient_stride;      /* Elements from one row to the next; 0 means no gap. */
   rowpool_dtype gradient_dtype; /* The same in every piece. */
+  int32_t reserved;             /* 0. */
 } rowpool_update_piece;
 
 typedef struct rowpool_update_args {
@@ -293,6 +303,7 @@ typedef struct rowpool_update_args {
   size_t storage_bytes;
   void* workspace;
   size_t workspace_bytes;
+  rowpool_faults* faults; /* For a plan that does not fit its piece. May be NULL. */
 } rowpool_update_args;
 
 /* The workspace for an update whose `num_pieces` batches have `num_ids` ids in all. */
@@ -302,7 +313,7 @@ ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_t
 
 /* Sums each row's gradients over all the pieces in a fixed order, and applies the optimizer once
  * to each row that was looked up. Bad ids train nothing. If a piece was planned from bad offsets,
- * nothing changes, not even the step. */
+ * or for other tables or sizes, nothing changes, not even the step. */
 ROWPOOL_API rowpool_status rowpool_tables_update(const rowpool_tables* tables,
                                                  const rowpool_update_args* args, void* stream);
 
@@ -328,8 +339,8 @@ typedef struct rowpool_selection {
 } rowpool_selection;
 
 /* Runs `count` selections (a host array), on NVIDIA in one launch for every 256. Their outputs may
- * interleave, but must not share a byte. On a GPU an id outside [0, rows) gives zeros.
- * `faults` may be NULL. */
+ * interleave, but no output may share a byte with anything else in the call. On a GPU an id outside
+ * [0, rows) gives zeros. `faults` may be NULL. */
 ROWPOOL_API rowpool_status rowpool_index_select(const rowpool_context* context,
                                                 const rowpool_selection* selections, int64_t count,
                                                 rowpool_faults* faults, void* stream);
@@ -350,8 +361,9 @@ typedef struct rowpool_bags {
   int64_t num_offsets;
   /* Sum only: one for each id, or NULL. float64 if the table is, and otherwise float32. */
   const void* weights;
-  /* Max only: [count, dim]. Forward writes the position of each column's first greatest value, or
-   * -1, and backward reads it. NaN is the greatest. May be NULL if there is no backward. */
+  /* Max only: [count, dim]. Forward writes the position in the ids of each column's first greatest
+   * value, or -1, and backward reads it. NaN is the greatest. May be NULL if there is no backward.
+   */
   int32_t* winners;
 } rowpool_bags;
 
@@ -391,7 +403,8 @@ ROWPOOL_API rowpool_status rowpool_embedding_query_workspace(const rowpool_conte
                                                              rowpool_embedding_call call,
                                                              size_t* bytes);
 
-/* Each stride below is the elements from one row to the next; 0 means no gap. */
+/* Each stride below is the elements from one row to the next; 0 means no gap. A table's rows
+ * must be less than 4 GiB apart. */
 typedef struct rowpool_embedding_forward_args {
   size_t size;
   const rowpool_embedding* embedding; /* Host. */
@@ -420,7 +433,8 @@ typedef struct rowpool_embedding_backward_args {
    */
   void* table_gradient;
   /* NULL for a dense gradient. Else [num_ids]: the row that each row of table_gradient belongs to.
-   * A row's sum is in one entry; spare entries hold zeros and repeat a row. Not with `outer`. */
+   * A row's sum is in one entry; spare entries hold zeros and repeat a row that has one, or else
+   * name the padding row or row 0. Not with `outer`. */
   int64_t* sparse_rows;
   void* weights_gradient; /* NULL, or like the bags' weights. It needs the table. */
   const void* table;
@@ -448,7 +462,8 @@ typedef struct rowpool_embedding_renorm_args {
 } rowpool_embedding_renorm_args;
 
 /* Scales each row that is looked up, the padding row too, by max_norm / (norm + 1e-7) if its norm
- * is above max_norm, once however often it occurs. On a GPU it passes over bad ids. */
+ * is above max_norm, once however often it occurs. On a GPU it passes over bad ids, and bad offsets
+ * change nothing. */
 ROWPOOL_API rowpool_status rowpool_embedding_renorm(const rowpool_context* context,
                                                     const rowpool_embedding_renorm_args* args,
                                                     void* stream);

@@ -23,7 +23,7 @@ const Backend& find_backend(rowpool_backend backend) {
 rowpool_status rowpool_backend_query(rowpool_backend backend, rowpool_backend_info* info) {
   return guarded(__func__, [&] {
     const Backend& found = find_backend(backend);
-    write_struct(info, "info", {0, found.name, found.targets, found.count_devices()});
+    write_struct(info, "info", {0, found.name, found.targets, found.count_devices(), 0});
   });
 }
 

@@ -65,6 +65,8 @@ rowpool_status rowpool_tables_update(const rowpool_tables* tables, const rowpool
                                      void* stream) {
   return guarded(__func__, [&] {
     const auto& [context, layout, kernels] = deref(tables, "tables");
-    kernels->update(check_update(layout, *kernels, read_struct(args, "args")), stream);
+    UpdateProblem problem = check_update(layout, *kernels, read_struct(args, "args"));
+    problem.faults = check_faults(args->faults, context);
+    kernels->update(problem, stream);
   });
 }

@@ -23,6 +23,10 @@ inline std::string describe(const Fault& fault) {
     return concat("id ", fault.value, " at position ", fault.position,
                   " is out of range for table ", fault.table, ", which has ", fault.limit, " rows");
   }
+  if (fault.kind == ROWPOOL_FAULT_PLAN) {
+    return concat("pieces[", fault.position,
+                  "].plan was not made for these tables and its batch's sizes");
+  }
   return concat("offset ", fault.value, " at position ", fault.position, " (table ", fault.table,
                 ") is bad: offsets must start at 0, never fall and not pass the ", fault.limit,
                 " ids");

@@ -23,12 +23,23 @@ struct IdRule {
   Strays strays = Strays::kPruned;
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t row_of(int64_t id, uint32_t rows) const {
-    const uint64_t row = static_cast<uint64_t>(id) - static_cast<uint64_t>(first_id);
-    const auto low = static_cast<uint32_t>(row);
-    if (row < rows) return low == padding_row ? kNoRow : low;
-    const bool harmless =
-        strays == Strays::kAll || (strays == Strays::kPruned && id == ROWPOOL_PRUNED_ID);
-    return harmless ? kNoRow : kBadRow;
+    const uint32_t row = row_in_whole_table(static_cast<uint64_t>(id) - first_id, rows);
+    return row == kBadRow && strays == Strays::kAll ? kNoRow : row;
+  }
+
+  // What a sparse gradient's entries name if no row has a gradient. An optimizer with momentum
+  // moves any row that is named, but the padding row has none.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t idle_row() const {
+    return is_row(padding_row) ? padding_row : 0;
+  }
+
+  // The same as row_of in fewer instructions, for bags: their table is never part of a vocabulary.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t row_in_whole_table(uint64_t id, uint32_t rows) const {
+    const auto row = static_cast<uint32_t>(id);
+    const bool pruned = strays == Strays::kPruned && id == static_cast<uint64_t>(ROWPOOL_PRUNED_ID);
+    const uint32_t inside = row == padding_row ? kNoRow : row;
+    const uint32_t outside = pruned ? kNoRow : kBadRow;
+    return id < rows ? inside : outside;
   }
 };
 

@@ -31,15 +31,6 @@ bool list_lookups(const TableLayout& layout, const Batch batch, const BagSpan sp
 
 }  // namespace
 
-uint64_t fingerprint_of(const TableLayout& layout) {
-  uint64_t hash = 0xCBF29CE484222325;  // The constants are FNV's.
-  const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
-  absorb(layout.tables.size());
-  for (const Table& table : layout.tables) absorb(table.rows);
-  for (const Feature& feature : layout.features) absorb(feature.table);
-  return hash;
-}
-
 void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
                const PlanProblem& problem) {
   const Batch& batch = problem.batch;

@@ -36,9 +36,6 @@ struct Plan {
 
 using PlanWorkspace = KeySort<Lookup>;
 
-// A hash of all that gives a plan's keys and bags their meaning.
-uint64_t fingerprint_of(const TableLayout& layout);
-
 void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
                const PlanProblem& problem);
 

@@ -20,6 +20,8 @@ class GpuDevice final : public Device {
     name_ = properties.name;
     traits_ = {properties.warpSize, properties.multiProcessorCount,
                properties.maxThreadsPerMultiProcessor};
+    const DeviceScope scope(index);
+    check(query_early_launch(traits_.launches_early), "finding kernels for this device");
   }
 
   [[nodiscard]] const std::string& name() const override { return name_; }

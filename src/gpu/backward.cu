@@ -10,9 +10,8 @@
 namespace rowpool::gpu {
 namespace {
 
-GradientPiece gradient_piece(const UpdatePiece& piece, uint32_t first_position) {
-  return {piece.batch, Plan::in(piece.plan, piece.batch.num_ids).origins, piece.gradient,
-          first_position};
+GradientPiece gradient_piece(const UpdatePiece& piece, const Plan& plan, uint32_t first_position) {
+  return {piece.batch, plan.origins, piece.gradient, first_position};
 }
 
 // Several pieces become one grouping, by sorting all their entries together.
@@ -27,18 +26,20 @@ struct JoinedPieces {
         grouping(arena, num_ids),
         sorter(arena, num_ids, total_rows, traits) {}
 
-  void join(const std::vector<UpdatePiece>& given, Stream stream) const {
-    fill_with_zeros(grouping.bad_offsets, sizeof(uint32_t), stream);
+  void join(const UpdateProblem& problem, uint64_t fingerprint, Stream stream) const {
+    fill_with_zeros(grouping.header, sizeof(GroupingHeader), stream);
     uint32_t first_position = 0;
-    GradientPiece* copy = pieces;
-    for (const UpdatePiece& piece : given) {
+    int32_t index = 0;
+    for (const UpdatePiece& piece : problem.pieces) {
       const int32_t num_ids = piece.batch.num_ids;
+      const Plan plan = Plan::in(piece.plan, piece.batch, fingerprint);
       launch(append_piece<kBlockThreads>,
              {"append_piece", larger(ceil_div(num_ids, kBlockThreads), 1), kBlockThreads}, stream,
-             AppendPieceArgs{gradient_piece(piece, first_position),
-                             Plan::in(piece.plan, num_ids).grouping, copy++, sorter.input(),
-                             grouping.bad_offsets});
+             AppendPieceArgs{gradient_piece(piece, plan, first_position), plan.grouping,
+                             pieces + index, sorter.input(), grouping.header,
+                             GpuFaultRecord::sink_of(problem.faults), index});
       first_position += num_ids;
+      ++index;
     }
     sorter.sort_into(grouping.sorted, stream);
   }
@@ -71,19 +72,20 @@ void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
   auto* const stream = static_cast<Stream>(raw_stream);
   const Batch& batch = problem.batch;
-  const Plan plan = Plan::in(problem.plan, batch.num_ids);
+  const Plan plan = Plan::in(problem.plan, batch, fingerprint_);
   Arena workspace(problem.workspace);
   const Sorter sorter(workspace, batch.num_ids, layout_.total_rows, traits_);
 
-  fill_with_zeros(plan.grouping.bad_offsets, sizeof(uint32_t), stream);
+  fill_with_zeros(plan.grouping.header, sizeof(GroupingHeader), stream);
+  const int ids_per_block = choose_ids_per_list_block(batch.num_ids, traits_);
   const BatchChecker checker{batch, device_layout(), GpuFaultRecord::sink_of(problem.faults),
                              problem.op};
-  launch(list_entries<kBlockThreads>,
-         {"list_entries", blocks_to_walk(batch.num_ids, kIdsPerListBlock, batch.num_bags),
-          kBlockThreads},
-         stream,
-         ListEntriesArgs{checker, plan, sorter.input(), layout_.total_rows,
-                         layout_.pooling != Pooling::kNone});
+  launch(
+      list_entries<kBlockThreads>,
+      {"list_entries", blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags), kBlockThreads},
+      stream,
+      ListEntriesArgs{checker, plan, sorter.input(), layout_.total_rows, ids_per_block,
+                      layout_.pooling != Pooling::kNone});
   sorter.sort_into(plan.grouping.sorted, stream);
 }
 
@@ -95,17 +97,19 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
   Arena arena(problem.workspace);
   const UpdateWorkspace workspace(arena, layout_, traits_, num_pieces, problem.num_ids);
   const auto& joined = workspace.joined;
-  if (joined) joined->join(problem.pieces, stream);
+  if (joined) joined->join(problem, fingerprint_, stream);
+  const Plan plan = Plan::in(first.plan, first.batch, fingerprint_);
 
   const UpdateArgs args{device_layout(),
                         problem.storage,
-                        joined ? joined->grouping : Plan::in(first.plan, problem.num_ids).grouping,
-                        gradient_piece(first, 0),
+                        joined ? joined->grouping : plan.grouping,
+                        gradient_piece(first, plan, 0),
                         joined ? joined->pieces : nullptr,
                         num_pieces,
                         problem.num_ids,
                         layout_.total_rows,
                         workspace.split_rows,
+                        GpuFaultRecord::sink_of(problem.faults),
                         layout_.pooling == Pooling::kMean};
   if (problem.gradient_output) return write_gradient(args, *problem.gradient_output, stream);
   visit_optimizer(problem.optimizer.kind, [&](auto tag) {

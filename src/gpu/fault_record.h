@@ -18,6 +18,8 @@ class GpuFaultRecord final : public FaultRecord {
   static FaultSink sink_of(const FaultRecord* record);
 
  private:
+  [[nodiscard]] int64_t unreported() const;
+
   const SideChannel& channel_;
   Owned<FaultCounter> counter_;
   Owned<FaultMailbox> mailbox_;

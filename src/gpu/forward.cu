@@ -20,7 +20,7 @@ void launch_pool(const PoolBagsArgs& args, int64_t blocks, const DeviceTraits& t
   if (longest_bag <= kIdsPerTicket) return;
   launch<PoolArgs>(pool_long_bags<Combiner>,
                    {"pool_long_bags", choose_finishing_blocks(args.long_bags.num_tickets, traits),
-                    kBlockThreads, /*early=*/true},
+                    kBlockThreads, traits.launches_early},
                    stream, args);
 }
 
@@ -28,10 +28,10 @@ void launch_pool(const PoolBagsArgs& args, int64_t blocks, const DeviceTraits& t
 
 GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
                      const TableLayout& layout)
-    : device_(device), traits_(traits), layout_(layout) {
+    : device_(device), traits_(traits), layout_(layout), fingerprint_(fingerprint_of(layout)) {
   if (layout.tables.size() == 1 && layout.features.size() == 1) {
     const Table& table = layout.tables[0];
-    const int lanes_log2 = piece_lanes_log2(table);
+    const int lanes_log2 = piece_lanes_log2(table.row_bytes(), traits_.warp_size);
     const int32_t slices = ceil_div(table.row_bytes(), kPieceBytes << lanes_log2);
     formats_ = {{table.type, {{lanes_log2, 0, slices}}}};
     lanes_per_sample_ = int64_t{slices} << lanes_log2;
@@ -42,10 +42,6 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
   slices_ = channel.upload(cut_slices());
 }
 
-int GpuTables::piece_lanes_log2(const Table& table) const {
-  return lanes_log2_for(ceil_div(table.row_bytes(), kPieceBytes), traits_.warp_size);
-}
-
 // Slow bags start first, so that the launch has a short tail: narrow rows before wide ones, and
 // large tables before those that stay cached. Features that share a table run together.
 std::vector<Slice> GpuTables::cut_slices() {
@@ -53,8 +49,10 @@ std::vector<Slice> GpuTables::cut_slices() {
   for (size_t index = 0; index < layout_.features.size(); ++index) {
     const Feature& feature = layout_.features[index];
     const Table& table = layout_.tables[feature.table];
-    const int lanes_log2 = piece_lanes_log2(table);
-    for (int32_t byte = 0; byte < table.row_bytes(); byte += kPieceBytes << lanes_log2) {
+    const int lanes_log2 = piece_lanes_log2(table.row_bytes(), traits_.warp_size);
+    // Without pooling, only the formats and their groups are needed.
+    const int32_t cut_bytes = layout_.pooling == Pooling::kNone ? 1 : table.row_bytes();
+    for (int32_t byte = 0; byte < cut_bytes; byte += kPieceBytes << lanes_log2) {
       sorted[table.type][lanes_log2].push_back(
           Slice::of(table, feature, static_cast<int32_t>(index), byte));
       lanes_per_sample_ += 1 << lanes_log2;

@@ -45,8 +45,6 @@ class GpuTables final : public TableKernels {
     std::vector<SliceRange> widths;
   };
 
-  [[nodiscard]] int piece_lanes_log2(const Table& table) const;
-  [[nodiscard]] int quad_lanes_log2() const;
   std::vector<Slice> cut_slices();
   void pool(const ForwardProblem& problem, Stream stream) const;
   void copy(const ForwardProblem& problem, Stream stream) const;
@@ -60,6 +58,7 @@ class GpuTables final : public TableKernels {
   int device_;
   DeviceTraits traits_;
   const TableLayout& layout_;
+  uint64_t fingerprint_;
   std::vector<FormatSlices> formats_;
   int64_t lanes_per_sample_ = 0;
   // Null for one table with one feature.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <type_traits>
 
 #include "core/error.h"
 #include "core/types.h"
@@ -22,6 +23,14 @@ void check_struct_size(size_t size, size_t known_size, const char* name);
 // A struct from a later header is fine as long as it leaves the fields that we lack at zero.
 void check_unknown_fields(const std::byte* data, size_t size, size_t known_size, const char* name);
 
+// A struct never ends in padding, where a later field would not change its size. It has a field
+// `reserved` there, which counts as one that we lack.
+template <class Struct, class = void>
+constexpr size_t kKnownBytes = sizeof(Struct);
+template <class Struct>
+constexpr size_t kKnownBytes<Struct, std::void_t<decltype(Struct::reserved)>> =
+    offsetof(Struct, reserved);
+
 // Copies element `index` of a caller's array of structs that start with their size.
 template <class Struct>
 Struct read_struct(const Struct* array, const char* name, int64_t index = 0) {
@@ -31,7 +40,7 @@ Struct read_struct(const Struct* array, const char* name, int64_t index = 0) {
   Struct copy;
   std::memcpy(&copy, element, sizeof(Struct));
   require(copy.size == size, name, '[', index, "].size is ", copy.size, ", not ", size);
-  check_unknown_fields(element, size, sizeof(Struct), name);
+  check_unknown_fields(element, size, kKnownBytes<Struct>, name);
   return copy;
 }
 
@@ -49,6 +58,11 @@ constexpr int64_t kMostElements = int64_t{1} << 56;
 
 // Below `least` is invalid; above `most` is past a stated limit.
 int64_t check_count(int64_t value, int64_t least, int64_t most, const char* name);
+
+// The number of ids, bags or the like.
+inline int32_t check_size(int64_t value, const char* name) {
+  return static_cast<int32_t>(check_count(value, 0, ROWPOOL_MAX_COUNT, name));
+}
 
 // Any floating-point type but float64.
 FloatType check_float_type(rowpool_dtype dtype, const char* name);

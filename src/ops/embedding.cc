@@ -59,7 +59,8 @@ class TableCall {
                       {},
                       static_cast<std::byte*>(table_gradient),
                       scratch_,
-                      options},
+                      options,
+                      nullptr},
                      stream);
   }
 

@@ -5,8 +5,8 @@
 #include "ops/backend.h"
 #include "rowpool/rowpool.h"
 
-// A single embedding has no kernels of its own. These check its arguments, and compose its calls
-// from the gather and the table operators.
+// These check a single embedding's arguments, and compose its calls from the gather and the
+// kernels of one table.
 namespace rowpool {
 
 size_t embedding_workspace_bytes(const Device& device, const rowpool_embedding* embedding,

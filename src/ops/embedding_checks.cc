@@ -10,10 +10,6 @@ FloatType check_any_float_type(rowpool_dtype dtype, const char* name) {
   return static_cast<FloatType>(dtype);
 }
 
-int32_t check_size(int64_t value, const char* name) {
-  return static_cast<int32_t>(check_count(value, 0, ROWPOOL_MAX_COUNT, name));
-}
-
 }  // namespace
 
 Embedding::Embedding(const rowpool_embedding* pointer) : table{}, pooling(Pooling::kNone), batch{} {

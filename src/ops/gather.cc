@@ -32,7 +32,9 @@ Axes check_axes(const char* name, int64_t outer, int64_t rows, int64_t inner,
   for (size_t axis = 0; strides != nullptr && axis < axes.size(); ++axis) {
     require(strides[axis] >= 0, name, "_strides[", axis, "] is ", strides[axis],
             "; it must be at least 0");
-    if (axes[axis].length > 1) axes[axis].stride = strides[axis];
+    if (axes[axis].length <= 1) continue;
+    checked_product(axes[axis].length - 1, strides[axis], name);
+    axes[axis].stride = strides[axis];
   }
   return axes;
 }

@@ -63,14 +63,11 @@ Region check_scalar(const char* name, const T* value) {
 }  // namespace
 
 Batch check_batch_sizes(const TableLayout& layout, const rowpool_batch& batch) {
-  const auto count = [](int64_t value, const char* name) {
-    return static_cast<int32_t>(check_count(value, 0, ROWPOOL_MAX_COUNT, name));
-  };
   Batch sizes{};
-  sizes.num_ids = count(batch.num_ids, "num_ids");
-  sizes.batch_size = count(batch.batch_size, "batch_size");
-  sizes.num_bags = count(batch.batch_size * static_cast<int64_t>(layout.features.size()),
-                         "features times batch_size");
+  sizes.num_ids = check_size(batch.num_ids, "num_ids");
+  sizes.batch_size = check_size(batch.batch_size, "batch_size");
+  sizes.num_bags = check_size(batch.batch_size * static_cast<int64_t>(layout.features.size()),
+                              "features times batch_size");
   sizes.num_offsets = sizes.num_bags + 1;
   return sizes;
 }
@@ -107,7 +104,8 @@ UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernel
                         read_struct(args.optimizer, "optimizer"),
                         static_cast<std::byte*>(args.storage),
                         args.workspace,
-                        std::nullopt};
+                        std::nullopt,
+                        nullptr};
   check_count(args.num_pieces, 1, ROWPOOL_MAX_COUNT, "num_pieces");
   // The workspace depends on all the pieces, and each piece must stay clear of it.
   for (int64_t index = 0; index < args.num_pieces; ++index) {

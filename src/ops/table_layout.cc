@@ -85,6 +85,15 @@ void add_features(const rowpool_tables_options& options, TableLayout& layout) {
 
 }  // namespace
 
+uint64_t fingerprint_of(const TableLayout& layout) {
+  uint64_t hash = 0xCBF29CE484222325;  // The constants are FNV's.
+  const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
+  absorb(layout.tables.size());
+  for (const Table& table : layout.tables) absorb(table.rows);
+  for (const Feature& feature : layout.features) absorb(feature.table);
+  return hash;
+}
+
 TableLayout check_layout(const rowpool_tables_options& options) {
   require(options.pooling >= ROWPOOL_POOLING_SUM && options.pooling <= ROWPOOL_POOLING_NONE,
           "pooling is ", options.pooling, "; it must be sum, mean or none");

@@ -53,6 +53,9 @@ struct TableLayout {
   int64_t layers = 1;
 };
 
+// A hash of all that gives a plan's keys and bags their meaning.
+uint64_t fingerprint_of(const TableLayout& layout);
+
 struct Batch {
   IndexArray ids;
   IndexArray offsets;   // Read them through offset().
@@ -152,6 +155,7 @@ struct UpdateProblem {
   std::byte* storage;
   void* workspace;
   std::optional<GradientOutput> gradient_output;
+  FaultRecord* faults;  // Of the same device, or null.
 };
 
 // For each id, its row times its bag's gradient; 0 for an id that added nothing.

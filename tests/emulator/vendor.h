@@ -82,6 +82,11 @@ inline RuntimeStatus allocate_mapped(void** pointer, size_t bytes) {
 
 inline RuntimeStatus free_mapped(void* pointer) { return emulator::Free(pointer); }
 
+inline RuntimeStatus query_early_launch(bool& possible) {
+  possible = true;
+  return emulator::Success;
+}
+
 template <class Args>
 RuntimeStatus launch_kernel(void (*kernel)(Args), uint32_t blocks, uint32_t threads, bool early,
                             Stream /*stream*/, const Args& args) {

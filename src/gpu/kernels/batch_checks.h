@@ -34,6 +34,19 @@ ROWPOOL_DEVICE int64_t load_offset(const Batch& batch, int32_t bag) {
   return bag < batch.num_offsets ? load_index(batch.offsets, bag) : batch.implied_offset(bag);
 }
 
+struct BagBounds {
+  int64_t begin;
+  int64_t end;
+};
+
+ROWPOOL_DEVICE BagBounds load_bounds(const Batch& batch, int32_t bag) {
+  if (bag + 1 >= batch.num_offsets) return {load_offset(batch, bag), batch.implied_offset(bag + 1)};
+  const std::byte* at = address_of(batch.offsets.data, bag, batch.offsets.bytes_each());
+  if (batch.offsets.is_64_bit)
+    return {load_index(at, true), load_index(at + sizeof(int64_t), true)};
+  return {load_index(at, false), load_index(at + sizeof(int32_t), false)};
+}
+
 // The ids in use. Within the buffer even if the offsets are bad.
 ROWPOOL_DEVICE int32_t live_ids(const Batch& batch) {
   const int64_t last = load_offset(batch, batch.num_bags);
@@ -101,7 +114,8 @@ struct BatchChecker {
     bool sound = true;
     for (int64_t next = thread; next < batch.num_bags; next += int64_t{block_count()} * kThreads) {
       const auto bag = static_cast<int32_t>(next);
-      if (batch.is_sound(bag, load_offset(batch, bag), load_offset(batch, bag + 1))) continue;
+      const auto [begin, end] = load_bounds(batch, bag);
+      if (batch.is_sound(bag, begin, end)) continue;
       faults.report(batch.offset_fault(op, table_of(bag / batch.batch_size), bag));
       sound = false;
     }

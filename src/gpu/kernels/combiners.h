@@ -11,9 +11,6 @@
 // and takes in the combiner of another part of the bag with merge().
 namespace rowpool::gpu {
 
-template <class Format>
-constexpr int kPieceElements = kPieceBytes / element_bytes(Format::kType);
-
 // A lane's piece of the row that an id names: zeros unless is_row(row).
 template <class Format>
 struct LoadedRow {

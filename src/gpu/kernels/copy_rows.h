@@ -45,7 +45,7 @@ ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, FloatType type, int32_
 template <class Format>
 ROWPOOL_KERNEL(kBlockThreads, 3)
 void copy_rows(const CopyRowsArgs args) {
-  constexpr int kElements = kPieceBytes / element_bytes(Format::kType);
+  constexpr int kElements = kPieceElements<Format>;
   using RowPiece = Piece<Format, kElements>;
   ROWPOOL_SHARED int64_t sources[kMostIdsPerCopyBlock];
 

@@ -13,16 +13,18 @@ struct GradientArgs : UpdateArgs {
   uint32_t layers;
   int64_t gradient_layer_bytes;
   Sections sections;
-  uint32_t rows_per_zeroing_block;  // 0 if the gradient was zeroed beforehand.
+  Zeroing zeroing;
 };
 
-// A dense gradient's rows are each written once: blocks past the last tile zero those that no id
-// names. The rows are aligned to 16 bytes.
-ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t block) {
+// A dense gradient's rows are each written once: this zeroes those of a range that no id names.
+// Its stores then drain while the block waits for its tile's gradients. The rows are aligned to 16
+// bytes. The whole block calls it.
+ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t range) {
   ROWPOOL_SHARED bool touched[kBlockThreads];
+  if (range >= args.zeroing.ranges) return;
   const Table& table = args.layout.only_table;
-  const uint32_t first = block * args.rows_per_zeroing_block;
-  const auto count = static_cast<int>(smaller(table.rows - first, args.rows_per_zeroing_block));
+  const uint32_t first = range * args.zeroing.rows_each;
+  const auto count = static_cast<int>(smaller(table.rows - first, args.zeroing.rows_each));
   const int last_entry = args.num_ids - 1;
   const int near = last_where_in_block<kBlockThreads>(
       0, last_entry, [&](int entry) { return args.key_at(entry) <= first; });
@@ -30,11 +32,11 @@ ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t block
     const uint32_t row = first + thread_index();
     const int entry =
         last_where_near(near, last_entry, [&](int at) { return args.key_at(at) <= row; });
-    touched[thread_index()] = args.key_at(entry) == row && *args.grouping.bad_offsets == 0;
+    touched[thread_index()] = args.key_at(entry) == row && args.grouping.is_usable();
   }
   sync_block();
 
-  const LaneGroup group(lanes_log2_for(table.row_bytes() / kPieceBytes, warp_size()));
+  const LaneGroup group(piece_lanes_log2(table.row_bytes(), warp_size()));
   for (int row = group.index(); row < count; row += group.count_in(kBlockThreads)) {
     if (touched[row]) continue;
     std::byte* data = args.storage + table.row_offset(first + row);
@@ -124,8 +126,8 @@ void list_sparse_rows(const GradientArgs args) {
   if (entry >= args.num_ids) return;
   uint32_t key = args.key_at(entry);
   if (key == args.total_rows) key = args.key_at(0);
-  const bool names_a_row = key != args.total_rows && *args.grouping.bad_offsets == 0;
-  args.output.sparse_rows[entry] = names_a_row ? key : 0;
+  const bool names_a_row = key != args.total_rows && args.grouping.is_usable();
+  args.output.sparse_rows[entry] = names_a_row ? key : args.only_piece.batch.rule.idle_row();
 }
 
 }  // namespace rowpool::gpu

@@ -25,13 +25,30 @@ struct alignas(8) Origin {
   int32_t row;
 };
 
+struct GroupingHeader {
+  uint32_t unsound;  // The offsets were bad, or a piece's plan did not fit.
+  uint64_t stamp;    // Of the tables and the sizes that it was made for.
+};
+
 // Entries sorted by key, and within a key by position.
 struct Grouping {
-  uint32_t* bad_offsets;  // If not 0, nothing else may be trusted.
+  GroupingHeader* header;
   Entries sorted;
+  uint64_t stamp = 0;  // What the header must say.
 
   Grouping(Arena& arena, int32_t num_ids)
-      : bad_offsets(arena.take<uint32_t>(1)), sorted(arena, num_ids) {}
+      : header(arena.take<GroupingHeader>(1)), sorted(arena, num_ids) {}
+
+  [[nodiscard]] ROWPOOL_DEVICE bool fits() const { return header->stamp == stamp; }
+
+  // If not, no entry may be trusted.
+  [[nodiscard]] ROWPOOL_DEVICE bool is_usable() const { return header->unsound == 0 && fits(); }
+
+  // One thread calls it.
+  ROWPOOL_DEVICE void report_misfit(const FaultSink& faults, int32_t piece) const {
+    if (!fits())
+      faults.report({ROWPOOL_OPERATOR_TABLES_UPDATE, ROWPOOL_FAULT_PLAN, 0, piece, 0, 0});
+  }
 };
 
 struct Plan {
@@ -41,9 +58,12 @@ struct Plan {
   Plan(Arena& arena, int32_t num_ids)
       : grouping(arena, num_ids), origins(arena.take<Origin>(num_ids)) {}
 
-  static Plan in(const void* buffer, int32_t num_ids) {
+  static Plan in(const void* buffer, const Batch& batch, uint64_t fingerprint) {
     Arena arena(buffer);
-    return {arena, num_ids};
+    Plan plan(arena, batch.num_ids);
+    plan.grouping.stamp =
+        fingerprint ^ ((static_cast<uint64_t>(batch.batch_size) << 32) + batch.num_ids);
+    return plan;
   }
 };
 
@@ -52,10 +72,9 @@ struct ListEntriesArgs {
   Plan plan;
   Entries unsorted;
   uint32_t total_rows;
+  int32_t ids_per_block;
   bool pooled;
 };
-
-constexpr int kIdsPerListBlock = 4 * kBlockThreads;
 
 // Work follows the ids, so each must look for its bag. The block narrows that search down first.
 template <int kThreads>
@@ -63,12 +82,14 @@ ROWPOOL_KERNEL(kThreads, 4)
 void list_entries(const ListEntriesArgs args) {
   const BatchChecker& checker = args.checker;
   const Batch& batch = checker.batch;
-  if (!checker.check_offsets<kThreads>()) *args.plan.grouping.bad_offsets = 1;
-  if (block_index() >= ceil_div(batch.num_ids, kIdsPerListBlock)) return;
+  const Grouping& grouping = args.plan.grouping;
+  if (block_index() == 0 && thread_index() == 0) grouping.header->stamp = grouping.stamp;
+  if (!checker.check_offsets<kThreads>()) grouping.header->unsound = 1;
+  if (block_index() >= ceil_div(batch.num_ids, args.ids_per_block)) return;
 
-  const int32_t first = block_index() * kIdsPerListBlock;
-  const int32_t end = smaller(first + kIdsPerListBlock, batch.num_ids);
-  const BagFinder<kThreads> bags(batch, first, kIdsPerListBlock);
+  const int32_t first = block_index() * args.ids_per_block;
+  const int32_t end = smaller(first + args.ids_per_block, batch.num_ids);
+  const BagFinder<kThreads> bags(batch, first, args.ids_per_block);
   for (int32_t position = first + thread_index(); position < end; position += kThreads) {
     uint32_t key = args.total_rows;
     if (bags.is_live(position)) {
@@ -97,7 +118,9 @@ struct AppendPieceArgs {
   Grouping grouping;
   GradientPiece* piece_copy;
   Entries joined;
-  uint32_t* joined_bad_offsets;
+  GroupingHeader* joined_header;
+  FaultSink faults;
+  int32_t index;
 };
 
 // Adds a piece's entries to those of the pieces before it, to be sorted together.
@@ -107,7 +130,8 @@ void append_piece(const AppendPieceArgs args) {
   const int32_t index = (block_index() * kThreads) + thread_index();
   if (index == 0) {
     *args.piece_copy = args.piece;
-    if (*args.grouping.bad_offsets != 0) *args.joined_bad_offsets = 1;
+    if (!args.grouping.is_usable()) args.joined_header->unsound = 1;
+    args.grouping.report_misfit(args.faults, args.index);
   }
   if (index >= args.piece.batch.num_ids) return;
   const uint32_t first = args.piece.first_position;

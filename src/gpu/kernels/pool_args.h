@@ -10,7 +10,7 @@
 // that it hands long bags to pool_long_bags, which spreads them over the device.
 namespace rowpool::gpu {
 
-// A bag is long from this many ids at the earliest, so each long bag covers a multiple of it.
+// A bag is long only above this many ids, so each long bag covers a multiple of it.
 constexpr uint32_t kIdsPerTicket = 128;
 
 // Announces a chunk of a long bag. Tickets are not cleared between calls: a reader believes one
@@ -90,9 +90,13 @@ struct PoolArgs {
 
   // Whether one warp would still be busy with this bag when the device had done all the others.
   // `team_log2` counts the lanes that would share it.
-  [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids, int lanes_log2, int team_log2) const {
+  [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids, int32_t row_bytes, int lanes_log2,
+                                            int team_log2) const {
     constexpr uint32_t kAlwaysLong = 4096;  // Bounds the work when bad offsets make bags overlap.
     if (ids.length() <= kIdsPerTicket << (team_log2 - lanes_log2)) return false;
+    // A chunk's block takes a wide row's slices in turn, where pool_bags has a warp for each.
+    constexpr uint32_t kIdsWorthASlice = 32;
+    if (ids.length() <= kIdsWorthASlice * (row_bytes / kPieceBytes >> lanes_log2)) return false;
     return ids.length() > kAlwaysLong ||
            (int64_t{ids.length()} << resident_threads_log2 >> team_log2) > live_ids(batch);
   }
@@ -102,6 +106,8 @@ struct PoolArgs {
                             typename Reader::Combiner result) const {
     using Scalar = typename Reader::Format::Scalar;
     const int count = reader.elements_left();
+    // A sum that underflows to -0 may or may not have met an absent row's +0. Now it has.
+    if constexpr (Reader::Combiner::kWeighted) result.values.merge({});
     if constexpr (Reader::Combiner::kHasWinners) {
       if (batch.winners != nullptr) {
         Words<Reader::kElements> winners;

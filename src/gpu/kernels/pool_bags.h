@@ -66,8 +66,7 @@ class BagPooler {
   // pool_long_bags, which bad offsets elsewhere could keep from finishing it, writes it again.
   [[nodiscard]] ROWPOOL_DEVICE Range claim_bag(int32_t bag) const {
     const Batch& batch = args_.batch;
-    const int64_t begin = load_offset(batch, bag);
-    const int64_t end = load_offset(batch, bag + 1);
+    const auto [begin, end] = load_bounds(batch, bag);
     if (!batch.is_sound(bag, begin, end)) {
       if (slice_.first_byte == 0 && team().lane() == 0) {
         args_.faults.report(
@@ -76,7 +75,8 @@ class BagPooler {
       return {};
     }
     const Range ids{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
-    if (args_.is_long(ids, width_.lanes_log2, width_.team_log2)) {
+    if (args_.is_long(ids, slice_.first_byte + slice_.bytes_left, width_.lanes_log2,
+                      width_.team_log2)) {
       if (slice_.first_byte == 0) announce(bag, LongBag(ids, width_.lanes_log2));
       return {};
     }
@@ -100,8 +100,7 @@ class BagPooler {
     const int lane = team().lane();
     // Lane i of the team looks after bag i.
     const bool has_bag = exists && lane < count;
-    const int64_t begin = has_bag ? load_offset(batch, first_bag + lane) : 0;
-    const int64_t end = has_bag ? load_offset(batch, first_bag + lane + 1) : 0;
+    const auto [begin, end] = has_bag ? load_bounds(batch, first_bag + lane) : BagBounds{};
     const bool single =
         exists && (!has_bag || (batch.is_sound(first_bag + lane, begin, end) && end - begin <= 1));
     if (any_in_warp(!single)) return false;

@@ -22,18 +22,18 @@ ROWPOOL_DEVICE bool read_ticket(const PoolArgs& args, FloatType type, uint32_t t
   const Batch& batch = args.batch;
   const auto bag = static_cast<int32_t>(args.long_bags.tickets[ticket].bag);
   if (bag < 0 || bag >= batch.num_bags) return false;
-  const int64_t begin = load_offset(batch, bag);
-  const int64_t end = load_offset(batch, bag + 1);
+  const auto [begin, end] = load_bounds(batch, bag);
   if (!batch.is_sound(bag, begin, end) || end - begin <= kIdsPerTicket) return false;
 
   const Range ids{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
   const int32_t feature = bag / batch.batch_size;
   const Table table = args.layout.table(args.layout.feature(feature).table);
-  const int lanes_log2 = lanes_log2_for(ceil_div(table.row_bytes(), kPieceBytes), warp_size());
+  const int lanes_log2 = piece_lanes_log2(table.row_bytes(), warp_size());
   const LongBag long_bag(ids, lanes_log2);
   chunk = {ids, ticket, feature, bag % batch.batch_size, lanes_log2};
   return table.type == type && long_bag.chunk_of(ticket) < long_bag.chunks() &&
-         args.is_long(ids, lanes_log2, team_log2_for(lanes_log2, args.tuning, warp_size()));
+         args.is_long(ids, table.row_bytes(), lanes_log2,
+                      team_log2_for(lanes_log2, args.tuning, warp_size()));
 }
 
 // A whole block works on one chunk.

@@ -21,8 +21,8 @@ template <int kThreads>
 ROWPOOL_KERNEL(kThreads, 4)
 void rank_entries(const RankArgs args) {
   const auto keys_from = [&](int32_t first) {
-    auto keys = load_words<ReadOnly, kQuad, 4>(
-        reinterpret_cast<const std::byte*>(args.input.keys + first), 4 * (args.count - first));
+    auto keys = load_words<ReadOnly, kQuad, 4>(address_of(args.input.keys, first, 4),
+                                               4 * (args.count - first));
     ROWPOOL_UNROLL
     for (int i = 1; i < kQuad; ++i) keys.at[i] = first + i < args.count ? keys.at[i] : UINT32_MAX;
     return keys;
@@ -33,15 +33,20 @@ void rank_entries(const RankArgs args) {
   const Words<kQuad> own = keys_from(first);
 
   uint32_t places[kQuad] = {};
-  for (int32_t other = warp.lane() * kQuad; other < args.count; other += warp.size() * kQuad) {
-    const Words<kQuad> keys = keys_from(other);
+  const auto count_before = [&](const Words<kQuad>& keys, int32_t other) {
     ROWPOOL_UNROLL
     for (int i = 0; i < kQuad; ++i) {
       const uint32_t bound = own.at[i] + (other < first ? 1 : 0);  // Earlier equals go first.
       ROWPOOL_UNROLL
       for (const uint32_t key : keys.at) places[i] += key < bound ? 1 : 0;
     }
+  };
+  int32_t other = warp.lane() * kQuad;
+  for (; other + kQuad <= args.count; other += warp_size() * kQuad) {
+    count_before(load_wide<ReadOnly, kQuad>(address_of(args.input.keys, other, 4)), other);
   }
+  if (other < args.count) count_before(keys_from(other), other);
+
   ROWPOOL_UNROLL
   for (int i = 0; i < kQuad; ++i) {
     uint32_t place = warp.sum(places[i]);

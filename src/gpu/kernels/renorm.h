@@ -23,7 +23,7 @@ struct RenormArgs {
 template <class Scalar>
 ROWPOOL_KERNEL(kBlockThreads, 2)
 void renorm_rows(const RenormArgs args) {
-  if (*args.grouping.bad_offsets != 0) return;
+  if (!args.grouping.is_usable()) return;
   const Table& table = args.table;
   const LaneGroup group(args.lanes_log2);
   const int32_t entry = (block_index() * group.count_in(kBlockThreads)) + group.index();

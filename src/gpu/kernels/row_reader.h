@@ -70,7 +70,7 @@ class RowReader {
 
   ROWPOOL_DEVICE uint32_t row_at(uint32_t position, uint32_t end) {
     const int64_t id = position < end ? load_index(batch_.ids, position) : 0;
-    const uint32_t row = position < end ? batch_.rule.row_of(id, slice_.rows) : kNoRow;
+    const uint32_t row = position < end ? batch_.rule.row_in_whole_table(id, slice_.rows) : kNoRow;
     saw_bad_id_ |= row == kBadRow;
     return row;
   }

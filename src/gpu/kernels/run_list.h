@@ -87,7 +87,7 @@ class RunList {
   template <class Sum>
   ROWPOOL_DEVICE void update_short_runs(const Updater& updater, const Sum& sum) {
     const auto widest_dim = static_cast<int32_t>(widest_dim_);
-    const LaneGroup group(lanes_log2_for(ceil_div(widest_dim, kQuad), warp_size()));
+    const LaneGroup group(quad_lanes_log2(widest_dim, warp_size()));
     const int sweeps = sweeps_for(widest_dim, group);
     while (true) {
       // Runs differ in length, so a warp takes more whenever it is free.

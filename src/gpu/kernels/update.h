@@ -61,17 +61,15 @@ void update_tiles(const typename Updater::Args args) {
   const Updater updater(args, /*after_tiles=*/false);
   const int tile = updater.block();
   if constexpr (Updater::kWritesGradient) {
-    if (tile >= args.split_rows.num_tiles) {
-      zero_untouched_rows(args, block_index() - (args.split_rows.num_tiles * args.sections.count));
-      return;
-    }
+    zero_untouched_rows(args, block_count() - 1 - block_index());
+    if (tile >= args.split_rows.num_tiles) return;
   }
   const int own = thread_index();
   const int32_t entry = (tile * kTileEntries) + own;
   const uint32_t key = args.key_at(entry);
   const uint32_t key_before = args.key_at(entry - 1);
   const uint32_t position = entry < args.num_ids ? args.grouping.sorted.positions[entry] : 0;
-  if (*args.grouping.bad_offsets != 0) return;
+  if (!args.grouping.is_usable()) return;
 
   const bool live = key != args.total_rows;
   int32_t table = 0;
@@ -111,7 +109,8 @@ void update_split_rows(const typename Updater::Args args) {
   if (thread_index() == 0) runs.clear();
   sync_block();
   wait_for_previous_kernel();
-  if (*args.grouping.bad_offsets != 0) return;
+  if (block_index() == 0 && thread_index() == 0) args.grouping.report_misfit(args.faults, 0);
+  if (!args.grouping.is_usable()) return;
 
   const SplitRowWorkspace& split = args.split_rows;
   const Updater updater(args, /*after_tiles=*/true);

@@ -62,6 +62,7 @@ struct UpdateArgs {
   int32_t num_ids;
   uint32_t total_rows;
   SplitRowWorkspace split_rows;
+  FaultSink faults;
   bool mean;
 
   [[nodiscard]] ROWPOOL_DEVICE uint32_t key_at(int32_t entry) const {
@@ -84,7 +85,7 @@ struct RowShape {
   uint8_t lanes_log2;
 
   ROWPOOL_DEVICE static RowShape of(const Table& table, std::byte* data) {
-    const int lanes_log2 = lanes_log2_for(ceil_div(table.dim, kQuad), warp_size());
+    const int lanes_log2 = quad_lanes_log2(table.dim, warp_size());
     return {data, table.dim, table.type, static_cast<uint8_t>(lanes_log2)};
   }
 };

@@ -8,6 +8,7 @@
 #include "core/types.h"
 #include "gpu/primitives/values.h"
 #include "gpu/primitives/wide_access.h"
+#include "gpu/tuning/tables.h"
 
 // A format says how elements lie in 32-bit words: decode gives element `i`, and encode word `i`.
 // Rows, outputs and gradients all use these.
@@ -79,6 +80,9 @@ void visit_scalar(FloatType type, const Visitor& visit) {
   return type == FloatType::kFloat64 ? visit(0.0) : visit(0.0F);
 }
 
+template <class Format>
+constexpr int kPieceElements = kPieceBytes / element_bytes(Format::kType);
+
 // kElements adjacent elements of a row, still encoded: a load need not have arrived until its
 // piece is decoded, so that several can be in flight.
 template <class Format, int kElements>
@@ -138,9 +142,6 @@ ROWPOOL_DEVICE void store_as([[maybe_unused]] FloatType type, std::byte* at, int
     Piece<BFloat16, kElements>::template store<Memory>(at, count, values);
   }
 }
-
-// Where types mix, a lane holds four columns whatever their type: 16 bytes of fp32.
-constexpr int kQuad = 4;
 
 template <class Scalar>
 using Quad = Values<Scalar, kQuad>;

@@ -8,6 +8,7 @@ struct DeviceTraits {
   int warp_size;
   int multiprocessors;
   int threads_per_multiprocessor;
+  bool launches_early = false;
 
   [[nodiscard]] int64_t resident_threads() const {
     return int64_t{multiprocessors} * threads_per_multiprocessor;

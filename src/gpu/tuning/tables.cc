@@ -34,16 +34,30 @@ int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTrait
   return std::min(per_round * static_cast<int>(rounds), kMostIdsPerCopyBlock);
 }
 
-uint32_t choose_rows_per_zeroing_block(int32_t row_bytes) {
+Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes) {
   constexpr int32_t kLeastRowBytes = 128;  // Skipping less than a cache line saves nothing.
   constexpr int32_t kBytesPerBlock = 1 << 17;
-  if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return 0;
-  return std::min(kBytesPerBlock / row_bytes, kBlockThreads);
+  if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return {};
+  const int64_t each = std::min(kBytesPerBlock / row_bytes, kBlockThreads);
+  return {static_cast<uint32_t>(ceil_div<int64_t>(rows, each)), static_cast<uint32_t>(each)};
+}
+
+int64_t choose_update_blocks(int64_t tile_blocks, int64_t zeroed_ranges,
+                             const DeviceTraits& device) {
+  // A few tiles are bound by their latency, which zeroing first would add to.
+  return std::max(tile_blocks,
+                  zeroed_ranges + std::min<int64_t>(tile_blocks, device.multiprocessors));
 }
 
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {
   constexpr int kMostBagsPerBlock = 8 * kBlockThreads;
   return std::max({ceil_div(num_ids, ids_per_block), ceil_div(num_bags, kMostBagsPerBlock), 1});
+}
+
+int choose_ids_per_list_block(int32_t num_ids, const DeviceTraits& device) {
+  // Several ids for each thread repay the block's search, if they still fill the device.
+  return kBlockThreads *
+         static_cast<int>(std::clamp<int64_t>(num_ids / device.resident_threads(), 1, 4));
 }
 
 int choose_ids_per_dot_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device) {

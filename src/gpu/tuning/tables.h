@@ -21,6 +21,18 @@ ROWPOOL_HOST_DEVICE constexpr int lanes_log2_for(int pieces, int warp_size) {
   return ceil_log2(smaller(pieces, warp_size));
 }
 
+// In forward, a lane holds kPieceBytes of a row.
+ROWPOOL_HOST_DEVICE constexpr int piece_lanes_log2(int32_t row_bytes, int warp_size) {
+  return lanes_log2_for(ceil_div(row_bytes, kPieceBytes), warp_size);
+}
+
+// Where types mix, a lane holds four columns whatever their type: 16 bytes of fp32.
+constexpr int kQuad = 4;
+
+ROWPOOL_HOST_DEVICE constexpr int quad_lanes_log2(int32_t dim, int warp_size) {
+  return lanes_log2_for(ceil_div(dim, kQuad), warp_size);
+}
+
 struct PoolShape {
   int32_t batch_size;
   int32_t num_bags;
@@ -46,6 +58,9 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
 constexpr int kMostIdsPerCopyBlock = 1024;
 int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
 
+// Ids that a block takes when it lists a plan's entries.
+int choose_ids_per_list_block(int32_t num_ids, const DeviceTraits& device);
+
 // Ids that a block takes when it computes their weights' gradients.
 int choose_ids_per_dot_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
 
@@ -63,9 +78,18 @@ inline bool is_short_sort(int64_t count, const DeviceTraits& device) {
   return count * count <= 1024 * device.resident_threads();
 }
 
-// Rows that a block takes when it zeroes those without a gradient, or 0 if it is quicker to zero
-// them all beforehand.
-uint32_t choose_rows_per_zeroing_block(int32_t row_bytes);
+// How blocks share the zeroing of the rows that get no gradient. With no ranges, it is quicker to
+// zero all the rows beforehand.
+struct Zeroing {
+  uint32_t ranges;
+  uint32_t rows_each;
+};
+
+Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes);
+
+// The first blocks take the tiles and the last ones the ranges to zero; some may take both.
+int64_t choose_update_blocks(int64_t tile_blocks, int64_t zeroed_ranges,
+                             const DeviceTraits& device);
 
 // Blocks for a kernel that walks the ids and checks the offsets on the side, even if few bags
 // have ids.
