@@ -88,18 +88,11 @@ TEST(Sections, CoverTheSweepsAndOnlySplitWhenTilesAreFew) {
   EXPECT_EQ(choose_sections(5000, 32, kH100).count, 1);
 }
 
-TEST(UpdateBlocks, CoverTheTilesAndTheRangesToZero) {
-  EXPECT_EQ(choose_update_blocks(5000, 0, kH100), 5000);
-  EXPECT_EQ(choose_update_blocks(5000, 100, kH100), 5000);
-  EXPECT_EQ(choose_update_blocks(11, 391, kH100), 402);
-  EXPECT_EQ(choose_update_blocks(1000, 8000, kH100), 8132);
-}
-
 TEST(ZeroingTuning, ABlockHasAThreadForEachRowAndNarrowRowsAreLeftToAFill) {
   EXPECT_EQ(choose_zeroing(1000, 64).ranges, 0U);
   EXPECT_EQ(choose_zeroing(1000, 128).rows_each, uint32_t{kBlockThreads});
-  EXPECT_EQ(choose_zeroing(1000, 8192).rows_each, 16U);
-  EXPECT_EQ(choose_zeroing(1000, 8192).ranges, 63U);
+  EXPECT_EQ(choose_zeroing(1000, 8192).rows_each, 4U);
+  EXPECT_EQ(choose_zeroing(1000, 8192).ranges, 250U);
   EXPECT_EQ(choose_zeroing(1000, 1 << 20).ranges, 0U);
 }
 

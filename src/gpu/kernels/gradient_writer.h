@@ -16,12 +16,10 @@ struct GradientArgs : UpdateArgs {
   Zeroing zeroing;
 };
 
-// A dense gradient's rows are each written once: this zeroes those of a range that no id names.
-// Its stores then drain while the block waits for its tile's gradients. The rows are aligned to 16
-// bytes. The whole block calls it.
+// A dense gradient's rows are each written once: a block past the last tile zeroes those of a range
+// that no id names. The rows are aligned to 16 bytes.
 ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t range) {
   ROWPOOL_SHARED bool touched[kBlockThreads];
-  if (range >= args.zeroing.ranges) return;
   const Table& table = args.layout.only_table;
   const uint32_t first = range * args.zeroing.rows_each;
   const auto count = static_cast<int>(smaller(table.rows - first, args.zeroing.rows_each));

@@ -51,8 +51,15 @@ class TileTerms {
   Contestant contestants_[Updater::kWritesGradient ? kBlockThreads : 1];
 };
 
+// As many as go unspilled.
+template <class Updater>
+constexpr int resident_update_blocks() {
+  if (sizeof(typename Updater::Scalar) == sizeof(double)) return 2;
+  return Updater::kWritesGradient ? 5 : 4;
+}
+
 template <class Updater, class GradientFormat>
-ROWPOOL_KERNEL(kBlockThreads, sizeof(typename Updater::Scalar) == 4 ? 4 : 2)
+ROWPOOL_KERNEL(kBlockThreads, resident_update_blocks<Updater>())
 void update_tiles(const typename Updater::Args args) {
   ROWPOOL_SHARED uint32_t keys[kBlockThreads];
   ROWPOOL_SHARED TileTerms<Updater, GradientFormat> terms;
@@ -61,8 +68,8 @@ void update_tiles(const typename Updater::Args args) {
   const Updater updater(args, /*after_tiles=*/false);
   const int tile = updater.block();
   if constexpr (Updater::kWritesGradient) {
-    zero_untouched_rows(args, block_count() - 1 - block_index());
-    if (tile >= args.split_rows.num_tiles) return;
+    const int tile_blocks = args.split_rows.num_tiles * args.sections.count;
+    if (block_index() >= tile_blocks) return zero_untouched_rows(args, block_index() - tile_blocks);
   }
   const int own = thread_index();
   const int32_t entry = (tile * kTileEntries) + own;

@@ -7,7 +7,8 @@ namespace rowpool::gpu {
 PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device) {
   const int64_t threads = shape.batch_size * shape.lanes_per_sample;
   const auto mean_length = ceil_div<int64_t>(shape.num_ids, std::max(shape.num_bags, 1));
-  PoolTuning tuning{0, 1, 16384, 4096};
+  // Further ahead, a prefetch runs past the end of its feature, which may not be the next to run.
+  PoolTuning tuning{0, 1, /*ids_ahead=*/8192, /*bags_ahead=*/4096};
 
   // A batch too small to fill half the device spreads each bag over several groups.
   while ((2 << tuning.ways_log2) <= device.warp_size &&
@@ -36,17 +37,10 @@ int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTrait
 
 Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes) {
   constexpr int32_t kLeastRowBytes = 128;  // Skipping less than a cache line saves nothing.
-  constexpr int32_t kBytesPerBlock = 1 << 17;
+  constexpr int32_t kBytesPerBlock = 1 << 15;
   if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return {};
   const int64_t each = std::min(kBytesPerBlock / row_bytes, kBlockThreads);
   return {static_cast<uint32_t>(ceil_div<int64_t>(rows, each)), static_cast<uint32_t>(each)};
-}
-
-int64_t choose_update_blocks(int64_t tile_blocks, int64_t zeroed_ranges,
-                             const DeviceTraits& device) {
-  // A few tiles are bound by their latency, which zeroing first would add to.
-  return std::max(tile_blocks,
-                  zeroed_ranges + std::min<int64_t>(tile_blocks, device.multiprocessors));
 }
 
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {

@@ -87,10 +87,6 @@ struct Zeroing {
 
 Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes);
 
-// The first blocks take the tiles and the last ones the ranges to zero; some may take both.
-int64_t choose_update_blocks(int64_t tile_blocks, int64_t zeroed_ranges,
-                             const DeviceTraits& device);
-
 // Blocks for a kernel that walks the ids and checks the offsets on the side, even if few bags
 // have ids.
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags);
