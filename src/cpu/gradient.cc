@@ -25,9 +25,10 @@ void zero_bytes(const Threads& threads, std::byte* data, int64_t bytes) {
 void prepare_entries(const Threads& threads, const Backward& backward, int64_t* rows) {
   const Table& table = backward.layout.tables[0];
   const int64_t used = backward.num_terms;
+  const uint32_t idle_row = backward.problem.pieces[0].batch.rule.idle_row();
   threads.share(backward.problem.num_ids, least_rows_per_task(table.dim), [&](Range share) {
     for (int64_t entry = share.begin; entry < share.end; ++entry) {
-      rows[entry] = used == 0 ? 0 : backward.terms[smaller(entry, used - 1)].key;
+      rows[entry] = used == 0 ? idle_row : backward.terms[smaller(entry, used - 1)].key;
       if (entry < used && !backward.continues_row(entry)) continue;
       std::memset(backward.problem.storage + (entry * table.stride), 0, table.row_bytes());
     }
