@@ -49,10 +49,15 @@ TEST_P(Descriptor, TheArrayOfTablesIsWalkedByItsSize) {
   EXPECT_INVALID(with(grown[1].known.rows, -3, create), "table 1: rows is -3");
   EXPECT_UNSUPPORTED(with(grown[1].added, 1, create), "sets a field");
 
-  options = {sizeof(options), nullptr, 1, nullptr, 0, ROWPOOL_POOLING_SUM};
+  options = {sizeof(options), nullptr, 1, nullptr, 0, ROWPOOL_POOLING_SUM, 0};
   expect_sized_input("tables", second, [&](const rowpool_table* given) {
     return with(options.tables, given, create);
   });
+}
+
+TEST_P(Descriptor, ReservedFields) {
+  EXPECT_UNSUPPORTED(with(options.reserved, 1, create), lacks_field("options", options));
+  EXPECT_UNSUPPORTED(with(second.reserved, 1, create), lacks_field("tables", second));
 }
 
 TEST_P(Descriptor, OneTable) {
@@ -100,7 +105,10 @@ TEST_P(Descriptor, Features) {
   const std::vector<int32_t> many(2048, 1);
   options.feature_tables = many.data();
   second.dim = ROWPOOL_MAX_DIM;
-  EXPECT_EQ(with(options.num_features, 2047, create), ROWPOOL_OK);
+  // Every back end shares the limit, and a GPU would list millions of slices.
+  if (GetParam().is_cpu()) {
+    EXPECT_EQ(with(options.num_features, 2047, create), ROWPOOL_OK);
+  }
   EXPECT_UNSUPPORTED(with(options.num_features, 2048, create), "the features' dims is 2147483648");
 }
 

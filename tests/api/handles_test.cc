@@ -111,6 +111,9 @@ TEST_P(Handles, AFaultRecordServesItsOwnDeviceOnly) {
     } else {
       EXPECT_INVALID(lookup.forward(), "faults belongs to device ", other.index);
       EXPECT_INVALID(lookup.plan(), "faults belongs to device ", other.index);
+      Update update(tables, {&lookup});
+      update.args.faults = faults.get();
+      EXPECT_INVALID(update.run(), "faults belongs to device ", other.index);
     }
   }
 }

@@ -87,6 +87,15 @@ TEST_P(Selections, StridesOutOfRange) {
   expect_nothing_happened();
 }
 
+TEST_P(Selections, StridesOutOfRangeWithoutLayers) {
+  const Strides strides = {20, INT64_MAX, 1};
+  selection.outer = 0;
+  EXPECT_EQ(select(), ROWPOOL_OK);
+  EXPECT_UNSUPPORTED(with(selection.input_strides, strides.data(), select), "input spans ");
+  EXPECT_UNSUPPORTED(with(selection.output_strides, strides.data(), select), "output spans ");
+  expect_nothing_happened();
+}
+
 TEST_P(Selections, AnOutputMustNotOverlapItself) {
   for (const auto& [strides, culprit] :
        {std::pair{Strides{0, 4, 1}, 0}, {{12, 3, 1}, 3}, {{11, 4, 1}, 11}, {{12, 4, 0}, 0}}) {

@@ -75,6 +75,14 @@ TEST_P(Operators, StructSizes) {
   GetParam().wait();
 }
 
+TEST_P(Operators, ReservedFields) {
+  rowpool_optimizer& optimizer = tables.optimizer;
+  rowpool_update_piece& piece = one_piece.pieces[0];
+  EXPECT_UNSUPPORTED(with(optimizer.reserved, 1, update), lacks_field("optimizer", optimizer));
+  EXPECT_UNSUPPORTED(with(piece.reserved, INT32_MIN, update), lacks_field("pieces", piece));
+  expect_nothing_happened();
+}
+
 TEST_P(Operators, Batch) {
   rowpool_batch& batch = lookup.batch;
   for (const Call& call : {forward, plan, update}) {

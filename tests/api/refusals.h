@@ -39,6 +39,11 @@ rowpool_status with(Field& field, Value value, const Call& call) {
   return status;
 }
 
+template <class Struct>
+std::string lacks_field(const std::string& name, const Struct& given) {
+  return text(name, " (size ", given.size, ") sets a field that this version lacks");
+}
+
 // A struct as a later header might declare it.
 template <class Struct>
 struct Grown {
@@ -116,7 +121,7 @@ void expect_sized_input(const std::string& name, const Struct& valid, const Call
   Grown<Struct> grown(valid);
   EXPECT_EQ(call(&grown.known), ROWPOOL_OK) << rowpool_last_error();
   grown.added = 1;
-  EXPECT_UNSUPPORTED(call(&grown.known), name, " (size ", sizeof(grown), ") sets a field");
+  EXPECT_UNSUPPORTED(call(&grown.known), lacks_field(name, grown.known));
 }
 
 // The rules for every struct that the library fills.

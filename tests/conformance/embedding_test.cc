@@ -57,6 +57,29 @@ TEST_P(SingleEmbedding, ThePaddingRowIsReadButNotTrained) {
   lookup(GetParam(), 12).runs({0, 9}).padding_id(1).check_embedding();
 }
 
+TEST_P(SingleEmbedding, ASparseGradientOfNoRowNamesThePaddingRowOrRowZero) {
+  const auto expect_named = [](const Tester& tester, int64_t row) {
+    const std::unique_ptr<EmbeddingCalls> calls =
+        tester.make_embedding(tester.make_embedding_batches());
+    require_ok(calls->forward());
+    require_ok(calls->backward_sparse());
+    EXPECT_EQ(decode_integers(ROWPOOL_INT64, calls->sparse_rows.read()), Integers(9, row));
+    EXPECT_EQ(calls->sparse_gradient.read(), Values(36, 0));
+  };
+  const Tester base = lookup(GetParam(), 4);
+  for (const rowpool_pooling pooling : kEmbeddingPoolings) {
+    SCOPED_TRACE(pooling);
+    expect_named(Tester(base).pooling(pooling).runs({0, 0, 9}).padding_id(2), 2);
+  }
+  const Tester empty_bags = Tester(base).pooling(ROWPOOL_POOLING_SUM).bags({0, 0}).spare_ids(9);
+  expect_named(empty_bags, 0);
+  expect_named(Tester(empty_bags).padding_id(7), 7);
+  const Tester strays = Tester(base).bags({9}).first_id(100).pruned(1);
+  expect_named(strays, 0);
+  expect_named(Tester(strays).padding_id(7), 7);
+  expect_named(Tester(strays).padding_id(20), 0);  // Another part holds the padding row.
+}
+
 TEST_P(SingleEmbedding, IdsOutsideAPartOfAVocabularyGiveZeros) {
   for (const int64_t first : {int64_t{0}, int64_t{1000}, int64_t{1} << 40}) {
     const bool wide = first != 1000;

@@ -1,5 +1,7 @@
 // Any shape. Each check runs the forward, the plan and the update.
 
+#include <algorithm>
+
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -242,6 +244,31 @@ TEST_P(Shapes, LongBagsOfMixedTables) {
         .output(dtype)
         .matrix_shift(plain ? 0 : 1)
         .check();
+  }
+}
+
+TEST_P(Shapes, LongBagsOfWideRows) {
+  for (const int64_t length : {200, 5000}) {
+    // The reference would take a step for each id and column, so this counts each row's uses.
+    constexpr int64_t kRows = 31;
+    constexpr int64_t kDim = 2048;
+    constexpr int64_t kBags = 8;
+    const Tester tester = Tester(GetParam()).table(kRows, kDim).bags(Integers(kBags, length));
+    const std::vector<Tester::Step> steps = tester.make_steps();
+    const std::unique_ptr<Tables> tables = tester.make_tables(steps);
+    const Batch& batch = steps[0][0];
+    const Values rows = tables->read_rows(0, 0, kRows);
+    Values expected(kBags * kDim, 0);
+    for (int64_t bag = 0; bag < kBags; ++bag) {
+      const auto ids = batch.ids.begin() + batch.offsets[bag];
+      for (int64_t row = 0; row < kRows; ++row) {
+        const auto uses = static_cast<double>(std::count(ids, ids + length, row));
+        for (int64_t column = 0; column < kDim; ++column) {
+          expected[(bag * kDim) + column] += uses * rows[(row * kDim) + column];
+        }
+      }
+    }
+    EXPECT_TRUE(same_bits(forward(*tables, batch), expected)) << "bags of " << length;
   }
 }
 

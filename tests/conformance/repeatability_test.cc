@@ -58,6 +58,25 @@ TEST_P(Repeatability, AcrossReruns) {
   expect_same_bits(GetParam(), std::vector<Change>(2, [](Tester&) {}));
 }
 
+// Each product is too small for a float32, so only the sign of the zero can differ.
+TEST_P(Repeatability, AcrossAlignmentsOfASumThatUnderflows) {
+  constexpr int64_t kLength = 64;
+  const double tiny = round_to(ROWPOOL_FLOAT32, 1e-30);
+  const Batch batch{Integers(kLength, 0), {0, kLength}, {}, Values(kLength, -tiny)};
+  for (const int64_t dim : {4, 32, 260}) {
+    const auto sum = [&](int64_t shift) {
+      Layout layout;
+      layout.storage_shift = shift;
+      const Tables tables(GetParam(), {{{1, dim}}}, {}, layout);
+      tables.write_rows(0, Values(dim, tiny));
+      return forward(tables, batch);
+    };
+    const Values aligned = sum(0);
+    EXPECT_EQ(aligned, Values(dim, 0));
+    EXPECT_EQ(encode(ROWPOOL_FLOAT32, sum(1)), encode(ROWPOOL_FLOAT32, aligned)) << "dim " << dim;
+  }
+}
+
 TEST_P(Repeatability, AcrossBufferCapacities) {
   expect_same_bits(GetParam(), {[](Tester& tester) { tester.spare_ids(1); },
                                 [](Tester& tester) { tester.spare_ids(30001); }});

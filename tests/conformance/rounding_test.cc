@@ -93,7 +93,7 @@ TEST_P(Rounding, StochasticKeepsWhatTheTypeCanHold) {
   for (const rowpool_dtype dtype : kFloatTypes) {
     EXPECT_EQ(Nudge({dtype, 1, 0.25}).run(GetParam())[0], Values(kRows * kDim, 1.25));
     EXPECT_EQ(Nudge({dtype, 0x3p-24, 0}).run(GetParam())[0], Values(kRows * kDim, 0x3p-24));
-    EXPECT_EQ(Nudge({dtype, -INFINITY, 1}).run(GetParam())[0], Values(kRows * kDim, -INFINITY));
+    EXPECT_EQ(Nudge({dtype, -kInfinity, 1}).run(GetParam())[0], Values(kRows * kDim, -kInfinity));
   }
 }
 
@@ -108,7 +108,7 @@ TEST_P(Rounding, NearestTiesToEven) {
 }
 
 TEST_P(Rounding, InfinitiesNansAndSubnormalsSurviveALookup) {
-  const Values special = {INFINITY, -INFINITY, kNan, 0x1p-24, -0x3p-20, 57344, 1};
+  const Values special = {kInfinity, -kInfinity, kNan, 0x1p-24, -0x3p-20, 57344, 1};
   for (const rowpool_pooling pooling : kPoolings) {
     for (const rowpool_dtype dtype : kFloatTypes) {
       for (const rowpool_dtype output : kFloatTypes) {
@@ -127,7 +127,7 @@ TEST_P(Rounding, SumsAreRoundedOnce) {
   // On the way, the first column passes fp16's largest number and the second its precision.
   const Tables tables(GetParam(), {{{3, 3, ROWPOOL_FLOAT16}}}, {}, {ROWPOOL_FLOAT16});
   tables.write_rows(0, {60000, 2048, 60000, 60000, 1, 60000, -60000, 1, 0});
-  EXPECT_EQ(forward(tables, {{0, 1, 2}, {0, 3}}), (Values{60000, 2050, INFINITY}));
+  EXPECT_EQ(forward(tables, {{0, 1, 2}, {0, 3}}), (Values{60000, 2050, kInfinity}));
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
     const size_t index = layout.tables_reversed ? shapes.size() - 1 - rank : rank;
     const auto [rows, dim, dtype] = model.tables[index];
     const int64_t start = ((end + 15) / 16 * 16) + (layout.table_gap * bytes_of(dtype));
-    shapes[index] = {sizeof(rowpool_table), rows, dim, start, dtype};
+    shapes[index] = {sizeof(rowpool_table), rows, dim, start, dtype, 0};
     end = start + (rows * dim * bytes_of(dtype));
     total_rows += rows;
     largest_element = std::max(largest_element, bytes_of(dtype));
@@ -98,15 +98,18 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
                            : Buffer(device, end, layout.storage_shift * largest_element);
   row_state = layout.is_huge ? Buffer::zero_pages(device, state_bytes)
                              : Buffer(device, Bytes(state_bytes), layout.storage_shift * 4);
-  this->optimizer = {sizeof(rowpool_optimizer),   optimizer.kind,       optimizer.rounding,
-                     learning_rate.data<float>(), step.data<int64_t>(), seed.data<int64_t>(),
-                     row_state.data<float>(),     row_state.size(),     optimizer.epsilon};
+  this->optimizer = {sizeof(rowpool_optimizer), optimizer.kind,
+                     optimizer.rounding,        learning_rate.data<float>(),
+                     step.data<int64_t>(),      seed.data<int64_t>(),
+                     row_state.data<float>(),   row_state.size(),
+                     optimizer.epsilon,         0};
   options = {sizeof(options),
              shapes.data(),
              static_cast<int64_t>(shapes.size()),
              model.feature_tables.empty() ? nullptr : this->model.feature_tables.data(),
              static_cast<int64_t>(model.feature_tables.size()),
-             model.pooling};
+             model.pooling,
+             0};
   rowpool_tables* made = nullptr;
   require_ok(rowpool_tables_create(context.get(), &options, &made));
   handle = {made, rowpool_tables_destroy};
@@ -263,7 +266,7 @@ Update::Update(const Tables& tables, const std::vector<const Lookup*>& lookups) 
   for (const Lookup* lookup : lookups) {
     pieces.push_back({sizeof(rowpool_update_piece), &lookup->batch, lookup->plan_buffer.data(),
                       lookup->plan_buffer.size(), lookup->gradient.buffer.data(),
-                      lookup->forward_args.output_stride, lookup->gradient.dtype});
+                      lookup->forward_args.output_stride, lookup->gradient.dtype, 0});
     num_ids += lookup->batch.num_ids;
   }
   const auto num_pieces = static_cast<int64_t>(pieces.size());
@@ -271,8 +274,9 @@ Update::Update(const Tables& tables, const std::vector<const Lookup*>& lookups) 
   require_ok(
       rowpool_tables_query_update_workspace(tables.handle.get(), num_pieces, num_ids, &bytes));
   workspace = make_garbage(tables.device, bytes);
-  args = {sizeof(args),          pieces.data(),         num_pieces,       &tables.optimizer,
-          tables.storage.data(), tables.storage.size(), workspace.data(), workspace.size()};
+  args = {sizeof(args),      pieces.data(),         num_pieces,
+          &tables.optimizer, tables.storage.data(), tables.storage.size(),
+          workspace.data(),  workspace.size(),      tables.faults.get()};
 }
 
 rowpool_status Update::run() const {

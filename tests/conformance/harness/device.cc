@@ -90,7 +90,7 @@ std::ostream& operator<<(std::ostream& text, const Device& device) {
 std::vector<Device> all_devices() {
   std::vector<Device> devices;
   for (const rowpool_backend backend : {ROWPOOL_BACKEND_CPU, ROWPOOL_BACKEND_GPU}) {
-    rowpool_backend_info info{sizeof(info), nullptr, nullptr, 0};
+    rowpool_backend_info info{sizeof(info), nullptr, nullptr, 0, 0};
     const rowpool_status status = rowpool_backend_query(backend, &info);
     if (status == ROWPOOL_UNSUPPORTED) continue;
     require_ok(status);

@@ -58,7 +58,7 @@ double from_bits(rowpool_dtype dtype, uint32_t bits) {
   const uint32_t leading_one = field == 0 ? 0 : 1U << fraction_bits;
   double magnitude =
       (leading_one + fraction) * power_of_two(std::max(field, 1) - bias - fraction_bits);
-  if (field == (2 * bias) + 1) magnitude = fraction == 0 ? INFINITY : NAN;
+  if (field == (2 * bias) + 1) magnitude = fraction == 0 ? kInfinity : kNan;
   return (bits >> sign_bit) == 0 ? magnitude : -magnitude;
 }
 
@@ -104,7 +104,7 @@ double round_to(rowpool_dtype dtype, double value, Toward direction) {
   if (direction == Toward::kBelow) steps = std::floor(value / spacing);
   if (direction == Toward::kAbove) steps = std::ceil(value / spacing);
   const double rounded = steps * spacing;
-  return floor_log2(rounded) > format.bias ? std::copysign(INFINITY, value) : rounded;
+  return floor_log2(rounded) > format.bias ? std::copysign(kInfinity, value) : rounded;
 }
 
 Bytes encode(rowpool_dtype dtype, const Values& values) {

@@ -33,6 +33,7 @@ class Run {
     } else if (!is_refused(pieces.back())) {
       check_update(pieces);
     }
+    EXPECT_EQ(tables_.take_fault().count, 0) << "the update recorded a fault";
     EXPECT_TRUE(read_plans() == plans) << "the update rewrote a plan";
     for (size_t piece = 0; piece < pieces.size(); ++piece) {
       EXPECT_TRUE(lookups_[piece].still_holds(pieces[piece])) << "an input was rewritten";
@@ -48,6 +49,7 @@ class Run {
 
   [[nodiscard]] std::vector<Bytes> read_plans() const {
     std::vector<Bytes> plans;
+    plans.reserve(lookups_.size());
     for (const Lookup& lookup : lookups_) plans.push_back(lookup.plan_buffer.read());
     return plans;
   }

@@ -104,6 +104,13 @@ class BatchCheck {
     return dense;
   }
 
+  // What a sparse gradient names if no row has a gradient.
+  [[nodiscard]] int64_t idle_row() const {
+    const EmbeddingOptions& options = problem_.options;
+    const int64_t row = options.padding_id ? *options.padding_id - options.first_id.value_or(0) : 0;
+    return row >= 0 && row < problem_.table.rows ? row : 0;
+  }
+
   void check_sparse(const Values& dense) {
     const int64_t dim = problem_.table.dim;
     ASSERT_TRUE(is_answered(calls_.backward_sparse())) << "in the sparse backward";
@@ -118,8 +125,7 @@ class BatchCheck {
     std::set<int64_t> summed;
     for (int64_t entry = 0; entry < batch_.num_ids(); ++entry) {
       const int64_t row = rows[entry];
-      const bool in_range = row >= 0 && row < std::max<int64_t>(problem_.table.rows, 1);
-      ASSERT_TRUE(touched.empty() ? in_range : touched.count(row) == 1)
+      ASSERT_TRUE(touched.empty() ? row == idle_row() : touched.count(row) == 1)
           << "sparse row " << entry << " is " << row;
       const double* values = &entries[entry * dim];
       if (std::all_of(values, values + dim, [](double value) { return value == 0; })) continue;

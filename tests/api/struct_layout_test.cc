@@ -1,0 +1,29 @@
+// No struct that starts with its size may end in padding: a field added there would not change the
+// size, so the library could not tell it from an older caller's garbage.
+
+#include <cstddef>
+
+#include "rowpool/rowpool.h"
+
+#define ASSERT_ENDS_WITH(Struct, field)                                                      \
+  static_assert(offsetof(Struct, field) + sizeof(decltype(Struct::field)) == sizeof(Struct), \
+                #Struct " must end with " #field ", without padding")
+
+ASSERT_ENDS_WITH(rowpool_backend_info, reserved);
+ASSERT_ENDS_WITH(rowpool_context_options, pool);
+ASSERT_ENDS_WITH(rowpool_fault, message);
+ASSERT_ENDS_WITH(rowpool_table, reserved);
+ASSERT_ENDS_WITH(rowpool_tables_options, reserved);
+ASSERT_ENDS_WITH(rowpool_batch, weights);
+ASSERT_ENDS_WITH(rowpool_tables_sizes, plan_workspace);
+ASSERT_ENDS_WITH(rowpool_forward_args, faults);
+ASSERT_ENDS_WITH(rowpool_plan_args, faults);
+ASSERT_ENDS_WITH(rowpool_optimizer, reserved);
+ASSERT_ENDS_WITH(rowpool_update_piece, reserved);
+ASSERT_ENDS_WITH(rowpool_update_args, faults);
+ASSERT_ENDS_WITH(rowpool_selection, output_strides);
+ASSERT_ENDS_WITH(rowpool_bags, winners);
+ASSERT_ENDS_WITH(rowpool_embedding, outer);
+ASSERT_ENDS_WITH(rowpool_embedding_forward_args, faults);
+ASSERT_ENDS_WITH(rowpool_embedding_backward_args, workspace_bytes);
+ASSERT_ENDS_WITH(rowpool_embedding_renorm_args, workspace_bytes);
