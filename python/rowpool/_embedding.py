@@ -1,5 +1,8 @@
 """embedding and embedding_bag: their arguments, checked with PyTorch's exception types."""
 
+import math
+import numbers
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +15,8 @@ from rowpool._faults import FUNCTION_FAULTS, FaultRecord
 from rowpool._lookup import Lookup, mark_changed, raise_as_torch_does, refuse_non_tensors
 
 _WHOLE_VOCABULARY = (0, NONE)
+_MIXING_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_NARROW_DTYPES = (torch.int8, torch.uint8, torch.int16)
 
 
 def _check_vocabulary(vocab_range: tuple[int, int], weight: Tensor) -> tuple[int, int]:
@@ -31,7 +36,44 @@ def _wrap_padding(padding_idx: int, weight: Tensor, error: type[Exception]) -> i
     return padding_idx + rows if padding_idx < 0 else padding_idx
 
 
+def _check_scale(scale: object) -> None:
+    if not isinstance(scale, (float, numbers.Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"scale is of type {type(scale).__name__}; it must be a Python number")
+
+
+def _check_output_dtype(dtype: torch.dtype, weight: Tensor) -> None:
+    if dtype != weight.dtype and not (dtype in _MIXING_DTYPES and weight.dtype in _MIXING_DTYPES):
+        raise RuntimeError(
+            f"output_dtype is {dtype}, but weight is {weight.dtype}; only {_MIXING_DTYPES} mix"
+        )
+
+
+def _warn_if_copied(weight: Tensor) -> None:
+    if is_compiling() or weight.is_contiguous() or weight.dim() != 2:
+        return
+    if weight.stride(1) != 1 and weight.size(1) > 1:
+        # Attributed to this line, so that Python shows it once.
+        warnings.warn(
+            "weight's last stride is not 1, so Rowpool copies all of it on every call; "
+            "store weight.contiguous() instead",
+            stacklevel=1,
+        )
+
+
+def _overlaps_itself(weight: Tensor) -> bool:
+    rows, columns = count_rows(weight), weight.size(1)
+    down, across = weight.stride()
+    if down == 0 or across == 0:
+        return weight.numel() > 0 and ((down == 0 and rows > 1) or (across == 0 and columns > 1))
+    if is_compiling():  # Symbolic strides have no common divisor.
+        return False
+    common = math.gcd(down, across)
+    return across // common < rows and down // common < columns
+
+
 def _renorm(weight: Tensor, *arguments: Any) -> None:
+    if _overlaps_itself(weight):
+        raise RuntimeError("max_norm writes to weight, whose elements share memory; clone it first")
     rows = weight.detach()  # It shares the version counter.
     if is_compiling():
         RENORM(rows, *arguments)
@@ -53,6 +95,17 @@ def _sparse_runner(weight: Tensor) -> Any:
     return _run_uncompiled if trains and is_compiling() and not is_exporting() else Lookup.run
 
 
+def _jagged_like(ids: Any, values: Tensor) -> Tensor:
+    return torch.nested.nested_tensor_from_jagged(
+        values,
+        ids.offsets(),
+        ids.lengths(),
+        jagged_dim=ids._ragged_idx,
+        min_seqlen=ids._maybe_min_seqlen,
+        max_seqlen=ids._maybe_max_seqlen,
+    )
+
+
 def look_up(
     faults: FaultRecord,
     ids: Tensor,
@@ -66,8 +119,15 @@ def look_up(
     scale: float | None = None,
     output_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
-        refuse_non_tensors(input=ids, weight=weight)
+    if type(ids) is not Tensor or not isinstance(weight, Tensor):
+        if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
+            refuse_non_tensors(input=ids, weight=weight)
+        if ids.layout == torch.jagged:
+            given = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, vocab_range)
+            values = look_up(faults, ids.values(), weight, *given, scale, output_dtype)
+            return _jagged_like(ids, values)
+    if scale is not None:
+        _check_scale(scale)
     vocab = _WHOLE_VOCABULARY if vocab_range is None else _check_vocabulary(vocab_range, weight)
     if padding_idx is None:
         padding_idx = NONE
@@ -76,6 +136,9 @@ def look_up(
     elif padding_idx < 0:
         raise ValueError(f"padding_idx is {padding_idx}; with vocab_range it must be at least 0")
     if max_norm is not None:
+        if output_dtype is not None:  # The lookup would refuse it only after the rows changed.
+            _check_output_dtype(output_dtype, weight)
+        _warn_if_copied(weight)
         _renorm(weight, ids, None, False, *vocab, max_norm, norm_type)
 
     # Each argument that is passed costs host time, so those that change nothing are left out.
@@ -86,6 +149,8 @@ def look_up(
     if not shapes_gradient and vocab_range is None and scale is None and output_dtype is None:
         rows: Tensor = EMBEDDING.run(faults, trains, weight, ids)
         return rows
+    if not is_compiling() and (scale not in (None, 1) or output_dtype not in (None, weight.dtype)):
+        _warn_if_copied(weight)
     options: tuple[Any, ...] = (*vocab, 1.0 if scale is None else scale, output_dtype)
     if shapes_gradient:
         options += (padding_idx, scale_grad_by_freq, sparse)
@@ -150,6 +215,11 @@ def pool(
         ids, offsets, include_last_offset = ids.values(), ids.offsets(), True  # type: ignore[attr-defined]
         weights = None if weights is None else weights.values()
     _check_bags(ids, offsets)
+    _warn_if_copied(weight)
+    if ids.dtype in _NARROW_DTYPES:
+        ids = ids.int()
+    if offsets is not None and offsets.dtype in _NARROW_DTYPES:
+        offsets = offsets.int()
     padding_idx = NONE if padding_idx is None else _wrap_padding(padding_idx, weight, RuntimeError)
     if max_norm is not None:
         _renorm(weight, ids, offsets, include_last_offset, *_WHOLE_VOCABULARY, max_norm, norm_type)

@@ -5,8 +5,10 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.utils import _python_dispatch
 
 import rowpool._ops  # noqa: F401 - It loads the operators.
 from rowpool._faults import BadIndexError, FaultRecord
@@ -73,12 +75,29 @@ class Lookup:
             function: Any = type(f"rowpool_{name}_", (torch.autograd.Function,), methods)
             self.recorded = function.apply
 
+    def _transformed(self, *arguments: Any) -> Any:
+        if forward_ad._current_level < 0:
+            try:
+                return self.traced(*arguments)
+            except RuntimeError as error:
+                if "setup_context" not in str(error):  # How PyTorch refuses a registered formula.
+                    raise
+        raise NotImplementedError(
+            f"{self.traced.name()} does not support the functorch transforms that differentiate, "
+            "such as torch.func.grad, vjp and jvp; use backward() or torch.autograd.grad"
+        )
+
     def run(self, faults: FaultRecord, requires_grad: bool, *arguments: Any) -> Any:
         if is_compiling():
             return self.traced(faults.traced_number(), False, *arguments)
-        # Forward-mode autograd must reach the Function, which refuses it, or lose its tangents.
-        records = (requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
-        operator = self.recorded if records else self.eager
+        if _are_functorch_transforms_active():  # Their wrappers hide requires_grad.
+            operator = self._transformed
+        elif forward_ad._current_level >= 0:  # The Function refuses tangents; others lose them.
+            operator = self.recorded
+        elif _python_dispatch._is_in_torch_dispatch_mode:  # What it records may be trained later.
+            operator = self.traced
+        else:
+            operator = self.recorded if requires_grad and torch.is_grad_enabled() else self.eager
         try:
             try:
                 return operator(faults.number, faults.raises, *arguments)

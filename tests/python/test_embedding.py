@@ -31,6 +31,7 @@ def draw_gradient_options(data):
     return {name: data.draw(st.booleans()) for name in ("scale_grad_by_freq", "sparse")}
 
 
+@pytest.mark.filterwarnings("ignore:weight's last stride")
 @hypothesis.given(data=st.data())
 def test_embedding_matches_pytorch(device, data):
     weight, options = draw_table(data, device)
@@ -40,6 +41,7 @@ def test_embedding_matches_pytorch(device, data):
     compare("embedding", weight, ids, **options, **draw_gradient_options(data))
 
 
+@pytest.mark.filterwarnings("ignore:weight's last stride")
 @hypothesis.given(data=st.data())
 def test_embedding_bag_matches_pytorch(device, data):
     weight, options = draw_table(data, device)

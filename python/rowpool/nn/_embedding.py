@@ -1,7 +1,7 @@
 """torch.nn's two embedding modules, on Rowpool's kernels."""
 
 import inspect
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -17,6 +17,16 @@ class _OwnsFaults:
         faults = FaultRecord.for_option(on_fault)
         super().__init__(*args, **kwargs)
         self._faults = faults
+
+    @classmethod
+    def from_pretrained(
+        cls, *args: Any, on_fault: Literal["raise", "count"] | None = None, **kwargs: Any
+    ) -> Self:
+        """Takes the arguments of PyTorch's method, and `on_fault`."""
+        module: Self = super().from_pretrained(*args, **kwargs)  # type: ignore[misc]
+        if on_fault is not None:
+            module._faults = FaultRecord.for_option(on_fault)
+        return module
 
     @property
     def fault_count(self) -> int:
@@ -64,9 +74,15 @@ class EmbeddingBag(_OwnsFaults, torch.nn.EmbeddingBag):
 
 def _show_arguments(module: Any, original: type[torch.nn.Module]) -> None:
     """help() and torch.nn.utils.skip_init read a constructor's arguments by name."""
-    named = inspect.signature(original).parameters.values()
+
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        super(module, self).__init__(*args, **kwargs)
+
+    named = inspect.signature(original.__init__).parameters.values()
     on_fault = inspect.signature(_OwnsFaults).parameters["on_fault"]
-    module.__signature__ = inspect.Signature([*named, on_fault])
+    # On the class, the signature would also hide that of a subclass's own constructor.
+    module.__init__ = construct
+    module.__init__.__signature__ = inspect.Signature([*named, on_fault])
 
 
 _show_arguments(Embedding, torch.nn.Embedding)
