@@ -6,6 +6,9 @@ import pickle
 
 import pytest
 import torch
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.distributed import fake_pg  # noqa: F401 - It registers "fake".
 
 from rowpool.nn import EmbeddingTables
 from rowpool.optim import SGD
@@ -123,6 +126,8 @@ def test_a_checkpoint_resumes_bit_for_bit(device, dtype, store):
     ("key", "value", "message"),
     [
         ("format_version", torch.tensor(2), "format_version is 2; this Rowpool reads 1"),
+        ("learning_rate", torch.tensor(-1.0), "learning_rate is -1.0"),
+        ("learning_rate", torch.tensor(torch.nan), "learning_rate is nan"),
         ("seed", None, "seed is missing"),
         ("step", 3, "step is of type int"),
         ("step", torch.tensor(3, device="meta"), "step is on the meta device"),
@@ -204,6 +209,54 @@ def test_a_meta_module_loads_only_by_assignment(device):
         tables.load_state_dict(twin.state_dict())
     tables.load_state_dict(twin.state_dict(), assign=True)
     assert_train_alike(tables, twin, device)
+
+
+def test_distributed_checkpoint_follows_the_keys(device):
+    tables, twin = trained_tables(device, seed=5), make_tables(device)
+    state = get_model_state_dict(torch.nn.Sequential(tables))
+    set_model_state_dict(torch.nn.Sequential(twin), state)
+    assert (twin.format_version, twin.step, twin.seed) == (1, 1, 5)
+    assert_train_alike(tables, twin, device)
+    assert len(get_model_state_dict(torch.nn.Sequential(make_tables("meta")))) == len(state)
+
+
+@pytest.mark.parametrize("rate", [-1.0, torch.nan, torch.inf])
+def test_a_bad_rate_in_a_cpu_tensor_is_refused(device, rate):
+    tables = make_tables(device)
+    with pytest.raises(ValueError, match="learning_rate is"):
+        tables.set_learning_rate(torch.tensor(rate))
+    assert tables.learning_rate == pytest.approx(0.1)
+
+
+def test_a_cast_before_backward_is_refused(device):
+    tables, batch = make_tables(device), make_batch(device)
+    kept, lost = tables(*batch), tables(*batch)
+    tables.to(device).float()  # Neither changes anything.
+    kept.sum().backward()
+    tables.half()
+    with pytest.raises(RuntimeError, match="cast or moved"):
+        lost.sum().backward()
+    train(tables, batch)
+    assert steps_taken(tables) == 2
+
+
+@pytest.fixture
+def process_group():
+    torch.distributed.init_process_group("fake", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.usefixtures("process_group")
+def test_training_is_refused_where_buffers_are_broadcast(device):
+    tables, batch = make_tables(device), make_batch(device)
+    parallel = DistributedDataParallel(tables, init_sync=False)
+    with pytest.raises(RuntimeError, match="inside DistributedDataParallel"):
+        parallel(*batch)
+    with torch.no_grad():
+        assert_same(parallel(*batch), tables(*batch))
+    apart = DistributedDataParallel(make_tables(device), init_sync=False, broadcast_buffers=False)
+    assert apart(*batch).requires_grad
 
 
 def test_repr_stays_short_for_many_tables():

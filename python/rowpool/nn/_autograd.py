@@ -1,5 +1,6 @@
 """The lookup whose backward trains the tables."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,6 +15,13 @@ def look_up(*arguments: Any) -> Tensor:
     except MemoryError as error:  # The stable ABI cannot throw PyTorch's own type.
         raise torch.OutOfMemoryError(str(error)) from None
     return output
+
+
+@dataclass
+class Placement:
+    """Tells a pending backward that a cast or a move has replaced the storage that it holds."""
+
+    is_current: bool = True
 
 
 class TrainedLookup(torch.autograd.Function):
@@ -34,18 +42,25 @@ class TrainedLookup(torch.autograd.Function):
         output_dtype: torch.dtype,
         fault_record: int,
         optimizer_arguments: tuple[Any, ...],
+        placement: Placement | None,
     ) -> Tensor:
         # Only the batch is guarded by version: the rest may rightly change before backward.
         ctx.save_for_backward(ids, offsets, weights)
+        ctx.placement = placement
         ctx.tables = (layout, storage)
         ctx.optimizer_arguments = optimizer_arguments
         return look_up(layout, storage, ids, offsets, weights, output_dtype, fault_record)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.placement is not None and not ctx.placement.is_current:
+            raise RuntimeError(
+                "EmbeddingTables was cast or moved between forward and backward, so this update "
+                "would be lost; run forward again"
+            )
         try:
             _ops.tables_update(*ctx.tables, *ctx.saved_tensors, gradient, *ctx.optimizer_arguments)
         except MemoryError as error:
             raise torch.OutOfMemoryError(str(error)) from None
         # With None for the anchor, torch.cuda.make_graphed_callables would refuse it as unused.
-        return gradient.new_empty(0), None, None, None, None, None, None, None, None
+        return gradient.new_empty(0), None, None, None, None, None, None, None, None, None

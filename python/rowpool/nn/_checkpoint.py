@@ -1,11 +1,28 @@
 """The rules by which a module accepts or refuses its part of a `state_dict`."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
 
 from torch import Tensor
 
+from rowpool.optim import _check_rate
+
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
+
+
+class TablePaths:
+    """Makes the keys `tables.{t}.*` attribute paths, as torch.distributed.checkpoint needs."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> SimpleNamespace:
+        if not name.isdecimal() or int(name) >= len(self._module._layout.tables):
+            raise AttributeError(f"there is no table {name!r}")
+        state = SimpleNamespace(**self._module.optimizer_state(int(name)))
+        return SimpleNamespace(weight=self._module.weight(int(name)), optimizer=state)
 
 
 def find_mismatches(
@@ -25,6 +42,11 @@ def find_mismatches(
             mismatches.append(f"{prefix}{key} is {found}, but the module has {wanted}")
         elif isinstance(source := given[key], Tensor) and source.is_meta:
             mismatches.append(f"{prefix}{key} is on the meta device, so it has no values")
+        elif isinstance(source, Tensor) and key == "learning_rate":
+            try:
+                _check_rate(source.item(), prefix + key)
+            except ValueError as error:
+                mismatches.append(str(error))
     return mismatches
 
 

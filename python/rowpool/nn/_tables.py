@@ -6,12 +6,14 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.nn.parallel import DistributedDataParallel
 
 from rowpool import _ops
 from rowpool._faults import FaultRecord
 from rowpool._layout import Layout, Pooling, integer
 from rowpool.nn import _checkpoint
-from rowpool.nn._autograd import TrainedLookup, look_up
+from rowpool.nn._autograd import Placement, TrainedLookup, look_up
 from rowpool.optim import SGD, Optimizer, _check_rate
 
 _FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -96,6 +98,7 @@ class EmbeddingTables(torch.nn.Module):
         )
         self._first_seed = _choose_seed(seed)
         self._faults = FaultRecord.for_option(on_fault)
+        self._placement = Placement()
 
         def add_buffer(name: str, shape: tuple[int, ...] | None, dtype: torch.dtype) -> None:
             buffer = None if shape is None else torch.empty(shape, dtype=dtype, device=device)
@@ -138,9 +141,12 @@ class EmbeddingTables(torch.nn.Module):
         )
         if not (wants_grad and (anchor := self._grad_anchor).requires_grad):
             return look_up(*arguments)
+        if DistributedDataParallel._active_ddp_module is not None:
+            self._refuse_broadcast(DistributedDataParallel._active_ddp_module)
+        placement = None if is_compiling() else self._placement
         state = (self._row_state, self._step, self._seed, self._learning_rate)
         output: Tensor = TrainedLookup.apply(  # type: ignore[no-untyped-call]
-            anchor, *arguments, (*state, *self._update_options)
+            anchor, *arguments, (*state, *self._update_options), placement
         )
         return output
 
@@ -152,12 +158,32 @@ class EmbeddingTables(torch.nn.Module):
     @property
     def learning_rate(self) -> float:
         """The current learning rate. Reading it waits for the device."""
-        return self._learning_rate.item()
+        return self._optimizer.lr if self._learning_rate.is_meta else self._learning_rate.item()
 
     @property
     def fault_count(self) -> int:
         """The bad ids and offsets that finished GPU work has met, less those already raised."""
         return self._faults.count()
+
+    @property
+    def format_version(self) -> int:
+        """The version of the format that `state_dict` writes."""
+        return _checkpoint.FORMAT_VERSION
+
+    @property
+    def step(self) -> Tensor:
+        """A live 0-d view of the number of updates so far."""
+        return self._step.detach()
+
+    @property
+    def seed(self) -> Tensor:
+        """A live 0-d view of the seed of stochastic rounding."""
+        return self._seed.detach()
+
+    @property
+    def tables(self) -> _checkpoint.TablePaths:
+        """For tools that follow `state_dict`'s keys. Use `weight` and `optimizer_state`."""
+        return _checkpoint.TablePaths(self)
 
     def set_learning_rate(self, learning_rate: float | Tensor) -> None:
         """Writes the rate in place on the current stream, so captured graphs follow it."""
@@ -165,6 +191,8 @@ class EmbeddingTables(torch.nn.Module):
             _check_rate(learning_rate, "learning_rate")
             self._learning_rate.fill_(learning_rate)
         elif learning_rate.dim() == 0:
+            if learning_rate.is_cpu and not is_compiling():  # Reading a GPU's would wait for it.
+                _check_rate(learning_rate.item(), "learning_rate")
             self._learning_rate.copy_(learning_rate.detach())
         else:
             raise ValueError(f"learning_rate has shape {list(learning_rate.shape)}; it must be 0-d")
@@ -195,6 +223,16 @@ class EmbeddingTables(torch.nn.Module):
             f"rows={self._first_rows[-1]}, output_dim={self.output_dim}, "
             f"pooling={layout.pooling!r}, optimizer={self._optimizer}, dtype={self._storage.dtype}"
         )
+
+    def _refuse_broadcast(self, parallel: DistributedDataParallel) -> None:
+        if parallel.broadcast_buffers and any(
+            buffer is self._storage for buffer in parallel.modules_buffers
+        ):
+            raise RuntimeError(
+                "EmbeddingTables cannot train inside DistributedDataParallel, which would "
+                "overwrite every rank's rows with rank 0's. Keep the tables outside it, freeze "
+                "them, or pass broadcast_buffers=False for each rank to train its own rows"
+            )
 
     def _check_table(self, table: int) -> int:
         count = len(self._layout.tables)
@@ -238,6 +276,9 @@ class EmbeddingTables(torch.nn.Module):
 
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         self._output_dtype = output_dtype
+        if self._storage is not storage:
+            self._placement.is_current = False
+            self._placement = Placement()
         if storage.is_meta and not moved.is_meta:
             self._reset_optimizer()
         return self
