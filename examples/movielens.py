@@ -5,6 +5,7 @@ F. Maxwell Harper and Joseph A. Konstan, "The MovieLens Datasets: History and Co
 Transactions on Interactive Intelligent Systems 5(4), 2015.
 """
 
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,13 +113,14 @@ def _read_ratings(path: Path, films: pd.Index) -> pd.DataFrame:
     return table.assign(rating=rating)
 
 
-def _read_csv(path: Path, columns: list[str]) -> pd.DataFrame:
+def _read_csv(path: Path, columns: list[str], dtype: type[str] | None = None) -> pd.DataFrame:
     """Blank lines are dropped after reading, so that the index still tells a row's line."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)
             table = pd.read_csv(
                 path,
+                dtype=dtype,
                 index_col=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
@@ -151,7 +153,18 @@ def _whole_numbers(path: Path, column: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(column, errors="coerce")
     valid = numbers.between(0, 10**15) & (numbers == numbers.round())
     _require(path, column, valid, "is not a whole number from 0 to 10^15")
+    if not pd.api.types.is_integer_dtype(column):
+        _refuse_exponents(path, str(column.name))
     return numbers.astype("int64")
+
+
+def _refuse_exponents(path: Path, name: str) -> None:
+    """A spreadsheet saves 1047071459 as 1.05E+09. Only the text shows it, and that reads slowly."""
+    rows = re.split(rb"[\r\n]", path.read_bytes(), maxsplit=1)[-1]
+    if b"e" in rows or b"E" in rows:
+        text = _read_csv(path, [name], dtype=str)[name]
+        plain = ~text.str.contains("e", case=False, regex=False)
+        _require(path, text, plain, "has an exponent, so it may have lost digits")
 
 
 def _require(path: Path, column: pd.Series, valid: pd.Series, complaint: str) -> None:

@@ -173,3 +173,10 @@ def test_generating_never_overwrites(tmp_path):
     with pytest.raises(FileExistsError):
         generate_log.write_log(tmp_path, users=2)
     assert (tmp_path / "movies.csv").read_text() == MOVIES
+
+
+@pytest.mark.parametrize("number", ["1.05E+09", "1e9"])
+def test_a_number_that_a_spreadsheet_shortened_is_refused(tmp_path, number):
+    message = re.escape(f"line 6: timestamp '{number}' has an exponent")
+    with pytest.raises(movielens.DataError, match=message):
+        read(tmp_path, RATINGS.replace(",300", f",{number}"))
