@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
+from torch import Tensor, compiler
 from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.utils import _python_dispatch
 
 import rowpool._ops  # noqa: F401 - It loads the operators.
@@ -88,7 +88,7 @@ class Lookup:
         )
 
     def run(self, faults: FaultRecord, requires_grad: bool, *arguments: Any) -> Any:
-        if is_compiling():
+        if is_dynamo_compiling() or compiler._is_compiling_flag:  # is_compiling(), less one call.
             return self.traced(faults.traced_number(), False, *arguments)
         if _are_functorch_transforms_active():  # Their wrappers hide requires_grad.
             operator = self._transformed
