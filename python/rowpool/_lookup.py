@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor, compiler
+from torch import Tensor
 from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling, is_dynamo_compiling
-from torch.utils import _python_dispatch
+from torch.compiler import is_compiling
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 import rowpool._ops  # noqa: F401 - It loads the operators.
 from rowpool._faults import BadIndexError, FaultRecord
@@ -88,13 +88,13 @@ class Lookup:
         )
 
     def run(self, faults: FaultRecord, requires_grad: bool, *arguments: Any) -> Any:
-        if is_dynamo_compiling() or compiler._is_compiling_flag:  # is_compiling(), less one call.
+        if is_compiling():
             return self.traced(faults.traced_number(), False, *arguments)
         if _are_functorch_transforms_active():  # Their wrappers hide requires_grad.
             operator = self._transformed
         elif forward_ad._current_level >= 0:  # The Function refuses tangents; others lose them.
             operator = self.recorded
-        elif _python_dispatch._is_in_torch_dispatch_mode:  # What it records may be trained later.
+        elif is_in_torch_dispatch_mode():  # What it records may be trained later.
             operator = self.traced
         else:
             operator = self.recorded if requires_grad and torch.is_grad_enabled() else self.eager

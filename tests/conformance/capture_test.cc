@@ -117,7 +117,7 @@ TEST_P(Capture, HandlesCanBeMadeMeanwhileAndReplaysReportFaults) {
   Tables tables(GetParam(), {{{2, 1}}}, {ROWPOOL_OPTIMIZER_SGD, 1});
   tables.write_rows(0, {10, 20});
   Lookup lookup(tables, {{0, 1}, {0, 2}, {1}});
-  const Update update(tables, {&lookup});
+  Update update(tables, {&lookup});
   const Graph graph(tables, [&] {
     // Replacing the handles also destroys the old ones during the capture.
     tables.context = make_context(GetParam());
@@ -125,7 +125,7 @@ TEST_P(Capture, HandlesCanBeMadeMeanwhileAndReplaysReportFaults) {
     rowpool_tables* handle = nullptr;
     require_ok(rowpool_tables_create(tables.context.get(), &tables.options, &handle));
     tables.handle = {handle, rowpool_tables_destroy};
-    lookup.forward_args.faults = lookup.plan_args.faults = tables.faults.get();
+    lookup.forward_args.faults = lookup.plan_args.faults = update.args.faults = tables.faults.get();
     require_ok(lookup.forward());
     require_ok(lookup.plan());
     require_ok(update.run());
