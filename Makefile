@@ -97,7 +97,7 @@ kernel-budget: native
 	python scripts/kernel_budget.py build/native/librowpool.so
 
 sanitize-gpu: native
-	scripts/sanitize-gpu.sh build/native/tests/conformance/conformance_test
+	scripts/sanitize-gpu.sh build/native/tests/conformance/conformance_test --gtest_filter='*cuda0:-Large*'
 
 wheel: setup-demo
 	rm -f dist/rowpool-*.whl

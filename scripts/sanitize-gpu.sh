@@ -15,5 +15,6 @@ fi
 export PYTORCH_NO_CUDA_MEMORY_CACHING=1
 status=0
 compute-sanitizer --error-exitcode 1 --tool memcheck --padding 256 "$@" || status=1
-compute-sanitizer --error-exitcode 1 --tool racecheck "$@" || status=1
+# Unless launches block, racecheck loses track of those from several threads.
+compute-sanitizer --error-exitcode 1 --tool racecheck --force-blocking-launches "$@" || status=1
 exit $status

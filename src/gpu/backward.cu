@@ -111,7 +111,10 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
                         workspace.split_rows,
                         GpuFaultRecord::sink_of(problem.faults),
                         layout_.pooling == Pooling::kMean};
-  if (problem.gradient_output) return write_gradient(args, *problem.gradient_output, stream);
+  if (problem.gradient_output) {
+    write_gradient(args, *problem.gradient_output, stream);
+    return;
+  }
   visit_optimizer(problem.optimizer.kind, [&](auto tag) {
     using Optimizer = typename decltype(tag)::Type;
     log_line(kVendorName, " update: ", Optimizer::kName, ", ", name_of(first.gradient.type),

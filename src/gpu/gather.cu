@@ -104,9 +104,9 @@ class GatherLauncher {
     quads.to.inner *= kQuad;
     visit_scalar(conversion.from, [&](auto zero) {
       using Scalar = decltype(zero);
-      move_strided(quads, QuadConverter<Scalar>{conversion.from, conversion.to,
-                                                static_cast<Scalar>(conversion.scale),
-                                                static_cast<int32_t>(given.inner)});
+      this->move_strided(quads, QuadConverter<Scalar>{conversion.from, conversion.to,
+                                                      static_cast<Scalar>(conversion.scale),
+                                                      static_cast<int32_t>(given.inner)});
     });
   }
 
@@ -181,8 +181,11 @@ void launch_gather(const GatherProblem& problem, const DeviceTraits& traits, Str
     }
     // A member that needs 64-bit arithmetic is large enough to fill a launch by itself.
     cut_into_words(selection, member, [&](const UnitSelection& words) {
-      if (problem.count == 1 || !words.fits_32_bits()) return launcher.copy(words);
-      group.push_back(words);
+      if (problem.count > 1 && words.fits_32_bits()) {
+        group.push_back(words);
+      } else {
+        launcher.copy(words);
+      }
     });
   }
   launcher.copy_group(group);

@@ -12,11 +12,13 @@ FloatType check_any_float_type(rowpool_dtype dtype, const char* name) {
 
 }  // namespace
 
-Embedding::Embedding(const rowpool_embedding* pointer) : table{}, pooling(Pooling::kNone), batch{} {
+Embedding::Embedding(const rowpool_embedding* pointer) {
   const rowpool_embedding given = read_struct(pointer, "embedding");
-  table.type = check_any_float_type(given.dtype, "dtype");
-  table.rows = static_cast<uint32_t>(check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows"));
-  table.dim = static_cast<int32_t>(check_count(given.dim, 1, ROWPOOL_MAX_EMBEDDING_DIM, "dim"));
+  const FloatType type = check_any_float_type(given.dtype, "dtype");
+  const auto rows = static_cast<uint32_t>(check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows"));
+  const auto dim =
+      static_cast<int32_t>(check_count(given.dim, 1, ROWPOOL_MAX_EMBEDDING_DIM, "dim"));
+  table = {0, rows, 0, dim, 0, type};
   table.stride = table.row_bytes();
   batch.ids = check_index_array(given.ids, given.id_dtype, "id_dtype");
   batch.num_ids = check_size(given.num_ids, "num_ids");
@@ -27,7 +29,7 @@ Embedding::Embedding(const rowpool_embedding* pointer) : table{}, pooling(Poolin
 
   scale = given.scale == nullptr ? 1 : *given.scale;
   layers = given.outer == nullptr ? 1 : check_size(*given.outer, "outer");
-  const int64_t most_rows = larger<int64_t>(larger(given.rows, given.num_ids), 1);
+  const auto most_rows = larger<int64_t>(larger(given.rows, given.num_ids), 1);
   check_count(layers * most_rows, 0, kMostElements / table.dim, "outer times the rows or ids");
   if (given.bags != nullptr) add_bags(given);
   add_id_rule(given);

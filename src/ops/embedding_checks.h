@@ -12,10 +12,10 @@ namespace rowpool {
 // since a query may leave them out.
 struct Embedding {
   Table table;
-  Pooling pooling;
+  Pooling pooling = Pooling::kNone;
   int64_t layers;
   double scale;
-  Batch batch;
+  Batch batch{};
 
   explicit Embedding(const rowpool_embedding* pointer);
 

@@ -42,8 +42,9 @@ struct BagBounds {
 ROWPOOL_DEVICE BagBounds load_bounds(const Batch& batch, int32_t bag) {
   if (bag + 1 >= batch.num_offsets) return {load_offset(batch, bag), batch.implied_offset(bag + 1)};
   const std::byte* at = address_of(batch.offsets.data, bag, batch.offsets.bytes_each());
-  if (batch.offsets.is_64_bit)
+  if (batch.offsets.is_64_bit) {
     return {load_index(at, true), load_index(at + sizeof(int64_t), true)};
+  }
   return {load_index(at, false), load_index(at + sizeof(int32_t), false)};
 }
 

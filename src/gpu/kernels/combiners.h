@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "core/id_rule.h"
 #include "gpu/primitives/formats.h"
@@ -76,6 +75,6 @@ struct alignas(8) Max {
 // Only the common combiners get a second copy of their loops, for aligned rows.
 template <class Combiner>
 constexpr bool kHasWideLoop =
-    !Combiner::kHasWinners && std::is_same_v<typename Combiner::Format::Scalar, float>;
+    !Combiner::kHasWinners && Combiner::Format::kType != FloatType::kFloat64;
 
 }  // namespace rowpool::gpu

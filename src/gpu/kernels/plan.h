@@ -46,8 +46,8 @@ struct Grouping {
 
   // One thread calls it.
   ROWPOOL_DEVICE void report_misfit(const FaultSink& faults, int32_t piece) const {
-    if (!fits())
-      faults.report({ROWPOOL_OPERATOR_TABLES_UPDATE, ROWPOOL_FAULT_PLAN, 0, piece, 0, 0});
+    if (fits()) return;
+    faults.report({ROWPOOL_OPERATOR_TABLES_UPDATE, ROWPOOL_FAULT_PLAN, 0, piece, 0, 0});
   }
 };
 

@@ -15,22 +15,24 @@ struct RankArgs {
   int32_t count;
 };
 
+// Four keys. Those past the end are the greatest.
+ROWPOOL_DEVICE Words<kQuad> keys_from(const RankArgs& args, int32_t first) {
+  auto keys = load_words<ReadOnly, kQuad, 4>(address_of(args.input.keys, first, 4),
+                                             4 * (args.count - first));
+  ROWPOOL_UNROLL
+  for (int i = 1; i < kQuad; ++i) keys.at[i] = first + i < args.count ? keys.at[i] : UINT32_MAX;
+  return keys;
+}
+
 // A stable sort in one launch: an entry's place is the number of entries that go before it. The
 // work is quadratic, but spread over the whole device. A warp places four adjacent entries.
 template <int kThreads>
 ROWPOOL_KERNEL(kThreads, 4)
 void rank_entries(const RankArgs args) {
-  const auto keys_from = [&](int32_t first) {
-    auto keys = load_words<ReadOnly, kQuad, 4>(address_of(args.input.keys, first, 4),
-                                               4 * (args.count - first));
-    ROWPOOL_UNROLL
-    for (int i = 1; i < kQuad; ++i) keys.at[i] = first + i < args.count ? keys.at[i] : UINT32_MAX;
-    return keys;
-  };
   const LaneGroup warp(ceil_log2(warp_size()));
   const int32_t first = ((block_index() * warp.count_in(kThreads)) + warp.index()) * kQuad;
   if (first >= args.count) return;
-  const Words<kQuad> own = keys_from(first);
+  const Words<kQuad> own = keys_from(args, first);
 
   uint32_t places[kQuad] = {};
   const auto count_before = [&](const Words<kQuad>& keys, int32_t other) {
@@ -45,7 +47,7 @@ void rank_entries(const RankArgs args) {
   for (; other + kQuad <= args.count; other += warp_size() * kQuad) {
     count_before(load_wide<ReadOnly, kQuad>(address_of(args.input.keys, other, 4)), other);
   }
-  if (other < args.count) count_before(keys_from(other), other);
+  if (other < args.count) count_before(keys_from(args, other), other);
 
   ROWPOOL_UNROLL
   for (int i = 0; i < kQuad; ++i) {

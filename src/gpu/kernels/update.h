@@ -22,23 +22,21 @@ class TileTerms {
     const auto term = find_term<typename Format::Scalar>(args, position, origin);
     terms_[thread_index()] = term;
     table = args.layout.feature(origin.feature).table;
-    int64_t steps = args.layout.table(table).dim * kElementBytes;
     if constexpr (Updater::kWritesGradient) {
       contestants_[thread_index()] = {origin.row, static_cast<int32_t>(position)};
-      steps |= args.gradient_layer_bytes;
     }
+    const int64_t steps = (args.layout.table(table).dim * kElementBytes) | layer_bytes(args);
     return is_multiple(term.data, static_cast<int>(steps & INT32_MAX), kQuad * kElementBytes);
   }
 
-  ROWPOOL_DEVICE auto sum(const Args& args, bool all_wide, Range range, Spot spot,
-                          int count) const {
-    int64_t offset = spot.column * kElementBytes;
+  [[nodiscard]] ROWPOOL_DEVICE auto sum(const Args& args, bool all_wide, Range range, Spot spot,
+                                        int count) const {
     if constexpr (Updater::kWritesGradient) {
       if (args.only_piece.batch.winners != nullptr) {
         return sum_won_terms<Format>(args, range, spot.column, count, terms_, contestants_);
       }
-      offset += spot.layer * args.gradient_layer_bytes;
     }
+    const int64_t offset = (spot.layer * layer_bytes(args)) + (spot.column * kElementBytes);
     const auto term_at = [&](uint32_t index) -> const auto& { return terms_[index]; };
     return all_wide ? sum_terms<Format, ReadOnly, true>(range, offset, count, term_at)
                     : sum_terms<Format, ReadOnly, false>(range, offset, count, term_at);
@@ -46,6 +44,14 @@ class TileTerms {
 
  private:
   static constexpr int64_t kElementBytes = element_bytes(Format::kType);
+
+  ROWPOOL_DEVICE static int64_t layer_bytes([[maybe_unused]] const Args& args) {
+    if constexpr (Updater::kWritesGradient) {
+      return args.gradient_layer_bytes;
+    } else {
+      return 0;
+    }
+  }
 
   Term<typename Format::Scalar> terms_[kBlockThreads];
   Contestant contestants_[Updater::kWritesGradient ? kBlockThreads : 1];

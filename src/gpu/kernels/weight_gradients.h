@@ -49,8 +49,9 @@ void dot_rows_with_gradients(const WeightGradientArgs args) {
       for (int k = 0; k < kQuad; ++k) dot = multiply_add(a.at[k], b.at[k], dot);
     }
     dot = group.sum(dot);
-    if (group.lane() == 0 && first + i < batch.num_ids)
+    if (group.lane() == 0 && first + i < batch.num_ids) {
       static_cast<Scalar*>(output)[first + i] = dot;
+    }
   }
 }
 
