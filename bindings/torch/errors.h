@@ -7,8 +7,8 @@
 
 #include "rowpool/rowpool.h"
 
-// Python sees std::invalid_argument as ValueError, std::out_of_range as IndexError, std::bad_alloc
-// as MemoryError and std::overflow_error as OverflowError.
+// Python sees std::out_of_range as IndexError. It sees std::invalid_argument as ValueError and
+// std::bad_alloc as MemoryError, except that PyTorch 2.16 makes both a RuntimeError.
 namespace rowpool::binding {
 
 class OutOfMemory : public std::bad_alloc {
@@ -20,10 +20,11 @@ class OutOfMemory : public std::bad_alloc {
   std::runtime_error message_;  // Unlike a string, it copies without throwing.
 };
 
-// An earlier lookup's fault is waiting. Python catches this, and decides whether to raise it now.
-class PastFault : public std::overflow_error {
+// An earlier lookup's fault is waiting. Python knows this by its message, since not every PyTorch
+// keeps an exception's type, and decides whether to raise the fault now.
+class PastFault : public std::runtime_error {
  public:
-  PastFault() : std::overflow_error("an earlier lookup had a fault: call rowpool.check()") {}
+  PastFault() : std::runtime_error("an earlier lookup had a fault: call rowpool.check()") {}
 };
 
 template <class... Parts>

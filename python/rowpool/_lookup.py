@@ -13,6 +13,9 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 import rowpool._ops  # noqa: F401 - It loads the operators.
 from rowpool._faults import BadIndexError, FaultRecord
 
+# PastFault's message: the poll found a fault, and nothing ran.
+_PAST_FAULT = "an earlier lookup had a fault"
+
 _library = torch.library.Library("rowpool", "FRAGMENT")
 
 
@@ -101,8 +104,9 @@ class Lookup:
         try:
             try:
                 return operator(faults.number, faults.raises, *arguments)
-            except OverflowError:  # The poll found a fault, and nothing ran.
-                pass
+            except RuntimeError as error:
+                if _PAST_FAULT not in str(error):
+                    raise
             faults.raise_unless_deferred()
             return operator(faults.number, False, *arguments)
         except (IndexError, MemoryError) as error:

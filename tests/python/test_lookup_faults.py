@@ -78,7 +78,7 @@ def test_a_polled_fault_is_raised_unless_capturing(monkeypatch, capturing):
 
     def with_past_fault(record, poll, *arguments):
         if poll:
-            raise OverflowError
+            raise RuntimeError("an earlier lookup had a fault: call rowpool.check()")
         return real(record, poll, *arguments)
 
     monkeypatch.setattr(EMBEDDING, "eager", with_past_fault)
