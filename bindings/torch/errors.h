@@ -34,15 +34,15 @@ std::string concat(const Parts&... parts) {
   return text.str();
 }
 
-template <class... Parts>
-void require(bool condition, const Parts&... message) {
-  if (!condition) throw std::invalid_argument(concat(message...));
-}
-
-// For operators that stand in for PyTorch's, and so raise the types that it does.
+// Operators that stand in for PyTorch's call this directly, to raise the types that it does.
 template <class Error = std::runtime_error, class... Parts>
 void expect(bool condition, const Parts&... message) {
   if (!condition) throw Error(concat(message...));
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... message) {
+  expect<std::invalid_argument>(condition, message...);
 }
 
 inline void check(rowpool_status status) {

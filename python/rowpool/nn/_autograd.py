@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from rowpool import _ops
+from rowpool._lookup import raise_as_torch_does
 
 
 def look_up(*arguments: Any) -> Tensor:
     try:
         output: Tensor = _ops.tables_forward(*arguments)
-    except MemoryError as error:  # The stable ABI cannot throw PyTorch's own type.
-        raise torch.OutOfMemoryError(str(error)) from None
+    except MemoryError as error:
+        raise_as_torch_does(error)
     return output
 
 
@@ -61,6 +62,6 @@ class TrainedLookup(torch.autograd.Function):
         try:
             _ops.tables_update(*ctx.tables, *ctx.saved_tensors, gradient, *ctx.optimizer_arguments)
         except MemoryError as error:
-            raise torch.OutOfMemoryError(str(error)) from None
+            raise_as_torch_does(error)
         # With None for the anchor, torch.cuda.make_graphed_callables would refuse it as unused.
         return gradient.new_empty(0), None, None, None, None, None, None, None, None, None
