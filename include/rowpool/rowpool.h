@@ -31,7 +31,8 @@ enum {
   ROWPOOL_BAD_INDEX = 3,        /* CPU only: a bad id or offset. No table has changed. */
   ROWPOOL_OUT_OF_MEMORY = 4,
   ROWPOOL_DEVICE_ERROR = 5, /* The vendor's runtime failed. */
-  ROWPOOL_INTERNAL_ERROR = 6
+  ROWPOOL_INTERNAL_ERROR = 6,
+  ROWPOOL_BAD_VALUE = 7 /* CPU only: a row that cannot be quantized. No table has changed. */
 };
 
 typedef int32_t rowpool_dtype;
@@ -41,8 +42,31 @@ enum {
   ROWPOOL_BFLOAT16 = 3,
   ROWPOOL_INT32 = 4,
   ROWPOOL_INT64 = 5,
-  ROWPOOL_FLOAT64 = 6 /* For a single embedding only. It mixes with no other type. */
+  ROWPOOL_FLOAT64 = 6, /* For a single embedding only. It mixes with no other type. */
+
+  /* Quantized rows. They need no alignment, and their strides count bytes. */
+
+  /* A sign, an exponent and a fraction, with subnormals and with no infinity or NaN. */
+  ROWPOOL_FLOAT8 = 7,
+  /* An element is code * scale + bias. Codes are unsigned, and fill each byte from its low bits.
+   * FBGEMM's rows: a float16 scale, a float16 bias, then the codes. */
+  ROWPOOL_INT8_FRONT = 8,
+  ROWPOOL_INT4_FRONT = 9,
+  ROWPOOL_INT2_FRONT = 10,
+  /* PyTorch's prepacked rows: the codes, then scale and bias, float32 for 8 bits, else float16. */
+  ROWPOOL_INT8_BACK = 11,
+  ROWPOOL_INT4_BACK = 12,
+  ROWPOOL_INT2_BACK = 13
 };
+
+/* Which float8 is meant. Zeros mean 4 and 7. */
+typedef struct rowpool_float8 {
+  int16_t exponent_bits; /* From 1 to 7. */
+  int16_t exponent_bias; /* From 2^exponent_bits - 127 to 119. */
+} rowpool_float8;
+
+/* The bytes of a row of `dim` elements, with its scale and bias and without padding. */
+ROWPOOL_API rowpool_status rowpool_row_bytes(rowpool_dtype dtype, int64_t dim, int64_t* bytes);
 
 /* The library's version, as "major.minor.patch". */
 ROWPOOL_API const char* rowpool_version(void);
@@ -101,14 +125,19 @@ enum {
   ROWPOOL_OPERATOR_TABLES_PLAN = 2,
   ROWPOOL_OPERATOR_INDEX_SELECT = 3,
   ROWPOOL_OPERATOR_EMBEDDING = 4,
-  ROWPOOL_OPERATOR_TABLES_UPDATE = 5
+  ROWPOOL_OPERATOR_TABLES_UPDATE = 5,
+  ROWPOOL_OPERATOR_QUANTIZE = 6
 };
 
 typedef int32_t rowpool_fault_kind;
 enum {
   ROWPOOL_FAULT_ID = 1,
   ROWPOOL_FAULT_OFFSET = 2,
-  ROWPOOL_FAULT_PLAN = 3 /* Made for other tables or sizes. `position` is the piece. */
+  ROWPOOL_FAULT_PLAN = 3,      /* Made for other tables or sizes. `position` is the piece. */
+  ROWPOOL_FAULT_REMAPPING = 4, /* The id is in range, but is remapped to no row of the table. */
+  /* Row `position` of the values to quantize holds NaN or infinity, or is too large to store. */
+  ROWPOOL_FAULT_NOT_FINITE = 5,
+  ROWPOOL_FAULT_RANGE = 6
 };
 
 typedef struct rowpool_fault {
@@ -123,7 +152,7 @@ typedef struct rowpool_fault {
 } rowpool_fault;
 
 /* Where a GPU reports bad ids and offsets: a count, and one of the faults. A past fault never
- * stops later work. A CPU returns ROWPOOL_BAD_INDEX instead, and its records stay empty. */
+ * stops later work. A CPU returns an error instead, and records only what it repairs. */
 typedef struct rowpool_faults rowpool_faults;
 
 ROWPOOL_API rowpool_status rowpool_faults_create(const rowpool_context* context,
@@ -160,15 +189,32 @@ enum {
   ROWPOOL_POOLING_MAX = 3   /* For a single embedding only. */
 };
 
-/* A table is `rows` unpadded rows of `dim` elements, inside the storage that each call passes. */
+/* A table is `rows` rows of `dim` elements, inside the storage that each call passes. */
 typedef struct rowpool_table {
   size_t size;
   int64_t rows;
   int64_t dim;
   int64_t storage_offset; /* In bytes. A multiple of 16 is fastest. Tables must not overlap. */
-  rowpool_dtype dtype;    /* float32, float16 or bfloat16. */
-  int32_t reserved;       /* 0. */
+  rowpool_dtype dtype;    /* float32, float16, bfloat16 or a quantized type. */
+  rowpool_float8 float8;
+  /* Bytes from one row to the next; 0 means no gap. The last row has its gap too. */
+  int64_t row_stride;
+  /* If remapping_size is not 0, ids run up to it, and id i names the row
+   * remapping[remapping_offset + i] of the call's remapping, or is pruned if that is -1. */
+  int64_t remapping_offset;
+  int64_t remapping_size;
 } rowpool_table;
+
+typedef int32_t rowpool_bounds;
+enum {
+  ROWPOOL_BOUNDS_STRICT = 0,
+  /* FBGEMM's repairs, made as the inputs are read. A bad id, or a bad entry of the remapping, is
+   * taken as 0. The first offset need not be 0, the last is taken as num_ids, and the others are
+   * clamped to the ids. Each repair is recorded as a fault, on the CPU too, where the call then
+   * succeeds. A falling offset is raised to the one before it on the CPU; on a GPU it leaves the
+   * output's values unspecified. */
+  ROWPOOL_BOUNDS_REPAIR = 1
+};
 
 typedef struct rowpool_tables_options {
   size_t size;
@@ -178,10 +224,11 @@ typedef struct rowpool_tables_options {
   const int32_t* feature_tables;
   int64_t num_features;    /* The length of feature_tables. */
   rowpool_pooling pooling; /* Without pooling, all tables must have one dim. */
-  int32_t reserved;        /* 0. */
+  rowpool_bounds bounds;
 } rowpool_tables_options;
 
-/* The shapes of a set of tables. It holds no rows and no address of yours, and never changes. */
+/* The shapes of a set of tables. It holds no rows and no address of yours, and never changes.
+ * With quantized rows, a remapping or repairs, it serves forward only. */
 typedef struct rowpool_tables rowpool_tables;
 
 ROWPOOL_API rowpool_status rowpool_tables_create(const rowpool_context* context,
@@ -212,6 +259,7 @@ typedef struct rowpool_tables_sizes {
   size_t forward_workspace;
   size_t plan;
   size_t plan_workspace;
+  size_t int8_forward_workspace; /* In place of forward_workspace, for an int8 output. */
 } rowpool_tables_sizes;
 
 /* Reads the batch's sizes only: its pointers may be NULL. */
@@ -229,10 +277,14 @@ typedef struct rowpool_forward_args {
   /* Pooled: [batch_size, the sum of the features' dims]. Otherwise [num_ids, dim]. */
   void* output;
   int64_t output_stride; /* Elements from one row to the next; 0 means no gap. */
+  /* float32, float16, bfloat16 or ROWPOOL_INT8_BACK. With that, each result is quantized on its own
+   * and takes dim + 8 bytes. One that cannot be has a scale and a bias of NaN. */
   rowpool_dtype output_dtype;
   void* workspace;
   size_t workspace_bytes;
-  rowpool_faults* faults; /* NULL leaves faults harmless but unreported. */
+  rowpool_faults* faults;   /* NULL leaves faults harmless but unreported. */
+  const int32_t* remapping; /* NULL if no table has one. */
+  size_t remapping_bytes;
 } rowpool_forward_args;
 
 /* Looks up and pools every bag, and writes every output element. On a GPU a bad id reads as zeros,
@@ -317,6 +369,65 @@ ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_t
 ROWPOOL_API rowpool_status rowpool_tables_update(const rowpool_tables* tables,
                                                  const rowpool_update_args* args, void* stream);
 
+/* ---- Quantizing ---- */
+
+typedef int32_t rowpool_recipe;
+enum {
+  /* Codes follow from the scale and bias as they are stored. The bytes are those of PyTorch's
+   * prepack operators, of TorchRec, and of FBGEMM but for ROWPOOL_INT8_FRONT. */
+  ROWPOOL_RECIPE_DEFAULT = 0,
+  /* For ROWPOOL_INT8_FRONT only: scale and bias are rounded after the codes are chosen, as by
+   * FBGEMM's quantize_embs. It is less accurate. */
+  ROWPOOL_RECIPE_ROUND_LAST = 1
+};
+
+typedef struct rowpool_quantize_args {
+  size_t size;
+  const rowpool_table* table; /* Host. Of any type that a descriptor takes. */
+  void* storage;
+  size_t storage_bytes;
+  const void* values;           /* [count, dim]. */
+  int64_t count;                /* Without ids, the table's rows. */
+  const int64_t* value_strides; /* Host. Two, in elements and at least 0, or NULL if contiguous. */
+  rowpool_dtype value_dtype;    /* float32, float16 or bfloat16. */
+  rowpool_recipe recipe;
+  /* NULL, or [count]: the id whose row each row of values replaces. Of several that name one row,
+   * the last counts. Pruned ids are passed over. */
+  const void* ids;
+  rowpool_dtype id_dtype;
+  const int32_t* remapping; /* Read only with ids. */
+  size_t remapping_bytes;
+  void* workspace; /* Needed only with ids. */
+  size_t workspace_bytes;
+  rowpool_faults* faults; /* NULL leaves faults harmless but unreported. */
+} rowpool_quantize_args;
+
+/* The workspace for replacing the rows of `count` ids. */
+ROWPOOL_API rowpool_status rowpool_quantize_query_workspace(const rowpool_context* context,
+                                                            const rowpool_table* table,
+                                                            int64_t count, size_t* bytes);
+
+/* Stores rows in the table's type, and leaves the gaps between rows alone. float8 saturates below
+ * its top exponent: by default at 240. A row with NaN or infinity, or one that overflows its scale,
+ * its bias or a 16-bit type, is a fault. On a GPU such a row becomes zeros, or with ids stays as it
+ * was. Work on another stream may see a row half replaced. */
+ROWPOOL_API rowpool_status rowpool_quantize(const rowpool_context* context,
+                                            const rowpool_quantize_args* args, void* stream);
+
+typedef struct rowpool_dequantize_args {
+  size_t size;
+  const rowpool_table* table; /* Host. Its remapping is ignored. */
+  const void* storage;
+  size_t storage_bytes;
+  void* output;               /* [rows, dim]. */
+  int64_t output_stride;      /* Elements from one row to the next; 0 means no gap. */
+  rowpool_dtype output_dtype; /* float32, float16 or bfloat16. */
+  int32_t reserved;           /* 0. */
+} rowpool_dequantize_args;
+
+ROWPOOL_API rowpool_status rowpool_dequantize(const rowpool_context* context,
+                                              const rowpool_dequantize_args* args, void* stream);
+
 /* ---- index_select ---- */
 
 /* output[o][k][i] = input[o][ids[k]][i]. Any tensor is [outer, rows, inner] around one dimension.
@@ -372,7 +483,7 @@ typedef struct rowpool_embedding {
   size_t size;
   int64_t rows;
   int64_t dim;
-  rowpool_dtype dtype;
+  rowpool_dtype dtype; /* A quantized type serves forward only, without max pooling or `outer`. */
   rowpool_dtype id_dtype;
   const void* ids;
   int64_t num_ids;
@@ -388,6 +499,9 @@ typedef struct rowpool_embedding {
   const double* scale; /* Host, or NULL. Multiplies the output before it is rounded. */
   /* Host, or NULL. The table is [outer, rows, dim] and the output [outer, num_ids, dim]. */
   const int64_t* outer;
+
+  rowpool_float8 float8;
+  int32_t reserved; /* 0. */
 } rowpool_embedding;
 
 typedef int32_t rowpool_embedding_call;

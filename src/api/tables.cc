@@ -26,7 +26,8 @@ rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tables, const ro
     const Batch shape = check_batch_sizes(layout, read_struct(batch, "batch"));
     const auto [plan, plan_workspace] = kernels->plan_bytes(shape.num_ids);
     write_struct(sizes, "sizes",
-                 {0, kernels->forward_workspace_bytes(shape.num_ids), plan, plan_workspace});
+                 {0, kernels->forward_workspace_bytes(shape, /*int8_output=*/false), plan,
+                  plan_workspace, kernels->forward_workspace_bytes(shape, /*int8_output=*/true)});
   });
 }
 

@@ -8,20 +8,32 @@
 
 namespace rowpool {
 
-// One bad id or offset.
+// One bad id, offset or row of values.
 struct Fault {
   rowpool_operator op;
   rowpool_fault_kind kind;
   int64_t table;
   int64_t position;
   int64_t value;
-  int64_t limit;  // The table's rows for an id; the length of the ids for an offset.
+  int64_t limit;  // The length of the ids for an offset; else the table's rows, before any
+                  // remapping for an id.
 };
 
 inline std::string describe(const Fault& fault) {
   if (fault.kind == ROWPOOL_FAULT_ID) {
     return concat("id ", fault.value, " at position ", fault.position,
                   " is out of range for table ", fault.table, ", which has ", fault.limit, " rows");
+  }
+  if (fault.kind == ROWPOOL_FAULT_REMAPPING) {
+    return concat("id ", fault.value, " at position ", fault.position,
+                  " is remapped to none of the ", fault.limit, " rows of table ", fault.table);
+  }
+  if (fault.kind == ROWPOOL_FAULT_NOT_FINITE) {
+    return concat("row ", fault.position, " of the values holds NaN or infinity");
+  }
+  if (fault.kind == ROWPOOL_FAULT_RANGE) {
+    return concat("row ", fault.position,
+                  " of the values is too large for the table's type, or for its scale and bias");
   }
   if (fault.kind == ROWPOOL_FAULT_PLAN) {
     return concat("pieces[", fault.position,

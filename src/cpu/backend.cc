@@ -9,7 +9,9 @@
 #include "cpu/gather.h"
 #include "cpu/gradient.h"
 #include "cpu/plan.h"
+#include "cpu/quantize.h"
 #include "cpu/renorm.h"
+#include "cpu/repairs.h"
 #include "cpu/targets.h"
 #include "cpu/threads.h"
 #include "cpu/update.h"
@@ -42,18 +44,15 @@ std::string compiled_targets() {
   return names;
 }
 
-// The CPU reports a fault as an error of the call, so its records stay empty.
-class EmptyFaultRecord final : public FaultRecord {
- public:
-  FaultReport poll(bool /*clear*/) override { return {}; }
-};
-
 class CpuTableKernels final : public TableKernels {
  public:
   CpuTableKernels(const TableLayout& layout, Threads threads)
       : layout_(layout), fingerprint_(fingerprint_of(layout)), threads_(threads) {}
 
-  [[nodiscard]] size_t forward_workspace_bytes(int32_t /*num_ids*/) const override { return 0; }
+  [[nodiscard]] size_t forward_workspace_bytes(const Batch& batch,
+                                               bool int8_output) const override {
+    return look_up_workspace_bytes(layout_, batch, int8_output);
+  }
 
   [[nodiscard]] PlanBytes plan_bytes(int32_t num_ids) const override {
     return {bytes_of<Plan>(num_ids), bytes_of<PlanWorkspace>(num_ids)};
@@ -88,6 +87,15 @@ class CpuTableKernels final : public TableKernels {
     limit_norms(layout_.tables[0], threads_, problem);
   }
 
+  void quantize(const QuantizeProblem& problem, void* /*stream*/) const override {
+    quantize_rows(layout_.tables[0], threads_, problem);
+  }
+
+  void dequantize(const std::byte* storage, const Matrix<std::byte>& output,
+                  void* /*stream*/) const override {
+    look_up_every_row(layout_, threads_, storage, output);
+  }
+
  private:
   const TableLayout& layout_;
   uint64_t fingerprint_;
@@ -102,7 +110,7 @@ class CpuDevice final : public Device {
   [[nodiscard]] const std::string& name() const override { return name_; }
 
   [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
-    return std::make_unique<EmptyFaultRecord>();
+    return std::make_unique<RepairRecord>();
   }
 
   void gather(const GatherProblem& problem, void* /*stream*/) const override {

@@ -37,9 +37,8 @@ void throw_first_fault(const TableLayout& layout, const Batch& batch, rowpool_op
     }
     for (int64_t position = range.begin; position < range.end; ++position) {
       const int64_t id = batch.ids[position];
-      if (batch.rule.row_of(id, table.rows) == kBadRow) {
-        throw_fault({op, ROWPOOL_FAULT_ID, index, position, id, table.rows});
-      }
+      const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
+      if (found.faults > 0) throw_fault(found.fault(op, index, table, position, id));
     }
   }
   fail(ROWPOOL_BAD_INDEX, "the ids or offsets changed during the call");
@@ -72,7 +71,7 @@ BagSpan BagSplit::span_from(int task, int32_t bag) const {
       std::min<int64_t>({next.bag + (cuts_ == Cuts::kAnywhere ? 1 : 0),
                          int64_t{feature + 1} * batch_.batch_size, batch_.num_bags}));
   const int64_t end = std::clamp<int64_t>(batch_.offset(end_bag), start.position, next.position);
-  return {feature, bag, end_bag, {start.position, end}};
+  return {task, feature, bag, end_bag, {start.position, end}};
 }
 
 void count_padding_ids(const Threads& threads, const Batch& batch, uint32_t* counts) {

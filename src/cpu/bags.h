@@ -13,6 +13,7 @@ namespace rowpool::cpu {
 
 // One task's part of one feature. Neighbouring parts may both hold a bag, but never an id.
 struct BagSpan {
+  int task;
   int32_t feature;
   int32_t first_bag;
   int32_t end_bag;

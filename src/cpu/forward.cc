@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include "core/log.h"
 #include "cpu/bags.h"
 #include "cpu/prefetch.h"
+#include "cpu/quantize.h"
+#include "cpu/repairs.h"
 #include "cpu/rows.h"
 #include "cpu/targets.h"
 
@@ -16,6 +19,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/formats-inl.h"
+#include "cpu/readers-inl.h"
 #include "cpu/sum-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,8 +34,10 @@ class TableRows {
       : first_row_(problem.storage + table.storage_offset),
         stride_(table.stride),
         rows_(table.rows),
-        plain_ids_(plain_ids(problem.batch.rule, table.rows)),
-        rule_(problem.batch.rule),
+        direct_ids_(table.remapping.size == 0 ? table.rows : 0),
+        plain_ids_(plain_ids(problem.batch.rule, direct_ids_)),
+        batch_(problem.batch),
+        remapping_(table.remapping),
         ids_(problem.batch.ids),
         weights_(static_cast<const Scalar*>(problem.batch.weights)),
         end_(span.ids.end) {}
@@ -39,17 +45,19 @@ class TableRows {
   // Only a hint, so it saves the time of the rule.
   [[nodiscard]] HWY_INLINE const std::byte* peek(int64_t position) const {
     if (position >= end_) return nullptr;
-    const auto id = static_cast<uint64_t>(ids_[position]);
+    auto id = static_cast<uint64_t>(ids_[position]);
+    if (HWY_LIKELY(id < direct_ids_)) return first_row_ + (id * stride_);
+    if (id >= remapping_.size) return nullptr;
+    id = static_cast<uint32_t>(batch_.remapping[remapping_.offset + id]);
     return id < rows_ ? first_row_ + (id * stride_) : nullptr;
   }
 
   HWY_INLINE const std::byte* row(int64_t position) {
     const int64_t id = ids_[position];
     if (HWY_LIKELY(static_cast<uint64_t>(id) < plain_ids_)) return first_row_ + (id * stride_);
-    const uint32_t row = rule_.row_of(id, static_cast<uint32_t>(rows_));
-    if (is_row(row)) return first_row_ + (row * stride_);
-    if (row == kBadRow) saw_bad_id_ = true;
-    return nullptr;
+    const ResolvedId found = batch_.resolve(id, static_cast<uint32_t>(rows_), remapping_);
+    if (found.faults > 0) saw_bad_id_ = true;
+    return is_row(found.row) ? first_row_ + (found.row * stride_) : nullptr;
   }
 
   [[nodiscard]] HWY_INLINE Scalar weight(int64_t position) const {
@@ -62,33 +70,71 @@ class TableRows {
   const std::byte* first_row_;
   uint64_t stride_;
   uint64_t rows_;
+  uint64_t direct_ids_;  // The rows, or 0 if they are remapped.
   uint64_t plain_ids_;
-  const IdRule& rule_;
+  const Batch& batch_;
+  const Remapping& remapping_;
   IndexArray ids_;
   const Scalar* weights_;
   int64_t end_;
   bool saw_bad_id_ = false;
 };
 
-template <class Format, class Scalar>
-HWY_INLINE void copy_rows(TableRows<Scalar>& rows, Range range, int32_t dim,
-                          const Matrix<std::byte>& output) {
+// One feature's part of the output. An int8 result is first written as floats to the workspace.
+class Results {
+ public:
+  Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span)
+      : dim_(layout.tables[layout.features[span.feature].table].dim) {
+    const int64_t column = layout.features[span.feature].first_column;
+    const int64_t bytes_each = problem.int8_output ? 1 : element_bytes(problem.output.type);
+    first_ = problem.output.data + (column * bytes_each);
+    stride_ = problem.output.stride * bytes_each;
+    if (!problem.int8_output) return;
+    floats_ = static_cast<float*>(problem.workspace) + (span.task * floats_per_task(layout));
+    if (layout.pooling != Pooling::kNone)
+      first_ += int64_t{span.feature} * kInt8Output.scales_bytes();
+  }
+
+  // Where to write a result before it is finished.
+  [[nodiscard]] HWY_INLINE void* place(int64_t row) const {
+    return floats_ == nullptr ? static_cast<void*>(first_ + (row * stride_)) : floats_;
+  }
+
+  HWY_INLINE void finish(int64_t row) const {
+    if (HWY_UNLIKELY(floats_ != nullptr)) quantize_result(floats_, dim_, first_ + (row * stride_));
+  }
+
+ private:
+  int32_t dim_;
+  std::byte* first_;
+  int64_t stride_;
+  float* floats_ = nullptr;
+};
+
+template <class Reader, class Scalar>
+HWY_INLINE void copy_rows(const Reader& reader, TableRows<Scalar>& rows, Range range,
+                          const Table& table, const ForwardProblem& problem,
+                          const Results& results) {
+  const int32_t dim = table.dim;
+  const FloatType type = problem.output.type;
+  const size_t bytes = static_cast<size_t>(dim) * element_bytes(type);
+  const bool is_stored_so = !table.coding.is_set() && table.type == type;
   for (int64_t position = range.begin; position < range.end; ++position) {
     if (const std::byte* later = rows.peek(position + kPrefetchDistance)) {
-      prefetch(later, ptrdiff_t{dim} * element_bytes(Format::kType));
+      reader.request(later, 0, dim);
     }
     const std::byte* from = rows.row(position);
-    std::byte* to = output.at(position, 0);
-    const size_t bytes = static_cast<size_t>(dim) * element_bytes(output.type);
+    void* to = results.place(position);
     if (from == nullptr) {
       std::memset(to, 0, bytes);
-    } else if (output.type == Format::kType) {
+    } else if (is_stored_so) {
       std::memcpy(to, from, bytes);
     } else {
-      visit_format<Scalar>(output.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-        convert_row<Format, decltype(format)>(from, to, dim, 1);
+      visit_format<Scalar>(type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+        decode_row<decltype(format)>(reader, from, to, dim, Scalar{problem.scale});
       });
     }
+    results.finish(position);
   }
 }
 
@@ -156,41 +202,46 @@ bool find_maxima(const Table& table, const ForwardProblem& problem, const BagSpa
   return !rows.saw_bad_id();
 }
 
-template <class Format>
-bool look_up_bags(const TableLayout& layout, const ForwardProblem& problem, const BagSpan span) {
-  using Scalar = typename Format::Scalar;
+template <class Reader>
+bool look_up_bags(const Reader reader, const TableLayout& layout, const ForwardProblem& problem,
+                  const BagSpan span) {
+  using Scalar = typename Reader::Scalar;
   const Batch batch = problem.batch;
-  const Matrix<std::byte> output = problem.output;
+  const FloatType output_type = problem.output.type;
   const Pooling pooling = layout.pooling;
-  const Feature feature = layout.features[span.feature];
-  const int32_t dim = layout.tables[feature.table].dim;
+  const Table& table = layout.tables[layout.features[span.feature].table];
+  const int32_t dim = table.dim;
   const int32_t first_bag_of_feature = span.feature * batch.batch_size;
-  TableRows<Scalar> rows(layout.tables[feature.table], problem, span);
+  const Results results(layout, problem, span);
+  TableRows<Scalar> rows(table, problem, span);
   Range range{0, batch.offset(span.first_bag)};
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
     range = {range.end, batch.offset(bag + 1)};
     if (!batch.is_sound(bag, range.begin, range.end)) return false;
     if (pooling == Pooling::kNone) {
-      copy_rows<Format>(rows, span.clip(range), dim, output);
+      copy_rows(reader, rows, span.clip(range), table, problem, results);
       continue;
     }
     const auto length = static_cast<uint32_t>(range.end - range.begin);
     const uint32_t divisor = pooling == Pooling::kMean ? batch.divisor(bag, length) : 1;
-    const SumTarget<Scalar> target{output.at(bag - first_bag_of_feature, feature.first_column),
-                                   output.type, static_cast<Scalar>(divisor)};
-    sum_rows<Format>(rows, span.clip(range), dim, target);
+    const SumTarget<Scalar> target{results.place(bag - first_bag_of_feature), output_type,
+                                   static_cast<Scalar>(divisor)};
+    sum_rows(reader, rows, span.clip(range), dim, target);
+    results.finish(bag - first_bag_of_feature);
   }
   return !rows.saw_bad_id();
 }
 
-// Returns false at a fault.
+// Returns false after a fault. Only a bad offset leaves the span unfinished.
 bool look_up_span(const TableLayout& layout, const ForwardProblem& problem, BagSpan span) {
   const Table& table = layout.tables[layout.features[span.feature].table];
-  return visit_any_format(table.type, [&](auto format) {
-    using Format = decltype(format);
-    return layout.pooling == Pooling::kMax ? find_maxima<Format>(table, problem, span)
-                                           : look_up_bags<Format>(layout, problem, span);
-  });
+  if (layout.pooling == Pooling::kMax) {
+    return visit_any_format(table.type, [&](auto format) {
+      return find_maxima<decltype(format)>(table, problem, span);
+    });
+  }
+  return visit_reader(table,
+                      [&](auto reader) { return look_up_bags(reader, layout, problem, span); });
 }
 
 }  // namespace
@@ -203,29 +254,88 @@ namespace {
 
 HWY_EXPORT(look_up_span);
 
-void zero_rows(const Threads& threads, const Matrix<std::byte>& output, Range rows, int32_t dim) {
+// Of a row of an unpooled output.
+std::byte* row_of(const ForwardProblem& problem, int64_t row) {
+  const Matrix<std::byte>& output = problem.output;
+  return problem.int8_output ? output.data + (row * output.stride) : output.at(row, 0);
+}
+
+void zero_rows(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
+               Range rows) {
+  const int32_t dim = layout.output_columns;
+  const size_t bytes = problem.int8_output ? kInt8Output.row_bytes(dim)
+                                           : int64_t{dim} * element_bytes(problem.output.type);
   threads.share(rows.end - rows.begin, least_rows_per_task(dim), [&](Range share) {
     for (int64_t row = rows.begin + share.begin; row < rows.begin + share.end; ++row) {
-      std::memset(output.at(row, 0), 0, static_cast<size_t>(dim) * element_bytes(output.type));
+      std::memset(row_of(problem, row), 0, bytes);
     }
   });
 }
 
-}  // namespace
-
-void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {
-  const Batch& batch = problem.batch;
+// Returns false at a fault, unless the batch's faults are known and harmless.
+bool try_look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
+                 bool is_repaired) {
   const bool pooled = layout.pooling != Pooling::kNone;
-  const BagSplit split(batch, least_rows_per_task(layout.widest_dim),
+  const BagSplit split(problem.batch, least_rows_per_task(layout.widest_dim),
                        pooled ? Cuts::kBetweenBags : Cuts::kAnywhere);
   log_line("cpu forward: ", split.ids_in_use(), " ids, ", split.tasks(), " tasks");
   const bool sound = split.run(threads, [&](BagSpan span) {
-    return HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span);
+    return HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span) || is_repaired;
   });
-  if (!sound) throw_first_fault(layout, batch, problem.op);
-  if (!pooled) {
-    zero_rows(threads, problem.output, {split.ids_in_use(), batch.num_ids}, layout.output_columns);
+  if (sound && !pooled) {
+    zero_rows(layout, threads, problem, {split.ids_in_use(), problem.batch.num_ids});
   }
+  return sound;
+}
+
+// The kernels repair ids as they go, but they need sound offsets that start at 0.
+void look_up_repaired(const TableLayout& layout, const Threads& threads, ForwardProblem problem) {
+  const RepairedOffsets repaired = repair_offsets(layout, problem);
+  const int64_t skipped = repaired.first_position;
+  Batch& batch = problem.batch;
+  batch.offsets = {repaired.offsets.data(), /*is_64_bit=*/false};
+  batch.num_ids -= repaired.first_position;
+  batch.ids.data =
+      static_cast<const std::byte*>(batch.ids.data) + (skipped * batch.ids.bytes_each());
+  if (batch.weights != nullptr) batch.weights = static_cast<const float*>(batch.weights) + skipped;
+  if (layout.pooling == Pooling::kNone) {
+    zero_rows(layout, threads, problem, {0, skipped});
+    problem.output.data = row_of(problem, skipped);
+  }
+  try_look_up(layout, threads, problem, /*is_repaired=*/true);
+}
+
+}  // namespace
+
+size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bool int8_output) {
+  if (!int8_output) return 0;
+  const int most_tasks =
+      count_tasks(int64_t{batch.num_ids} + batch.num_bags, least_rows_per_task(layout.widest_dim));
+  return most_tasks * floats_per_task(layout) * sizeof(float);
+}
+
+void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {
+  const Batch& batch = problem.batch;
+  const bool needs_repair = batch.repairs && batch.offset(batch.num_bags) != batch.num_ids;
+  if (!needs_repair && try_look_up(layout, threads, problem, /*is_repaired=*/false)) return;
+  if (!batch.repairs) throw_first_fault(layout, batch, problem.op);
+  look_up_repaired(layout, threads, problem);
+}
+
+void look_up_every_row(const TableLayout& layout, const Threads& threads, const std::byte* storage,
+                       const Matrix<std::byte>& output) {
+  threads.share(layout.total_rows, least_rows_per_task(layout.widest_dim), [&](Range share) {
+    std::array<int64_t, 256> ids;
+    for (int64_t first = share.begin; first < share.end; first += ids.size()) {
+      const auto count = static_cast<int32_t>(smaller<int64_t>(share.end - first, ids.size()));
+      std::iota(ids.begin(), ids.begin() + count, first);
+      ForwardProblem problem{};
+      problem.batch = Batch::of_one_bag({ids.data(), /*is_64_bit=*/true}, count);
+      problem.storage = storage;
+      problem.output = {output.at(first, 0), output.stride, output.type};
+      HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, {0, 0, 0, 1, {0, count}});
+    }
+  });
 }
 
 }  // namespace rowpool::cpu

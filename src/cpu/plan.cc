@@ -20,7 +20,7 @@ bool list_lookups(const TableLayout& layout, const Batch batch, const BagSpan sp
     if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
     const Range part = span.clip(whole);
     for (int64_t position = part.begin; position < part.end; ++position) {
-      const uint32_t row = batch.rule.row_of(batch.ids[position], table.rows);
+      const uint32_t row = batch.resolve(batch.ids[position], table.rows, table.remapping).row;
       if (row == kBadRow) return false;
       const uint32_t key = row == kNoRow ? layout.total_rows : table.first_key + row;
       lookups[position] = {key, static_cast<int32_t>(position), bag};

@@ -39,7 +39,7 @@ using PlanWorkspace = KeySort<Lookup>;
 void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
                const PlanProblem& problem);
 
-// Of an UpdatePiece or a RenormProblem.
+// Of an UpdatePiece, a RenormProblem or a QuantizeProblem.
 template <class Planned>
 Plan plan_of(const Planned& planned) {
   Arena arena(planned.plan);

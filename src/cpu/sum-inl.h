@@ -15,6 +15,7 @@
 
 #include "cpu/formats-inl.h"
 #include "cpu/prefetch.h"
+#include "cpu/readers-inl.h"
 #include "cpu/threads.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,25 +30,32 @@ struct SumTarget {
 };
 
 // Sums kVectors vectors of `count` columns each, from `column` on, in registers.
-template <class Format, int kVectors, class Rows, class Count, class Scalar>
-HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, Count count,
+template <int kVectors, class Reader, class Rows, class Count, class Scalar>
+HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, int32_t column, Count count,
                          const SumTarget<Scalar>& target) {
-  constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
   const Tag<Scalar> tag;
   std::array<Vector<Scalar>, kVectors> sums;
   for (Vector<Scalar>& sum : sums) sum = hn::Zero(tag);
+  [[maybe_unused]] Vector<Scalar> biases = hn::Zero(tag);  // The same for every column.
   for (int64_t index = range.begin; index < range.end; ++index) {
     if (const std::byte* later = rows.peek(index + kPrefetchDistance)) {
-      prefetch(later + (column * kElementBytes), kElementBytes * kVectors * count);
+      reader.request(later, column, kVectors * count);
     }
     const std::byte* row = rows.row(index);
     if (row == nullptr) continue;
-    row += column * kElementBytes;
-    const Vector<Scalar> weight = hn::Set(tag, rows.weight(index));
-    for (int vector = 0; vector < kVectors; ++vector) {
-      sums[vector] =
-          hn::MulAdd(load<Format>(row, vector * kLanes<Scalar>, count), weight, sums[vector]);
+    Vector<Scalar> weight = hn::Set(tag, rows.weight(index));
+    if constexpr (Reader::kHasScales) {
+      const Scales scales = reader.scales(row);
+      biases = hn::MulAdd(scales.bias, weight, biases);
+      weight = weight * scales.scale;
     }
+    for (int vector = 0; vector < kVectors; ++vector) {
+      sums[vector] = hn::MulAdd(reader.read(row, column, vector * kLanes<Scalar>, count), weight,
+                                sums[vector]);
+    }
+  }
+  if constexpr (Reader::kHasScales) {
+    for (Vector<Scalar>& sum : sums) sum = sum + biases;
   }
   if (target.divisor != 1) {
     for (Vector<Scalar>& sum : sums) sum = sum / hn::Set(tag, target.divisor);
@@ -62,17 +70,17 @@ HWY_INLINE void sum_tile(Rows& rows, Range range, int32_t column, Count count,
 // Sums rows.weight(i) * rows.row(i) over `range`, in order, and skips the rows that are null.
 // rows.peek(i) is the row or null for any later i, even past the range, and has no effect.
 // The widest tile leaves half of AVX2's registers free; narrower ones take what remains.
-template <class Format, int kVectors = 8, class Rows, class Scalar>
-HWY_INLINE void sum_rows(Rows& rows, Range range, int32_t dim, const SumTarget<Scalar>& target,
-                         int32_t column = 0) {
+template <int kVectors = 8, class Reader, class Rows, class Scalar>
+HWY_INLINE void sum_rows(const Reader& reader, Rows& rows, Range range, int32_t dim,
+                         const SumTarget<Scalar>& target, int32_t column = 0) {
   for (; column + (kVectors * kLanes<Scalar>) <= dim; column += kVectors * kLanes<Scalar>) {
-    sum_tile<Format, kVectors>(rows, range, column, WholeVector<Scalar>{}, target);
+    sum_tile<kVectors>(reader, rows, range, column, WholeVector<Scalar>{}, target);
   }
   if (column == dim) return;
   if constexpr (kVectors > 1) {
-    sum_rows<Format, kVectors / 2>(rows, range, dim, target, column);
+    sum_rows<kVectors / 2>(reader, rows, range, dim, target, column);
   } else {
-    sum_tile<Format, 1>(rows, range, column, dim - column, target);
+    sum_tile<1>(reader, rows, range, column, dim - column, target);
   }
 }
 

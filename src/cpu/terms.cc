@@ -49,7 +49,7 @@ GradientRows rows_of(const Backward& backward, Band band) {
 template <class Format>
 void sum_in_registers(const Backward& backward, Band band, Range run, int32_t dim, void* sum) {
   GradientRows rows = rows_of<Format>(backward, band);
-  sum_rows<Format>(rows, run, dim, SumTarget<float>{sum, FloatType::kFloat32, 1});
+  sum_rows(FloatReader<Format>{}, rows, run, dim, SumTarget<float>{sum, FloatType::kFloat32, 1});
 }
 
 // Which of `count` columns the id at `position` won.

@@ -42,6 +42,27 @@ FloatType check_float_type(rowpool_dtype dtype, const char* name) {
   return static_cast<FloatType>(dtype);
 }
 
+FloatType check_any_float_type(rowpool_dtype dtype, const char* name) {
+  require(dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_FLOAT16 || dtype == ROWPOOL_BFLOAT16 ||
+              dtype == ROWPOOL_FLOAT64,
+          name, " is ", dtype, "; it must be a floating-point type");
+  return static_cast<FloatType>(dtype);
+}
+
+Coding check_coding(rowpool_dtype dtype, rowpool_float8 float8) {
+  const auto [bits, bias] = float8;
+  const bool is_default = bits == 0 && bias == 0;
+  require(is_default || dtype == ROWPOOL_FLOAT8, "float8 is set, but dtype is ", dtype);
+  if (dtype < ROWPOOL_FLOAT8 || dtype > ROWPOOL_INT2_BACK) return {};
+  if (is_default) return {static_cast<Codes>(dtype), 4, 7};
+  require(bits >= 1 && bits <= 7, "float8.exponent_bits is ", bits, "; it must be from 1 to 7");
+  // Then every value, and twice the largest, is a normal float32.
+  const int least_bias = (1 << bits) - 127;
+  require(bias >= least_bias && bias <= 119, "float8.exponent_bias is ", bias, "; with ", bits,
+          " exponent bits it must be from ", least_bias, " to 119");
+  return {Codes::kFloat8, static_cast<uint8_t>(bits), static_cast<int8_t>(bias)};
+}
+
 IndexArray check_index_array(const void* data, rowpool_dtype dtype, const char* name) {
   require(dtype == ROWPOOL_INT32 || dtype == ROWPOOL_INT64, name, " is ", dtype,
           "; it must be int32 or int64");
@@ -57,14 +78,13 @@ Region check_region(const char* name, const void* data, size_t bytes, size_t ali
   return {name, data, bytes};
 }
 
-Region check_matrix(const char* name, const void* data, FloatType type, int64_t rows,
+Region check_matrix(const char* name, const void* data, int bytes_each, int64_t rows,
                     int64_t columns, int64_t& stride) {
   if (stride == 0) stride = columns;
   require(stride >= columns, name, "_stride is ", stride, ", less than the ", columns, " columns");
   require(stride <= kMostElements / (rows + 1), name, "_stride is ", stride, ", too large for ",
           rows, " rows");
-  return check_array(name, data, rows == 0 ? 0 : ((rows - 1) * stride) + columns,
-                     element_bytes(type));
+  return check_array(name, data, rows == 0 ? 0 : ((rows - 1) * stride) + columns, bytes_each);
 }
 
 Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <type_traits>
 
+#include "core/coding.h"
 #include "core/error.h"
 #include "core/types.h"
 
@@ -66,6 +67,9 @@ inline int32_t check_size(int64_t value, const char* name) {
 
 // Any floating-point type but float64.
 FloatType check_float_type(rowpool_dtype dtype, const char* name);
+FloatType check_any_float_type(rowpool_dtype dtype, const char* name);
+// Not set unless `dtype` is a quantized type.
+Coding check_coding(rowpool_dtype dtype, rowpool_float8 float8);
 IndexArray check_index_array(const void* data, rowpool_dtype dtype, const char* name);
 
 // The bytes that a call touches through one pointer.
@@ -83,7 +87,7 @@ inline Region check_array(const char* name, const void* data, size_t count, size
 }
 
 // Also gives a stride of 0 its meaning.
-Region check_matrix(const char* name, const void* data, FloatType type, int64_t rows,
+Region check_matrix(const char* name, const void* data, int bytes_each, int64_t rows,
                     int64_t columns, int64_t& stride);
 
 constexpr size_t kScratchAlignment = 16;

@@ -28,12 +28,15 @@ class TableKernels {
  public:
   virtual ~TableKernels() = default;
 
-  [[nodiscard]] virtual size_t forward_workspace_bytes(int32_t num_ids) const = 0;
+  // Reads the batch's sizes only.
+  [[nodiscard]] virtual size_t forward_workspace_bytes(const Batch& batch,
+                                                       bool int8_output) const = 0;
   [[nodiscard]] virtual PlanBytes plan_bytes(int32_t num_ids) const = 0;
   [[nodiscard]] virtual size_t update_workspace_bytes(int64_t num_pieces,
                                                       int64_t num_ids) const = 0;
 
   virtual void forward(const ForwardProblem& problem, void* stream) const = 0;
+  // It follows a remapping, but makes no repairs.
   virtual void plan(const PlanProblem& problem, void* stream) const = 0;
   virtual void update(const UpdateProblem& problem, void* stream) const = 0;
 
@@ -41,6 +44,11 @@ class TableKernels {
   virtual void count_padding(const Batch& batch, uint32_t* counts, void* stream) const = 0;
   virtual void weight_gradients(const WeightGradientProblem& problem, void* stream) const = 0;
   virtual void renorm(const RenormProblem& problem, void* stream) const = 0;
+
+  virtual void quantize(const QuantizeProblem& problem, void* stream) const = 0;
+  // All the rows of a single table without pooling or remapping: at most ROWPOOL_MAX_COUNT.
+  virtual void dequantize(const std::byte* storage, const Matrix<std::byte>& output,
+                          void* stream) const = 0;
 };
 
 // One device. It outlives the objects that it makes.

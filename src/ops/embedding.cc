@@ -20,13 +20,14 @@ class TableCall {
         kernels_(device.make_table_kernels(layout_)),
         batch_(embedding.batch),
         arena_(workspace) {
+    if (call != ROWPOOL_EMBEDDING_FORWARD) embedding.refuse_if_quantized("backward or renorm");
     if (call == ROWPOOL_EMBEDDING_RENORM) batch_.rule.padding_row = kNoRow;
     if (embedding.pooling == Pooling::kMean && batch_.rule.padding_row != kNoRow) {
       padding_counts_ = arena_.take<uint32_t>(batch_.num_bags);
       batch_.padding_counts = padding_counts_;
     }
     if (call == ROWPOOL_EMBEDDING_FORWARD) {
-      scratch_ = take(kernels_->forward_workspace_bytes(batch_.num_ids));
+      scratch_ = take(kernels_->forward_workspace_bytes(batch_, /*int8_output=*/false));
       return;
     }
     const PlanBytes bytes = kernels_->plan_bytes(batch_.num_ids);
@@ -114,6 +115,16 @@ void gather_rows(const Device& device, const Embedding& embedding, const std::by
   device.gather(problem, stream);
 }
 
+void decode_rows(const Device& device, const Embedding& embedding, const std::byte* data,
+                 const Matrix<std::byte>& output, FaultRecord* faults, void* stream) {
+  if (embedding.batch.num_ids == 0) return;
+  ForwardProblem problem{embedding.batch, data, output, nullptr, faults, kOperator};
+  problem.batch.rule.padding_row = kNoRow;
+  problem.scale = static_cast<float>(embedding.scale);
+  const TableLayout layout = embedding.layout();
+  device.make_table_kernels(layout)->forward(problem, stream);
+}
+
 }  // namespace
 
 size_t embedding_workspace_bytes(const Device& device, const rowpool_embedding* embedding,
@@ -135,7 +146,8 @@ void embedding_forward(const Device& device, const rowpool_embedding_forward_arg
   const Region written = embedding.check_output("output", output);
   if (!embedding.has_bags()) {
     check_disjoint({written}, {table, embedding.check_ids()});
-    gather_rows(device, embedding, data, output, faults, stream);
+    const auto look_up = embedding.table.coding.is_set() ? decode_rows : gather_rows;
+    look_up(device, embedding, data, output, faults, stream);
     return;
   }
   const TableCall call(device, embedding, ROWPOOL_EMBEDDING_FORWARD, args.workspace);

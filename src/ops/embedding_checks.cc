@@ -1,31 +1,19 @@
 #include "ops/embedding_checks.h"
 
 namespace rowpool {
-namespace {
-
-FloatType check_any_float_type(rowpool_dtype dtype, const char* name) {
-  require(dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_FLOAT16 || dtype == ROWPOOL_BFLOAT16 ||
-              dtype == ROWPOOL_FLOAT64,
-          name, " is ", dtype, "; it must be a floating-point type");
-  return static_cast<FloatType>(dtype);
-}
-
-}  // namespace
 
 Embedding::Embedding(const rowpool_embedding* pointer) {
   const rowpool_embedding given = read_struct(pointer, "embedding");
-  const FloatType type = check_any_float_type(given.dtype, "dtype");
+  const Coding coding = check_coding(given.dtype, given.float8);
+  const FloatType type =
+      coding.is_set() ? FloatType::kFloat32 : check_any_float_type(given.dtype, "dtype");
   const auto rows = static_cast<uint32_t>(check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows"));
   const auto dim =
       static_cast<int32_t>(check_count(given.dim, 1, ROWPOOL_MAX_EMBEDDING_DIM, "dim"));
-  table = {0, rows, 0, dim, 0, type};
+  table = {0, rows, 0, dim, 0, type, coding};
   table.stride = table.row_bytes();
-  batch.ids = check_index_array(given.ids, given.id_dtype, "id_dtype");
-  batch.num_ids = check_size(given.num_ids, "num_ids");
-  // Without bags, the ids are one bag that is not pooled.
-  batch.batch_size = 1;
-  batch.num_bags = 1;
-  batch.bag_length = batch.num_ids;
+  const IndexArray ids = check_index_array(given.ids, given.id_dtype, "id_dtype");
+  batch = Batch::of_one_bag(ids, check_size(given.num_ids, "num_ids"));
 
   scale = given.scale == nullptr ? 1 : *given.scale;
   layers = given.outer == nullptr ? 1 : check_size(*given.outer, "outer");
@@ -33,6 +21,13 @@ Embedding::Embedding(const rowpool_embedding* pointer) {
   check_count(layers * most_rows, 0, kMostElements / table.dim, "outer times the rows or ids");
   if (given.bags != nullptr) add_bags(given);
   add_id_rule(given);
+  if (given.outer != nullptr) refuse_if_quantized("outer");
+  if (pooling == Pooling::kMax) refuse_if_quantized("max pooling");
+}
+
+void Embedding::refuse_if_quantized(const char* what) const {
+  if (!table.coding.is_set()) return;
+  fail(ROWPOOL_UNSUPPORTED, "dtype is ", table.type_name(), ", and quantized rows have no ", what);
 }
 
 void Embedding::add_bags(const rowpool_embedding& given) {
@@ -77,15 +72,9 @@ void Embedding::add_id_rule(const rowpool_embedding& given) {
 }
 
 TableLayout Embedding::layout() const {
-  return {{table},
-          {{0, 0}},
-          pooling,
-          table.rows,
-          table.dim,
-          table.dim,
-          table.row_offset(table.rows),
-          element_bytes(table.type),
-          layers};
+  TableLayout layout = TableLayout::of(table, pooling);
+  layout.layers = layers;
+  return layout;
 }
 
 Region Embedding::check_ids() const {
@@ -107,10 +96,10 @@ Region Embedding::check_winners() const {
 }
 
 Region Embedding::check_table(const void* data, int64_t stride) {
-  const int bytes_each = element_bytes(table.type);
+  const int bytes_each = table.alignment();
   check_count(stride, 0, UINT32_MAX / bytes_each, "table_stride");
-  const Region region =
-      check_matrix("table", data, table.type, layers * table.rows, table.dim, stride);
+  const Region region = check_matrix("table", data, bytes_each, layers * table.rows,
+                                     table.row_bytes() / bytes_each, stride);
   table.stride = static_cast<uint32_t>(stride * bytes_each);
   return region;
 }
@@ -118,7 +107,7 @@ Region Embedding::check_table(const void* data, int64_t stride) {
 FloatType Embedding::check_output_type(rowpool_dtype dtype, const char* name) const {
   const FloatType type = check_any_float_type(dtype, name);
   require((type == FloatType::kFloat64) == (table.type == FloatType::kFloat64), name, " is ",
-          name_of(type), " and the table is ", name_of(table.type),
+          name_of(type), " and the table is ", table.type_name(),
           ", but float64 mixes with no other type");
   return type;
 }

@@ -22,6 +22,8 @@ struct Embedding {
   [[nodiscard]] TableLayout layout() const;
   [[nodiscard]] bool has_bags() const { return pooling != Pooling::kNone; }
 
+  void refuse_if_quantized(const char* what) const;
+
   [[nodiscard]] Region check_ids() const;
   [[nodiscard]] Region check_offsets() const;
   [[nodiscard]] Region check_weights() const;
@@ -34,7 +36,8 @@ struct Embedding {
   template <class Byte>
   Region check_output(const char* name, Matrix<Byte>& matrix) const {
     const int64_t rows = has_bags() ? batch.num_bags : layers * batch.num_ids;
-    return check_matrix(name, matrix.data, matrix.type, rows, table.dim, matrix.stride);
+    return check_matrix(name, matrix.data, element_bytes(matrix.type), rows, table.dim,
+                        matrix.stride);
   }
 
   [[nodiscard]] FloatType check_output_type(rowpool_dtype dtype, const char* name) const;

@@ -19,6 +19,7 @@ CheckedBatch check_batch(const TableLayout& layout, const rowpool_batch* pointer
   batch.ids = check_index_array(given.ids, given.id_dtype, "id_dtype");
   batch.offsets = check_index_array(given.offsets, given.offset_dtype, "offset_dtype");
   batch.weights = given.weights;
+  batch.repairs = layout.repairs;
   require(batch.weights == nullptr || layout.pooling != Pooling::kNone,
           "weights are set, but the pooling is none");
   return {batch, check_array("ids", given.ids, batch.num_ids, batch.ids.bytes_each()),
@@ -30,13 +31,18 @@ CheckedBatch check_batch(const TableLayout& layout, const rowpool_batch* pointer
 // An output, or its gradient.
 template <class Byte>
 Region check_output(const char* name, const TableLayout& layout, const Batch& batch,
-                    Matrix<Byte>& matrix) {
+                    Matrix<Byte>& matrix, bool is_int8 = false) {
   const int64_t rows = layout.pooling == Pooling::kNone ? batch.num_ids : batch.batch_size;
-  return check_matrix(name, matrix.data, matrix.type, rows, layout.output_columns, matrix.stride);
+  return check_matrix(name, matrix.data, is_int8 ? 1 : element_bytes(matrix.type), rows,
+                      is_int8 ? layout.int8_output_columns() : layout.output_columns,
+                      matrix.stride);
 }
 
-Region check_storage(const TableLayout& layout, const void* data, size_t bytes) {
-  return check_buffer("storage", data, bytes, layout.storage_bytes, layout.storage_alignment);
+void check_trainable(const TableLayout& layout) {
+  if (layout.only_serves()) {
+    fail(ROWPOOL_UNSUPPORTED,
+         "tables with quantized rows, a remapping or repairs serve forward only");
+  }
 }
 
 // Returns the optimizer's state.
@@ -62,6 +68,15 @@ Region check_scalar(const char* name, const T* value) {
 
 }  // namespace
 
+Region check_storage(const TableLayout& layout, const void* data, size_t bytes) {
+  return check_buffer("storage", data, bytes, layout.storage_bytes, layout.storage_alignment);
+}
+
+Region check_remapping(const TableLayout& layout, const int32_t* data, size_t bytes) {
+  return check_buffer("remapping", data, bytes, layout.remapping_size * sizeof(*data),
+                      sizeof(*data));
+}
+
 Batch check_batch_sizes(const TableLayout& layout, const rowpool_batch& batch) {
   Batch sizes{};
   sizes.num_ids = check_size(batch.num_ids, "num_ids");
@@ -74,20 +89,26 @@ Batch check_batch_sizes(const TableLayout& layout, const rowpool_batch& batch) {
 
 ForwardProblem check_forward(const TableLayout& layout, const TableKernels& kernels,
                              const rowpool_forward_args& args) {
-  const auto [batch, ids, offsets, weights] = check_batch(layout, args.batch);
-  Matrix<std::byte> output{static_cast<std::byte*>(args.output), args.output_stride,
-                           check_float_type(args.output_dtype, "output_dtype")};
-  check_disjoint({check_output("output", layout, batch, output),
+  auto [batch, ids, offsets, weights] = check_batch(layout, args.batch);
+  batch.remapping = args.remapping;
+  const bool is_int8 = args.output_dtype == ROWPOOL_INT8_BACK;
+  Matrix<std::byte> output{
+      static_cast<std::byte*>(args.output), args.output_stride,
+      is_int8 ? FloatType::kFloat32 : check_float_type(args.output_dtype, "output_dtype")};
+  check_disjoint({check_output("output", layout, batch, output, is_int8),
                   check_buffer("workspace", args.workspace, args.workspace_bytes,
-                               kernels.forward_workspace_bytes(batch.num_ids), kScratchAlignment)},
-                 {check_storage(layout, args.storage, args.storage_bytes), ids, offsets, weights});
+                               kernels.forward_workspace_bytes(batch, is_int8), kScratchAlignment)},
+                 {check_storage(layout, args.storage, args.storage_bytes), ids, offsets, weights,
+                  check_remapping(layout, args.remapping, args.remapping_bytes)});
   return {batch,   static_cast<const std::byte*>(args.storage),
           output,  args.workspace,
-          nullptr, ROWPOOL_OPERATOR_TABLES_FORWARD};
+          nullptr, ROWPOOL_OPERATOR_TABLES_FORWARD,
+          is_int8};
 }
 
 PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
                        const rowpool_plan_args& args) {
+  check_trainable(layout);
   const auto [batch, ids, offsets, weights] = check_batch(layout, args.batch);
   const PlanBytes needed = kernels.plan_bytes(batch.num_ids);
   check_disjoint({check_buffer("plan", args.plan, args.plan_bytes, needed.plan, kScratchAlignment),
@@ -99,6 +120,7 @@ PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
 
 UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernels,
                            const rowpool_update_args& args) {
+  check_trainable(layout);
   UpdateProblem problem{{},
                         0,
                         read_struct(args.optimizer, "optimizer"),

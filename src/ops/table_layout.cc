@@ -9,23 +9,8 @@ namespace rowpool {
 namespace {
 
 // Past any address space, and low enough that adding a table's bytes cannot overflow.
-constexpr int64_t kMostStorageOffset = int64_t{1} << 60;
-
-Table check_table(const rowpool_table& table, uint32_t first_key) {
-  const FloatType type = check_float_type(table.dtype, "dtype");
-  check_count(table.rows, 0, ROWPOOL_MAX_ROWS, "rows");
-  check_count(first_key + table.rows, 0, ROWPOOL_MAX_ROWS, "the sum of the rows so far");
-  check_count(table.dim, 1, ROWPOOL_MAX_DIM, "dim");
-  check_count(table.storage_offset, 0, kMostStorageOffset, "storage_offset");
-  require(table.storage_offset % element_bytes(type) == 0, "storage_offset is ",
-          table.storage_offset, "; it must be a multiple of ", element_bytes(type));
-  return {table.storage_offset,
-          static_cast<uint32_t>(table.rows),
-          first_key,
-          static_cast<int32_t>(table.dim),
-          static_cast<uint32_t>(table.dim * element_bytes(type)),
-          type};
-}
+constexpr int64_t kMostOffset = int64_t{1} << 60;
+constexpr int64_t kMostRowStride = int64_t{1} << 30;
 
 void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
   check_count(options.num_tables, 1, ROWPOOL_MAX_FEATURES, "num_tables");
@@ -41,9 +26,12 @@ void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
             ": dim is ", table.dim, "; without pooling it must equal table 0's, ",
             layout.tables[0].dim);
     layout.total_rows += table.rows;
+    layout.is_quantized |= table.coding.is_set();
     layout.widest_dim = std::max(layout.widest_dim, table.dim);
     layout.storage_bytes = std::max(layout.storage_bytes, table.row_offset(table.rows));
-    layout.storage_alignment = std::max(layout.storage_alignment, element_bytes(table.type));
+    layout.storage_alignment = std::max(layout.storage_alignment, table.alignment());
+    layout.remapping_size =
+        std::max(layout.remapping_size, table.remapping.offset + table.remapping.size);
   }
 }
 
@@ -85,6 +73,51 @@ void add_features(const rowpool_tables_options& options, TableLayout& layout) {
 
 }  // namespace
 
+Table check_table(const rowpool_table& given, uint32_t first_key) {
+  Table table{};
+  table.coding = check_coding(given.dtype, given.float8);
+  table.type = table.coding.is_set() ? FloatType::kFloat32 : static_cast<FloatType>(given.dtype);
+  require(
+      table.coding.is_set() || (given.dtype >= ROWPOOL_FLOAT32 && given.dtype <= ROWPOOL_BFLOAT16),
+      "dtype is ", given.dtype, "; it must be float32, float16, bfloat16 or a quantized type");
+  table.rows = static_cast<uint32_t>(check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows"));
+  check_count(first_key + given.rows, 0, ROWPOOL_MAX_ROWS, "the sum of the rows so far");
+  table.first_key = first_key;
+  table.dim = static_cast<int32_t>(check_count(given.dim, 1, ROWPOOL_MAX_DIM, "dim"));
+
+  const auto check_bytes = [&](int64_t bytes, int64_t least, int64_t most, const char* name) {
+    require(check_count(bytes, least, most, name) % table.alignment() == 0, name, " is ", bytes,
+            "; it must be a multiple of ", table.alignment());
+    return bytes;
+  };
+  table.storage_offset = check_bytes(given.storage_offset, 0, kMostOffset, "storage_offset");
+  table.stride =
+      static_cast<uint32_t>(given.row_stride == 0 ? table.row_bytes()
+                                                  : check_bytes(given.row_stride, table.row_bytes(),
+                                                                kMostRowStride, "row_stride"));
+  table.has_last_gap = true;
+
+  if (check_count(given.remapping_size, 0, ROWPOOL_MAX_ROWS, "remapping_size") > 0) {
+    table.remapping = {check_count(given.remapping_offset, 0, kMostOffset, "remapping_offset"),
+                       static_cast<uint32_t>(given.remapping_size)};
+  }
+  return table;
+}
+
+TableLayout TableLayout::of(const Table& table, Pooling pooling) {
+  TableLayout layout{{table},
+                     {{0, 0}},
+                     pooling,
+                     table.rows,
+                     table.dim,
+                     table.dim,
+                     table.row_offset(table.rows),
+                     table.alignment()};
+  layout.remapping_size = table.remapping.offset + table.remapping.size;
+  layout.is_quantized = table.coding.is_set();
+  return layout;
+}
+
 uint64_t fingerprint_of(const TableLayout& layout) {
   uint64_t hash = 0xCBF29CE484222325;  // The constants are FNV's.
   const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
@@ -97,7 +130,10 @@ uint64_t fingerprint_of(const TableLayout& layout) {
 TableLayout check_layout(const rowpool_tables_options& options) {
   require(options.pooling >= ROWPOOL_POOLING_SUM && options.pooling <= ROWPOOL_POOLING_NONE,
           "pooling is ", options.pooling, "; it must be sum, mean or none");
+  require(options.bounds == ROWPOOL_BOUNDS_STRICT || options.bounds == ROWPOOL_BOUNDS_REPAIR,
+          "bounds is ", options.bounds, "; it must be strict or repair");
   TableLayout layout{};
+  layout.repairs = options.bounds == ROWPOOL_BOUNDS_REPAIR;
   layout.pooling = static_cast<Pooling>(options.pooling);
   add_tables(options, layout);
   check_tables_apart(layout.tables);

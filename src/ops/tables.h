@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/arithmetic.h"
+#include "core/coding.h"
 #include "core/fault.h"
 #include "core/id_rule.h"
 #include "core/norm.h"
@@ -17,6 +18,12 @@ namespace rowpool {
 
 class FaultRecord;
 
+// A table's part of a call's remapping.
+struct Remapping {
+  int64_t offset;
+  uint32_t size;  // 0 if the table has none.
+};
+
 struct Table {
   int64_t storage_offset;  // In bytes.
   uint32_t rows;
@@ -25,12 +32,25 @@ struct Table {
   uint32_t first_key;
   int32_t dim;
   uint32_t stride;  // Bytes from one row to the next.
-  FloatType type;
+  FloatType type;   // float32 for quantized rows, which decode to that.
+  Coding coding{};
+  bool has_last_gap = false;  // Whether the gap after the last row may be read too.
+  Remapping remapping{};
 
-  [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t row_bytes() const { return dim * element_bytes(type); }
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t row_bytes() const {
+    return coding.is_set() ? coding.row_bytes(dim) : dim * element_bytes(type);
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int alignment() const {
+    return coding.is_set() ? 1 : element_bytes(type);
+  }
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int64_t row_offset(uint32_t row) const {
     return storage_offset + (int64_t{row} * stride);
+  }
+
+  [[nodiscard]] const char* type_name() const {
+    return coding.is_set() ? name_of(coding.codes) : name_of(type);
   }
 };
 
@@ -38,6 +58,8 @@ struct Feature {
   int32_t table;
   int32_t first_column;  // In the output and its gradient; 0 without pooling.
 };
+
+constexpr Coding kInt8Output{Codes::kInt8Back, 0, 0};
 
 struct TableLayout {
   std::vector<Table> tables;
@@ -51,6 +73,35 @@ struct TableLayout {
   // Copies of the tables, one after another, that share the ids. Above 1 only when a single
   // unpooled table's gradient is written.
   int64_t layers = 1;
+  int64_t remapping_size = 0;  // The entries that a call's remapping must have.
+  bool is_quantized = false;   // Whether any table is.
+  bool repairs = false;        // ROWPOOL_BOUNDS_REPAIR.
+
+  // One table with one feature.
+  static TableLayout of(const Table& table, Pooling pooling);
+
+  // Then its rows cannot be trained.
+  [[nodiscard]] bool only_serves() const { return is_quantized || remapping_size > 0 || repairs; }
+
+  // An int8 output has a scale and a bias after each result.
+  [[nodiscard]] int64_t int8_output_columns() const {
+    const auto results = pooling == Pooling::kNone ? 1 : static_cast<int64_t>(features.size());
+    return output_columns + (results * kInt8Output.scales_bytes());
+  }
+};
+
+// The row that an id names, by way of a remapping and repairs.
+struct ResolvedId {
+  uint32_t row;             // As IdRule gives it, unless it was repaired.
+  uint32_t faults;          // Both the id and the entry that it was repaired to may be bad.
+  rowpool_fault_kind kind;  // Of the first.
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE Fault fault(rowpool_operator op, int32_t index,
+                                                const Table& table, int64_t position,
+                                                int64_t id) const {
+    const bool of_remapped_id = kind == ROWPOOL_FAULT_ID && table.remapping.size != 0;
+    return {op, kind, index, position, id, of_remapped_id ? table.remapping.size : table.rows};
+  }
 };
 
 // A hash of all that gives a plan's keys and bags their meaning.
@@ -68,6 +119,31 @@ struct Batch {
   IdRule rule;
   const uint32_t* padding_counts;  // Or null. For each bag, the ids that its mean leaves out.
   int32_t* winners;                // Or null. For max pooling: see rowpool_bags.
+  const int32_t* remapping;
+  bool repairs;  // Only forward heeds it.
+
+  // Ids without bags are one bag that is not pooled.
+  static Batch of_one_bag(IndexArray ids, int32_t num_ids) {
+    Batch batch{};
+    batch.ids = ids;
+    batch.num_ids = batch.bag_length = num_ids;
+    batch.batch_size = batch.num_bags = 1;
+    return batch;
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE ResolvedId resolve(int64_t id, uint32_t rows,
+                                                       const Remapping& part) const {
+    ResolvedId found{rule.row_of(id, part.size == 0 ? rows : part.size), 0, ROWPOOL_FAULT_ID};
+    if (found.row == kBadRow) {
+      found.faults = 1;
+      if (repairs && (rows != 0 || part.size != 0)) found.row = 0;
+    }
+    if (part.size == 0 || !is_row(found.row)) return found;
+    found.row = IdRule{}.row_in_whole_table(int64_t{remapping[part.offset + found.row]}, rows);
+    if (found.row != kBadRow) return found;
+    return {repairs && rows != 0 ? 0 : kBadRow, found.faults + 1,
+            found.faults == 0 ? ROWPOOL_FAULT_REMAPPING : ROWPOOL_FAULT_ID};
+  }
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int64_t implied_offset(int32_t bag) const {
     return smaller<int64_t>(int64_t{bag} * bag_length, num_ids);
@@ -122,6 +198,9 @@ struct ForwardProblem {
   void* workspace;
   FaultRecord* faults;  // Of the same device, or null.
   rowpool_operator op;
+  // The output holds kInt8Output rows. Its stride then counts bytes, and its type is float32.
+  bool int8_output = false;
+  float scale = 1;  // Multiplies the rows of a single quantized table without bags.
 };
 
 struct PlanProblem {
@@ -172,6 +251,21 @@ struct RenormProblem {
   const void* plan;
   std::byte* storage;
   NormLimit limit;
+};
+
+// For a single table without pooling.
+struct QuantizeProblem {
+  const std::byte* values;
+  FloatType type;
+  int64_t row_stride;  // Both in elements.
+  int64_t column_stride;
+  rowpool_recipe recipe;
+  std::byte* storage;
+  // Without a plan, row i of the values is row i of the table. With one, it is the row that id i of
+  // the batch names, unless a later id names that too.
+  Batch batch;
+  const void* plan;
+  FaultRecord* faults;  // Of the same device, or null.
 };
 
 }  // namespace rowpool
