@@ -2,8 +2,8 @@
 
 add_library(rowpool_harness STATIC
   harness/calls.cc harness/device.cc harness/embedding_calls.cc harness/embedding_reference.cc
-  harness/numbers.cc harness/reference.cc harness/selection.cc harness/tester.cc
-  harness/tester_data.cc harness/tester_embedding.cc harness/verdicts.cc)
+  harness/numbers.cc harness/reference.cc harness/rows.cc harness/selection.cc
+  harness/tester.cc harness/tester_data.cc harness/tester_embedding.cc harness/verdicts.cc)
 target_include_directories(rowpool_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(rowpool_harness PUBLIC rowpool::rowpool GTest::gtest)
 if(ROWPOOL_SANITIZE)
@@ -14,8 +14,8 @@ endif()
 
 rowpool_add_test(conformance LIBRARIES rowpool_harness SOURCES
   bad_input_test.cc embedding_bags_test.cc embedding_test.cc index_select_test.cc
-  known_faults_test.cc large_test.cc lookup_test.cc random_test.cc renorm_test.cc
-  repeatability_test.cc rounding_test.cc update_test.cc)
+  known_faults_test.cc large_test.cc lookup_test.cc quantized_lookup_test.cc
+  random_test.cc renorm_test.cc repeatability_test.cc rounding_test.cc update_test.cc)
 
 if(ROWPOOL_GPU STREQUAL "cuda")
   find_package(CUDAToolkit REQUIRED)

@@ -10,12 +10,21 @@
 namespace conformance {
 namespace {
 
-// Takes bytes out of an image, so that only those that nothing may write are left.
-Bytes cut(Bytes& image, int64_t at, int64_t count) {
-  if (count == 0) return {};
-  Bytes part(image.begin() + at, image.begin() + at + count);
-  std::fill_n(image.begin() + at, count, Buffer::kSentinel);
-  return part;
+// Takes rows out of an image, so that only the bytes that nothing may write are left.
+Bytes cut_rows(Bytes& image, int64_t start, int64_t count, int64_t bytes_each, int64_t stride) {
+  Bytes rows(count * bytes_each, Buffer::kSentinel);
+  for (int64_t row = 0; row < count; ++row) {
+    const auto first = image.begin() + start + (row * stride);
+    std::swap_ranges(first, first + bytes_each, rows.begin() + (row * bytes_each));
+  }
+  return rows;
+}
+
+int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
+
+// An int8 output is as long as one int8 row that holds the other results' scales and biases too.
+Table output_shape(const Model& model, int64_t rows, rowpool_dtype dtype) {
+  return {rows, model.columns() + (is_quantized(dtype) ? 8 * (model.num_results() - 1) : 0), dtype};
 }
 
 bool is_sentinel(const uint8_t* bytes, size_t count) {
@@ -31,14 +40,14 @@ rowpool_fault report(const Queue& queue, decltype(rowpool_faults_poll) call) {
 
 }  // namespace
 
-// Random bits, all ones and small counts each fool another kind of reader.
-Buffer make_garbage(const Device& device, size_t size) {
+Buffer make_garbage(const Device& device, size_t size, std::optional<Garbage> kind) {
   thread_local uint32_t buffers_made = 0;
   std::minstd_rand random(++buffers_made);
-  const auto kind = random() % 4;
-  Bytes bytes(size, 0xFF);
-  for (size_t index = 0; kind != 0 && index < size; ++index) {
-    bytes[index] = kind == 1 && index % 4 != 0 ? 0 : static_cast<uint8_t>(random());
+  if (!kind) kind = static_cast<Garbage>(random() % 3);
+  Bytes bytes(size, kind == Garbage::kOnes ? 0xFF : 0);
+  const size_t step = kind == Garbage::kSmallCounts ? 4 : 1;
+  for (size_t at = 0; kind != Garbage::kOnes && kind != Garbage::kZeros && at < size; at += step) {
+    bytes[at] = static_cast<uint8_t>(random());
   }
   return {device, bytes, /*shift=*/16};
 }
@@ -84,15 +93,34 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
   int64_t end = 0;
   int64_t total_rows = 0;
   int64_t largest_element = 0;
+  Integers entries;
   for (size_t rank = 0; rank < shapes.size(); ++rank) {
     const size_t index = layout.tables_reversed ? shapes.size() - 1 - rank : rank;
-    const auto [rows, dim, dtype] = model.tables[index];
-    const int64_t start = ((end + 15) / 16 * 16) + (layout.table_gap * bytes_of(dtype));
-    shapes[index] = {sizeof(rowpool_table), rows, dim, start, dtype, 0};
-    end = start + (rows * dim * bytes_of(dtype));
-    total_rows += rows;
-    largest_element = std::max(largest_element, bytes_of(dtype));
+    const Table& table = model.tables[index];
+    const int64_t each = bytes_of(table.dtype);
+    const int64_t stride =
+        round_up(row_bytes(table), layout.row_alignment) + (layout.row_gap * each);
+    rowpool_table& shape = shapes[index];
+    shape = {sizeof(shape),
+             table.rows,
+             table.dim,
+             round_up(end, 16) + (layout.table_gap * each),
+             table.dtype,
+             table.float8,
+             stride == row_bytes(table) ? 0 : stride,
+             0,
+             0};
+    if (!table.remapping.empty()) {
+      entries.push_back(INT32_MAX);  // No id may reach this one.
+      shape.remapping_offset = static_cast<int64_t>(entries.size());
+      shape.remapping_size = table.id_limit();
+      entries.insert(entries.end(), table.remapping.begin(), table.remapping.end());
+    }
+    end = shape.storage_offset + (table.rows * stride);
+    total_rows += table.rows;
+    largest_element = std::max(largest_element, each);
   }
+  remapping = Buffer(device, encode_integers(ROWPOOL_INT32, entries), layout.batch_shift * 4);
   const int64_t state_bytes = optimizer.has_state() ? total_rows * 4 : 0;
   storage = layout.is_huge ? Buffer::zero_pages(device, end)
                            : Buffer(device, end, layout.storage_shift * largest_element);
@@ -109,48 +137,69 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
              model.feature_tables.empty() ? nullptr : this->model.feature_tables.data(),
              static_cast<int64_t>(model.feature_tables.size()),
              model.pooling,
-             0};
+             model.bounds};
   rowpool_tables* made = nullptr;
   require_ok(rowpool_tables_create(context.get(), &options, &made));
   handle = {made, rowpool_tables_destroy};
 }
 
-void Tables::write_rows(int64_t table, const Values& values, int64_t first_row) const {
+int64_t Tables::row_at(int64_t table, int64_t row) const {
   const rowpool_table& shape = shapes[table];
-  storage.write(encode(shape.dtype, values),
-                shape.storage_offset + (first_row * shape.dim * bytes_of(shape.dtype)));
+  return shape.storage_offset + (row * std::max(shape.row_stride, row_bytes(model.tables[table])));
+}
+
+void Tables::write_rows(int64_t table, const Values& values, int64_t first_row) const {
+  write_stored_rows(table, encode_rows(model.tables[table], values), first_row);
+}
+
+void Tables::write_stored_rows(int64_t table, const Bytes& bytes, int64_t first_row) const {
+  const int64_t each = row_bytes(model.tables[table]);
+  const int64_t stride = row_at(table, 1) - row_at(table, 0);
+  const int64_t count = static_cast<int64_t>(bytes.size()) / each;
+  Bytes image(count * stride, Buffer::kSentinel);
+  for (int64_t row = 0; row < count; ++row) {
+    std::copy_n(&bytes[row * each], each, &image[row * stride]);
+  }
+  storage.write(image, row_at(table, first_row));
 }
 
 Values Tables::read_rows(int64_t table, int64_t first_row, int64_t count) const {
-  const rowpool_table& shape = shapes[table];
-  const int64_t row_bytes = shape.dim * bytes_of(shape.dtype);
-  return decode(shape.dtype,
-                storage.read(shape.storage_offset + (first_row * row_bytes), count * row_bytes));
+  const Table& shape = model.tables[table];
+  const int64_t stride = row_at(table, 1) - row_at(table, 0);
+  Bytes image = storage.read(row_at(table, first_row), count * stride);
+  return decode_rows(shape, cut_rows(image, 0, count, row_bytes(shape), stride)).values;
 }
 
 Parameters Tables::read() const {
   Parameters parameters{{}, decode(ROWPOOL_FLOAT32, row_state.read())};
   std::memcpy(&parameters.step, step.read().data(), sizeof(int64_t));
   Bytes image = storage.read();
-  for (const rowpool_table& shape : shapes) {
-    const int64_t bytes = shape.rows * shape.dim * bytes_of(shape.dtype);
-    parameters.tables.push_back(decode(shape.dtype, cut(image, shape.storage_offset, bytes)));
+  for (int64_t table = 0; table < options.num_tables; ++table) {
+    const Table& shape = model.tables[table];
+    const int64_t start = row_at(table, 0);
+    Rows rows = decode_rows(
+        shape, cut_rows(image, start, shape.rows, row_bytes(shape), row_at(table, 1) - start));
+    parameters.tables.push_back(std::move(rows.values));
+    parameters.biases.push_back(std::move(rows.biases));
   }
   if (!is_sentinel(image.data(), image.size())) {
-    throw std::runtime_error("a gap between tables was written");
+    throw std::runtime_error("a gap between tables or rows was written");
   }
   return parameters;
 }
 
 Matrix::Matrix(const Device& device, const Table& shape, int64_t shift, int64_t gap, bool is_huge)
-    : rows(shape.rows), columns(shape.dim), stride(columns + gap), dtype(shape.dtype) {
+    : rows(shape.rows),
+      columns(row_bytes(shape) / bytes_of(shape.dtype)),
+      stride(columns + gap),
+      dtype(shape.dtype) {
   const int64_t bytes = rows == 0 ? 0 : (((rows - 1) * stride) + columns) * bytes_of(dtype);
   buffer =
       is_huge ? Buffer::zero_pages(device, bytes) : Buffer(device, bytes, shift * bytes_of(dtype));
 }
 
 Matrix::Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype)
-    : Matrix(tables.device, {rows, tables.model.columns(), dtype}, tables.layout.matrix_shift,
+    : Matrix(tables.device, output_shape(tables.model, rows, dtype), tables.layout.matrix_shift,
              tables.layout.matrix_gap, tables.layout.is_huge) {}
 
 void Matrix::write(const Values& values) const {
@@ -163,28 +212,25 @@ void Matrix::write(const Values& values) const {
   buffer.write(image);
 }
 
-Values Matrix::read() const {
+Bytes Matrix::read_stored() const {
   const int64_t each = bytes_of(dtype);
   Bytes image = buffer.read();
-  if (stride == columns) return decode(dtype, image);
-  Bytes dense;
-  for (int64_t row = 0; row < rows; ++row) {
-    const Bytes part = cut(image, row * stride * each, columns * each);
-    dense.insert(dense.end(), part.begin(), part.end());
-  }
+  if (stride == columns) return image;
+  Bytes dense = cut_rows(image, 0, rows, columns * each, stride * each);
   if (!is_sentinel(image.data(), image.size())) {
     throw std::runtime_error("a gap between a matrix's rows was written");
   }
-  return decode(dtype, dense);
+  return dense;
 }
 
 int64_t Matrix::count_unwritten() const {
   const int64_t each = bytes_of(dtype);
   const Bytes image = buffer.read();
+  const int64_t run = is_quantized(dtype) ? 4 : 1;  // One byte of the sentinel is a fair code.
   int64_t count = 0;
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      if (is_sentinel(&image[((row * stride) + column) * each], each)) ++count;
+    for (int64_t column = 0; column + run <= columns; ++column) {
+      if (is_sentinel(&image[((row * stride) + column) * each], run * each)) ++count;
     }
   }
   return count;
@@ -202,7 +248,7 @@ Lookup::Lookup(const Tables& tables, const Batch& contents)
     : tables(tables),
       stream(tables.stream.get()),
       output(tables, contents.output_rows(tables.model), tables.layout.output_dtype),
-      gradient(tables, output.rows, tables.layout.gradient_dtype) {
+      gradient(tables, tables.model.only_serves() ? 0 : output.rows, tables.layout.gradient_dtype) {
   const Layout& layout = tables.layout;
   const auto make_array = [&](size_t count, rowpool_dtype dtype) {
     return Buffer(tables.device, static_cast<int64_t>(count) * bytes_of(dtype),
@@ -219,7 +265,10 @@ Lookup::Lookup(const Tables& tables, const Batch& contents)
 
   auto sizes = sized<rowpool_tables_sizes>();
   require_ok(rowpool_tables_query_sizes(tables.handle.get(), &batch, &sizes));
-  forward_workspace = make_garbage(tables.device, sizes.forward_workspace);
+  forward_workspace = make_garbage(
+      tables.device,
+      is_quantized(output.dtype) ? sizes.int8_forward_workspace : sizes.forward_workspace,
+      layout.workspace);
   plan_workspace = make_garbage(tables.device, sizes.plan_workspace);
   plan_buffer = make_garbage(tables.device, sizes.plan);
   forward_args = {sizeof(forward_args),
@@ -231,7 +280,9 @@ Lookup::Lookup(const Tables& tables, const Batch& contents)
                   output.dtype,
                   forward_workspace.data(),
                   forward_workspace.size(),
-                  tables.faults.get()};
+                  tables.faults.get(),
+                  tables.remapping.data<int32_t>(),
+                  tables.remapping.size()};
   plan_args = {sizeof(plan_args),     &batch,
                plan_buffer.data(),    plan_buffer.size(),
                plan_workspace.data(), plan_workspace.size(),
@@ -250,7 +301,8 @@ bool Lookup::still_holds(const Batch& contents) const {
   return ids.read() == encode_integers(batch.id_dtype, contents.ids) &&
          offsets.read() == encode_integers(batch.offset_dtype, contents.offsets) &&
          weights.read() == encode(ROWPOOL_FLOAT32, contents.weights) &&
-         encode(gradient.dtype, gradient.read()) == encode(gradient.dtype, contents.gradient);
+         (contents.gradient.empty() ||
+          encode(gradient.dtype, gradient.read()) == encode(gradient.dtype, contents.gradient));
 }
 
 rowpool_status Lookup::forward() const {

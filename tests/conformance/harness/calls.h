@@ -6,6 +6,7 @@
 
 #include "conformance/harness/device.h"
 #include "conformance/harness/problem.h"
+#include "conformance/harness/rows.h"
 #include "rowpool/rowpool.h"
 
 // Puts a problem on a device, and fills in the C structs for it. Tests may edit the structs.
@@ -35,7 +36,7 @@ struct Pinned {
 };
 
 // A workspace.
-Buffer make_garbage(const Device& device, size_t size);
+Buffer make_garbage(const Device& device, size_t size, std::optional<Garbage> kind = {});
 
 // A context, with a fault record and a stream.
 struct Queue : Pinned {
@@ -60,9 +61,12 @@ struct Tables : Queue {
          const Layout& layout = {});
 
   void write_rows(int64_t table, const Values& values, int64_t first_row = 0) const;
+  void write_stored_rows(int64_t table, const Bytes& bytes, int64_t first_row = 0) const;
   [[nodiscard]] Values read_rows(int64_t table, int64_t first_row, int64_t count) const;
-  // Throws if a byte between the tables has changed.
+  // Throws if a byte between the tables or the rows has changed.
   [[nodiscard]] Parameters read() const;
+  // Where a row starts in the storage.
+  [[nodiscard]] int64_t row_at(int64_t table, int64_t row) const;
 
   Model model;
   Layout layout;
@@ -70,10 +74,10 @@ struct Tables : Queue {
   rowpool_tables_options options;
   rowpool_optimizer optimizer;
   std::shared_ptr<rowpool_tables> handle;
-  Buffer storage, row_state, learning_rate, step, seed;
+  Buffer storage, remapping, row_state, learning_rate, step, seed;
 };
 
-// An output, a gradient or a single embedding's table.
+// An output, a gradient or a single embedding's table. Quantized, its columns are bytes.
 struct Matrix {
   Matrix(const Device& device, const Table& shape, int64_t shift, int64_t gap, bool is_huge);
   Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype);
@@ -81,7 +85,8 @@ struct Matrix {
   // No values give the sentinel.
   void write(const Values& values) const;
   // Throws if a byte between the rows has changed.
-  [[nodiscard]] Values read() const;
+  [[nodiscard]] Bytes read_stored() const;
+  [[nodiscard]] Values read() const { return decode(dtype, read_stored()); }
   [[nodiscard]] int64_t count_unwritten() const;
   void write_row(int64_t row, const Values& values) const;
   [[nodiscard]] Values read_row(int64_t row) const;

@@ -21,14 +21,14 @@ EmbeddingCalls::EmbeddingCalls(const Device& device, const Embedding& problem,
       table(device,
             {problem.options.layers() * problem.table.rows, problem.table.dim, problem.table.dtype},
             layout.storage_shift, layout.table_gap, layout.is_huge),
-      output(device, {problem.output_rows(contents), table.columns, layout.output_dtype},
+      output(device, {problem.output_rows(contents), problem.table.dim, layout.output_dtype},
              layout.matrix_shift, layout.matrix_gap, layout.is_huge),
-      gradient(device, {output.rows, table.columns, layout.gradient_dtype}, layout.matrix_shift,
+      gradient(device, {output.rows, output.columns, layout.gradient_dtype}, layout.matrix_shift,
                layout.matrix_gap, layout.is_huge),
-      dense_gradient(device, {table.rows, table.columns, table.dtype}, layout.storage_shift, 0,
+      dense_gradient(device, {table.rows, output.columns, table.dtype}, layout.storage_shift, 0,
                      layout.is_huge),
       sparse_gradient(device,
-                      {problem.options.outer ? 0 : contents.num_ids(), table.columns, table.dtype},
+                      {problem.options.outer ? 0 : contents.num_ids(), output.columns, table.dtype},
                       layout.storage_shift, 0, layout.is_huge),
       weights(device,
               {static_cast<int64_t>(contents.weights.size()), 1, scalar_type_of(table.dtype)},
@@ -49,7 +49,7 @@ EmbeddingCalls::EmbeddingCalls(const Device& device, const Embedding& problem,
   const EmbeddingOptions& options = this->problem.options;
   embedding = {sizeof(embedding),
                problem.table.rows,
-               table.columns,
+               problem.table.dim,
                table.dtype,
                layout.id_dtype,
                ids.data(),
@@ -58,7 +58,9 @@ EmbeddingCalls::EmbeddingCalls(const Device& device, const Embedding& problem,
                pointer_to(options.padding_id),
                pointer_to(options.first_id),
                pointer_to(options.scale),
-               pointer_to(options.outer)};
+               pointer_to(options.outer),
+               problem.table.float8,
+               0};
   make_args();
   load(contents);
 }
@@ -70,8 +72,10 @@ void EmbeddingCalls::make_args() {
     return make_garbage(queue.device, bytes);
   };
   forward_workspace = make_workspace(ROWPOOL_EMBEDDING_FORWARD);
-  backward_workspace = make_workspace(ROWPOOL_EMBEDDING_BACKWARD);
-  renorm_workspace = make_workspace(ROWPOOL_EMBEDDING_RENORM);
+  if (!is_quantized(table.dtype)) {
+    backward_workspace = make_workspace(ROWPOOL_EMBEDDING_BACKWARD);
+    renorm_workspace = make_workspace(ROWPOOL_EMBEDDING_RENORM);
+  }
   forward_args = {sizeof(forward_args),
                   &embedding,
                   table.buffer.data(),
@@ -130,6 +134,8 @@ bool EmbeddingCalls::still_holds(const Batch& contents) const {
          (contents.gradient.empty() ||
           encode(gradient.dtype, gradient.read()) == encode(gradient.dtype, contents.gradient));
 }
+
+Rows EmbeddingCalls::read_rows() const { return decode_rows(problem.table, table.read_stored()); }
 
 rowpool_status EmbeddingCalls::forward() const {
   return rowpool_embedding_forward(queue.context.get(), &forward_args, queue.stream.get());

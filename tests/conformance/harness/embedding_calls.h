@@ -14,6 +14,8 @@ struct EmbeddingCalls : Pinned {
   void load(const Batch& contents) const;
   [[nodiscard]] bool still_holds(const Batch& contents) const;
 
+  [[nodiscard]] Rows read_rows() const;
+
   [[nodiscard]] rowpool_status forward() const;
   // For the table, and for the weights if there are any.
   [[nodiscard]] rowpool_status backward() const;

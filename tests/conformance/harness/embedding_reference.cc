@@ -19,30 +19,35 @@ Values divisors_of(const Embedding& embedding, const Batch& batch) {
   return divisors;
 }
 
-Estimates look_up(const Embedding& embedding, const Values& table, const Batch& batch) {
-  const auto [rows, dim, dtype] = embedding.table;
+Estimates look_up(const Embedding& embedding, const Rows& table, const Batch& batch) {
+  const int64_t dim = embedding.table.dim;
+  const rowpool_dtype dtype = embedding.table.dtype;
   const double scale = embedding.options.scale.value_or(1);
   const double roundoff = scale == 1 ? 0 : 3 * roundoff_of(dtype);
   const std::vector<Use> uses = uses_of(embedding, batch);
   Estimates output;
   for (int64_t layer = 0; layer < embedding.options.layers(); ++layer) {
     for (const Use& use : uses) {
+      const int64_t row = (layer * embedding.table.rows) + use.row;
+      const double bias = use.row < 0 ? 0 : table.biases[row];
       for (int64_t column = 0; column < dim; ++column) {
-        const double value =
-            use.row < 0 ? 0 : scale * table[((layer * rows + use.row) * dim) + column];
-        output.push_back({value, roundoff * std::abs(value)});
+        const auto [value, error] =
+            copy_of(dtype, use.row < 0 ? 0 : table.values[(row * dim) + column], bias);
+        const double parts = std::abs(value - bias) + std::abs(bias);
+        output.push_back({scale * value, std::abs(scale) * (error + (roundoff * parts))});
       }
     }
   }
   return output;
 }
 
-Estimates pool_sums(const Embedding& embedding, const Values& table, const Batch& batch) {
+Estimates pool_sums(const Embedding& embedding, const Rows& table, const Batch& batch) {
   const int64_t dim = embedding.table.dim;
   std::vector<Sum> sums(batch.num_bags() * dim);
   for (const Use& use : uses_of(embedding, batch)) {
     for (int64_t column = 0; use.trains() && column < dim; ++column) {
-      sums[(use.output_row * dim) + column].add(use.weight * table[(use.row * dim) + column]);
+      sums[(use.output_row * dim) + column].add_element(
+          use.weight, table.values[(use.row * dim) + column], table.biases[use.row]);
     }
   }
   const Values divisors = divisors_of(embedding, batch);
@@ -102,15 +107,18 @@ std::vector<Use> uses_of(const Embedding& embedding, const Batch& batch) {
   return uses;
 }
 
-EmbeddingOutput reference_output(const Embedding& embedding, const Values& table,
+EmbeddingOutput reference_output(const Embedding& embedding, const Rows& table,
                                  const Batch& batch) {
-  if (embedding.pooling == ROWPOOL_POOLING_MAX) return pool_greatest(embedding, table, batch);
+  if (embedding.pooling == ROWPOOL_POOLING_MAX) {
+    return pool_greatest(embedding, table.values, batch);
+  }
   return {(embedding.has_bags() ? pool_sums : look_up)(embedding, table, batch), {}};
 }
 
 Estimates reference_table_gradient(const Embedding& embedding, const Batch& batch,
                                    const Integers& winners) {
-  const auto [rows, dim, dtype] = embedding.table;
+  const int64_t rows = embedding.table.rows;
+  const int64_t dim = embedding.table.dim;
   const EmbeddingOptions& options = embedding.options;
   const Values divisors = divisors_of(embedding, batch);
   std::vector<Sum> sums(options.layers() * rows * dim);
@@ -131,7 +139,8 @@ Estimates reference_table_gradient(const Embedding& embedding, const Batch& batc
   for (size_t at = 0; at < sums.size(); ++at) {
     const double frequency = options.by_frequency ? std::max(hits[at / dim % rows], 1.0) : 1;
     gradient[at] = sums[at].estimate(embedding.pooling == ROWPOOL_POOLING_MEAN,
-                                     options.scale.value_or(1) / frequency, roundoff_of(dtype));
+                                     options.scale.value_or(1) / frequency,
+                                     roundoff_of(embedding.table.dtype));
   }
   return gradient;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "conformance/harness/reference.h"
+#include "conformance/harness/rows.h"
 
 // A single embedding in double precision, as a GPU treats bad ids. The offsets must be sound.
 namespace conformance {
@@ -26,8 +27,7 @@ struct EmbeddingOutput {
   Integers winners;  // For max pooling.
 };
 
-EmbeddingOutput reference_output(const Embedding& embedding, const Values& table,
-                                 const Batch& batch);
+EmbeddingOutput reference_output(const Embedding& embedding, const Rows& table, const Batch& batch);
 Estimates reference_table_gradient(const Embedding& embedding, const Batch& batch,
                                    const Integers& winners);
 Estimates reference_weights_gradient(const Embedding& embedding, const Values& table,

@@ -86,13 +86,15 @@ std::vector<To> reinterpret(const std::vector<From>& from) {
 }  // namespace
 
 int64_t bytes_of(rowpool_dtype dtype) {
+  if (is_quantized(dtype)) return 1;
   if (dtype == ROWPOOL_INT64 || dtype == ROWPOOL_FLOAT64) return 8;
   return dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_INT32 ? 4 : 2;
 }
 
 const char* name_of(rowpool_dtype dtype) {
-  constexpr const char* kNames[] = {"",      "float32", "float16", "bfloat16",
-                                    "int32", "int64",   "float64"};
+  constexpr const char* kNames[] = {
+      "",       "float32",    "float16",    "bfloat16",   "int32",     "int64",     "float64",
+      "float8", "int8_front", "int4_front", "int2_front", "int8_back", "int4_back", "int2_back"};
   return kNames[dtype];
 }
 
@@ -109,6 +111,7 @@ double round_to(rowpool_dtype dtype, double value, Toward direction) {
 
 Bytes encode(rowpool_dtype dtype, const Values& values) {
   if (dtype == ROWPOOL_FLOAT64) return reinterpret<uint8_t>(values);
+  if (is_quantized(dtype)) return {values.begin(), values.end()};
   return pack(dtype, values.size(), [&](size_t index) { return to_bits(dtype, values[index]); });
 }
 
@@ -118,6 +121,7 @@ Bytes encode_integers(rowpool_dtype dtype, const Integers& values) {
 
 Values decode(rowpool_dtype dtype, const Bytes& bytes) {
   if (dtype == ROWPOOL_FLOAT64) return reinterpret<double>(bytes);
+  if (is_quantized(dtype)) return {bytes.begin(), bytes.end()};
   const size_t each = bytes_of(dtype);
   Values values(bytes.size() / each);
   for (size_t index = 0; index < values.size(); ++index) {

@@ -21,6 +21,16 @@ constexpr rowpool_dtype kFloatTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPO
 constexpr rowpool_dtype kEmbeddingTypes[] = {ROWPOOL_FLOAT32, ROWPOOL_FLOAT16, ROWPOOL_BFLOAT16,
                                              ROWPOOL_FLOAT64};
 constexpr rowpool_dtype kIndexTypes[] = {ROWPOOL_INT32, ROWPOOL_INT64};
+constexpr rowpool_dtype kQuantizedTypes[] = {
+    ROWPOOL_FLOAT8,    ROWPOOL_INT8_FRONT, ROWPOOL_INT4_FRONT, ROWPOOL_INT2_FRONT,
+    ROWPOOL_INT8_BACK, ROWPOOL_INT4_BACK,  ROWPOOL_INT2_BACK};
+constexpr rowpool_dtype kRowTypes[] = {ROWPOOL_FLOAT32,    ROWPOOL_FLOAT16,    ROWPOOL_BFLOAT16,
+                                       ROWPOOL_FLOAT8,     ROWPOOL_INT8_FRONT, ROWPOOL_INT4_FRONT,
+                                       ROWPOOL_INT2_FRONT, ROWPOOL_INT8_BACK,  ROWPOOL_INT4_BACK,
+                                       ROWPOOL_INT2_BACK};
+
+// In this file, the elements of a quantized type are its bytes. rows.h says what they mean.
+constexpr bool is_quantized(rowpool_dtype dtype) { return dtype >= ROWPOOL_FLOAT8; }
 
 int64_t bytes_of(rowpool_dtype dtype);
 const char* name_of(rowpool_dtype dtype);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -14,12 +15,27 @@ struct Table {
   int64_t rows;
   int64_t dim;
   rowpool_dtype dtype = ROWPOOL_FLOAT32;
+  rowpool_float8 float8 = {};
+  Integers remapping = {};  // Empty means none.
+
+  [[nodiscard]] int64_t id_limit() const {
+    return remapping.empty() ? rows : static_cast<int64_t>(remapping.size());
+  }
 };
 
 struct Model {
   std::vector<Table> tables;
   rowpool_pooling pooling = ROWPOOL_POOLING_SUM;
   std::vector<int32_t> feature_tables = {};  // Empty gives each table one feature.
+  rowpool_bounds bounds = ROWPOOL_BOUNDS_STRICT;
+
+  [[nodiscard]] bool repairs() const { return bounds == ROWPOOL_BOUNDS_REPAIR; }
+
+  [[nodiscard]] bool only_serves() const {
+    return repairs() || std::any_of(tables.begin(), tables.end(), [](const Table& table) {
+             return is_quantized(table.dtype) || !table.remapping.empty();
+           });
+  }
 
   [[nodiscard]] bool is_pooled() const { return pooling != ROWPOOL_POOLING_NONE; }
 
@@ -30,6 +46,9 @@ struct Model {
   [[nodiscard]] int64_t table_of(int64_t feature) const {
     return feature_tables.empty() ? feature : feature_tables[feature];
   }
+
+  // In each row of the output.
+  [[nodiscard]] int64_t num_results() const { return is_pooled() ? num_features() : 1; }
 
   [[nodiscard]] int64_t columns() const {
     if (!is_pooled()) return tables[0].dim;
@@ -71,7 +90,11 @@ struct Parameters {
   std::vector<Values> tables;
   Values row_state;
   int64_t step = 0;
+  std::vector<Values> biases = {};  // As in Rows.
 };
+
+// What a workspace holds at first. Each fools another kind of reader.
+enum class Garbage { kOnes, kSmallCounts, kRandom, kZeros };
 
 // How the caller holds the data. Only the two floating-point types may change a result.
 struct Layout {
@@ -88,6 +111,10 @@ struct Layout {
   int64_t matrix_gap = 0;
   int64_t batch_shift = 0;  // Of the ids, offsets and weights.
   bool is_huge = false;     // Storage, output and gradient start as untouched zero pages.
+  // A descriptor's rows are padded to a multiple of so many bytes, and then have this gap.
+  int64_t row_alignment = 1;
+  int64_t row_gap = 0;
+  std::optional<Garbage> workspace = {};  // Of forward. By default the kinds take turns.
 };
 
 // Which of a batch's offsets a single embedding is given.

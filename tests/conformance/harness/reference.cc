@@ -41,6 +41,29 @@ Estimates unchanged(const Values& values) {
   return estimates;
 }
 
+Estimate copy_of(rowpool_dtype dtype, double value, double bias) {
+  if (dtype != ROWPOOL_INT8_BACK) return {round_to(scalar_type_of(dtype), value), 0};
+  Sum sum;
+  sum.add_element(1, value, bias);
+  return sum.estimate(/*has_quotients=*/false);
+}
+
+Target target_of(const Table& table, int64_t id, bool repairs) {
+  // Makes `index` less than `limit`, or -1, and says whether it was bad.
+  const auto confine = [&](int64_t& index, int64_t limit) {
+    if (index >= ROWPOOL_PRUNED_ID && index < limit) return false;
+    index = repairs && limit > 0 ? 0 : -1;
+    return true;
+  };
+  Target target{id, false, false};
+  target.is_bad_id = confine(target.row, table.id_limit());
+  if (target.row >= 0 && !table.remapping.empty()) {
+    target.row = table.remapping[target.row];
+    target.is_bad_entry = confine(target.row, table.rows);
+  }
+  return target;
+}
+
 std::vector<Entry> entries_of(const Model& model, const Batch& batch) {
   std::vector<Entry> entries;
   const int64_t columns = model.columns();
@@ -57,8 +80,9 @@ std::vector<Entry> entries_of(const Model& model, const Batch& batch) {
         if (model.pooling == ROWPOOL_POOLING_MEAN) scale /= static_cast<double>(end - begin);
         const int64_t first_element =
             model.is_pooled() ? (sample * columns) + first_column : position * columns;
-        entries.push_back(
-            {position, table, id, first_element, scale, id >= 0 && id < model.tables[table].rows});
+        const bool is_copy = !model.is_pooled() || (end - begin == 1 && batch.weights.empty());
+        entries.push_back({target_of(model.tables[table], id, model.repairs()), position, table, id,
+                           first_element, scale, is_copy});
       }
     }
     first_column += model.tables[table].dim;
@@ -69,7 +93,7 @@ std::vector<Entry> entries_of(const Model& model, const Batch& batch) {
 std::vector<Entry> bad_ids_of(const Model& model, const Batch& batch) {
   std::vector<Entry> bad;
   for (const Entry& entry : entries_of(model, batch)) {
-    if (!entry.has_row && entry.id != ROWPOOL_PRUNED_ID) bad.push_back(entry);
+    if (entry.is_bad_id || entry.is_bad_entry) bad.push_back(entry);
   }
   return bad;
 }
@@ -86,20 +110,45 @@ Integers suspect_offsets_of(const Batch& batch) {
   return positions;
 }
 
+RepairedBatch repair_offsets(const Batch& given) {
+  const int64_t num_ids = given.num_ids();
+  RepairedBatch repaired{given, given.offsets.back() == num_ids ? 0 : 1, false};
+  Integers& offsets = repaired.batch.offsets;
+  offsets.back() = num_ids;
+  for (int64_t bag = 0; bag < given.num_bags(); ++bag) {
+    const int64_t begin = std::clamp<int64_t>(offsets[bag], 0, num_ids);
+    const int64_t end = std::clamp<int64_t>(offsets[bag + 1], 0, num_ids);
+    if (begin != offsets[bag] || end != offsets[bag + 1] || end < begin) ++repaired.faults;
+    repaired.had_fall = repaired.had_fall || end < begin;
+    offsets[bag] = begin;
+    offsets[bag + 1] = std::max(begin, end);
+  }
+  return repaired;
+}
+
 Estimates reference_forward(const Model& model, const Parameters& parameters, const Batch& batch) {
-  std::vector<Sum> sums(batch.output_rows(model) * model.columns());
-  for (const Entry& entry : entries_of(model, batch)) {
-    if (!entry.has_row) continue;
-    const int64_t dim = model.tables[entry.table].dim;
-    const double* row = &parameters.tables[entry.table][entry.id * dim];
-    for (int64_t column = 0; column < dim; ++column) {
-      sums[entry.first_element + column].add(entry.scale * row[column]);
+  const std::vector<Entry> entries = entries_of(model, batch);
+  const auto for_each_element = [&](bool of_copies, const auto& visit) {
+    for (const Entry& entry : entries) {
+      if (!entry.has_row() || entry.is_copy != of_copies) continue;
+      const int64_t dim = model.tables[entry.table].dim;
+      const double* row = &parameters.tables[entry.table][entry.row * dim];
+      const double bias = parameters.biases[entry.table][entry.row];
+      for (int64_t column = 0; column < dim; ++column) {
+        visit(entry, entry.first_element + column, row[column], bias);
+      }
     }
-  }
+  };
+  std::vector<Sum> sums(batch.output_rows(model) * model.columns());
+  for_each_element(/*of_copies=*/false,
+                   [&](const Entry& entry, int64_t at, double value, double bias) {
+                     sums[at].add_element(entry.scale, value, bias);
+                   });
   Estimates output = estimates_of(model, sums);
-  if (!model.is_pooled()) {
-    for (Estimate& copied : output) copied.error = 0;
-  }
+  for_each_element(/*of_copies=*/true,
+                   [&](const Entry& entry, int64_t at, double value, double bias) {
+                     output[at] = copy_of(model.tables[entry.table].dtype, value, bias);
+                   });
   return output;
 }
 
@@ -108,8 +157,8 @@ UpdatedParameters reference_update(const Model& model, const Optimizer& optimize
   std::map<std::pair<int64_t, int64_t>, std::vector<Sum>> gradients;  // By table and row.
   for (const Batch& batch : pieces) {
     for (const Entry& entry : entries_of(model, batch)) {
-      if (!entry.has_row) continue;
-      std::vector<Sum>& sums = gradients[{entry.table, entry.id}];
+      if (!entry.has_row()) continue;
+      std::vector<Sum>& sums = gradients[{entry.table, entry.row}];
       sums.resize(model.tables[entry.table].dim);
       for (size_t column = 0; column < sums.size(); ++column) {
         sums[column].add(entry.scale * batch.gradient[entry.first_element + column]);

@@ -35,6 +35,12 @@ class Sum {
     on_grid_ = on_grid_ && std::abs(term) < 1024 && term * 64 == static_cast<int>(term * 64);
   }
 
+  // A quantized element's two parts may be summed apart.
+  void add_element(double weight, double value, double bias) {
+    add(weight * (value - bias));
+    if (bias != 0) add(weight * bias);
+  }
+
   // Small multiples of 1/64 add up exactly in any order, so one lost term among thousands shows.
   // That does not hold for terms that came from a division.
   [[nodiscard]] Estimate estimate(bool has_quotients, double factor = 1,
@@ -52,14 +58,28 @@ class Sum {
   bool on_grid_ = true;
 };
 
+// An element that is looked up alone and without a weight.
+Estimate copy_of(rowpool_dtype dtype, double value, double bias);
+
+// The row that an id names, by way of a remapping and repairs.
+struct Target {
+  int64_t row;  // -1 if there is none.
+  bool is_bad_id;
+  bool is_bad_entry;
+};
+
+Target target_of(const Table& table, int64_t id, bool repairs);
+
 // One id in use.
-struct Entry {
+struct Entry : Target {
   int64_t position;
   int64_t table;
   int64_t id;
   int64_t first_element;  // In the output and its gradient.
   double scale;           // The weight, over a mean's divisor.
-  bool has_row;           // Neither pruned nor bad.
+  bool is_copy;           // Alone in its result, and without a weight.
+
+  [[nodiscard]] bool has_row() const { return row >= 0; }
 };
 
 // The offsets must be sound.
@@ -68,6 +88,15 @@ std::vector<Entry> bad_ids_of(const Model& model, const Batch& batch);
 
 // Both offsets of every bag that starts late, falls or leaves the ids.
 Integers suspect_offsets_of(const Batch& batch);
+
+// The batch that ROWPOOL_BOUNDS_REPAIR takes another for.
+struct RepairedBatch {
+  Batch batch;
+  int64_t faults;  // Of the offsets.
+  bool had_fall;   // Even when clamped to the ids.
+};
+
+RepairedBatch repair_offsets(const Batch& given);
 
 Estimates reference_forward(const Model& model, const Parameters& parameters, const Batch& batch);
 

@@ -79,13 +79,6 @@ void reference_select(const Selection& member, int64_t index, const Inputs& inpu
   }
 }
 
-testing::AssertionResult same_bytes(const Bytes& actual, const Bytes& expected) {
-  const auto [found, wanted] = std::mismatch(actual.begin(), actual.end(), expected.begin());
-  if (found == actual.end()) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "byte " << found - actual.begin() << " of " << actual.size()
-                                     << " is " << +*found << ", not " << +*wanted;
-}
-
 // `outputs` has a buffer for each member, or one for all.
 void check_group(const Device& device, const std::vector<Selection>& group,
                  const std::vector<Buffer>& outputs) {

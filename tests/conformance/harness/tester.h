@@ -34,6 +34,7 @@ struct Outcome {
 };
 
 // Makes up a problem, runs forward, plan and update on it, and checks each against the reference.
+// Tables that only serve, and an int8 output, have forward only.
 class Tester {
  public:
   explicit Tester(Device device) : device_(std::move(device)) {}
@@ -41,6 +42,14 @@ class Tester {
   // ---- The descriptor ----
   // A float64 table brings a float64 output and gradient.
   Tester& table(int64_t rows, int64_t dim, rowpool_dtype dtype = ROWPOOL_FLOAT32);
+  // These three are for the latest table.
+  Tester& float8(rowpool_float8 format) { return set(model_.tables.back().float8, format); }
+  Tester& remapping(const Integers& rows) { return set(model_.tables.back().remapping, rows); }
+  // Some ids are pruned, and some share a row.
+  Tester& remapped(int64_t num_ids);
+  // A table of each row type.
+  Tester& every_type(int64_t rows, int64_t dim);
+  Tester& repairing() { return set(model_.bounds, rowpool_bounds{ROWPOOL_BOUNDS_REPAIR}); }
   Tester& features(const std::vector<int32_t>& tables) {
     return set(model_.feature_tables, tables);
   }
@@ -62,6 +71,10 @@ class Tester {
 
   // ---- The values. By default they are coarse, so that sums are exact. ----
   Tester& inexact(bool inexact = true) { return set(inexact_, inexact); }
+  // Factors on the float rows, scales and biases, and on the weights.
+  Tester& magnitudes(double rows, double weights) {
+    return set(row_factor_, rows).set(weight_factor_, weights);
+  }
   // Every row, weight and gradient that must not be used is a NaN or an infinity.
   Tester& poisoned(bool poisoned = true) { return set(poisoned_, poisoned); }
   Tester& seed(uint32_t seed) { return set(seed_, seed); }
@@ -73,6 +86,9 @@ class Tester {
   Tester& offsets(rowpool_dtype dtype) { return set(layout_.offset_dtype, dtype); }
   Tester& storage_shift(int64_t elements) { return set(layout_.storage_shift, elements); }
   Tester& table_gap(int64_t elements) { return set(layout_.table_gap, elements); }
+  Tester& row_alignment(int64_t bytes) { return set(layout_.row_alignment, bytes); }
+  Tester& row_gap(int64_t elements) { return set(layout_.row_gap, elements); }
+  Tester& workspace(Garbage kind) { return set(layout_.workspace, {kind}); }
   Tester& tables_reversed(bool reversed = true) { return set(layout_.tables_reversed, reversed); }
   Tester& matrix_shift(int64_t elements) { return set(layout_.matrix_shift, elements); }
   Tester& matrix_gap(int64_t elements) { return set(layout_.matrix_gap, elements); }
@@ -82,6 +98,7 @@ class Tester {
   }
 
   // ---- Training. Each step finds the workspaces and plans as the step before left them. ----
+  Tester& forward_only() { return set(forward_only_, true); }
   Tester& optimizer(rowpool_optimizer_kind kind) { return set(optimizer_.kind, kind); }
   Tester& adagrad() { return optimizer(ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD); }
   Tester& rounding(rowpool_rounding rounding) { return set(optimizer_.rounding, rounding); }
@@ -128,7 +145,13 @@ class Tester {
   [[nodiscard]] Embedding embedding() const;
   using EmbeddingCheck = std::function<void(EmbeddingCalls&, const Batch&, Values& results)>;
   [[nodiscard]] Outcome check_each_step(const EmbeddingCheck& check) const;
-  [[nodiscard]] Values draw(Random& random, int64_t count, double grid, rowpool_dtype dtype) const;
+  [[nodiscard]] bool trains() const;
+  [[nodiscard]] Values draw(Random& random, int64_t count, double grid, rowpool_dtype dtype,
+                            double factor = 1) const;
+  [[nodiscard]] Bytes draw_row(Random& random, const Table& table) const;
+  // `is_used` says which rows must not be poisoned.
+  [[nodiscard]] Bytes draw_rows(Random& random, const Table& table, int64_t count,
+                                const std::function<bool(int64_t)>& is_used) const;
   [[nodiscard]] Batch make_batch(Random& random, int piece) const;
   void add_feature(Random& random, int64_t feature, int piece, Batch& batch) const;
   void pad(Batch& batch, int64_t num_ids) const;
@@ -146,6 +169,9 @@ class Tester {
   int64_t longest_ = 5;
   int64_t spare_ids_ = 0;
   double pruned_ = 0;
+  double row_factor_ = 1;
+  double weight_factor_ = 1;
+  bool forward_only_ = false;
   bool weighted_ = false;
   bool inexact_ = false;
   bool poisoned_ = false;

@@ -13,12 +13,36 @@ namespace {
 
 constexpr double kPoisons[] = {kNan, kInfinity, -kInfinity};
 
+// float8 has no poison, so it gets its largest value.
+Bytes poisoned_row(const Table& table, double poison) {
+  if (has_scales(table.dtype)) return pack(table, {Bytes(table.dim, 1), poison, poison});
+  return encode(table.dtype, Values(table.dim, is_quantized(table.dtype) ? 0x7F : poison));
+}
+
 }  // namespace
 
 Tester& Tester::table(int64_t rows, int64_t dim, rowpool_dtype dtype) {
   model_.tables.push_back({rows, dim, dtype});
   if (dtype == ROWPOOL_FLOAT64) output(dtype).gradient(dtype);
   return *this;
+}
+
+Tester& Tester::remapped(int64_t num_ids) {
+  Random random(model_.tables.size());
+  Integers rows(num_ids);
+  for (int64_t& row : rows) {
+    row = random() % 4 == 0 ? -1 : static_cast<int64_t>(random() % model_.tables.back().rows);
+  }
+  return remapping(rows);
+}
+
+Tester& Tester::every_type(int64_t rows, int64_t dim) {
+  for (const rowpool_dtype dtype : kRowTypes) table(rows, dim, dtype);
+  return *this;
+}
+
+bool Tester::trains() const {
+  return !forward_only_ && !model_.only_serves() && !is_quantized(layout_.output_dtype);
 }
 
 Tester& Tester::bags(const Integers& lengths) {
@@ -39,14 +63,44 @@ Tester& Tester::runs(const Integers& hits) {
   return bags(lengths).set(hits_, hits);
 }
 
-// Values from -2 to 2.
-Values Tester::draw(Random& random, int64_t count, double grid, rowpool_dtype dtype) const {
+// Values from -2 to 2, times the factor.
+Values Tester::draw(Random& random, int64_t count, double grid, rowpool_dtype dtype,
+                    double factor) const {
   Values values(count);
   for (double& value : values) {
     const double uniform = (static_cast<double>(random() >> 11) * 0x1p-51) - 2;
-    value = inexact_ ? round_to(dtype, uniform) : std::round(uniform / grid) * grid;
+    value = inexact_ ? uniform : std::round(uniform / grid) * grid;
+    if (inexact_ || factor != 1) value = round_to(dtype, value * factor);
   }
   return values;
+}
+
+Bytes Tester::draw_row(Random& random, const Table& table) const {
+  const rowpool_dtype dtype = table.dtype;
+  if (!is_quantized(dtype))
+    return encode(dtype, draw(random, table.dim, 1.0 / 16, dtype, row_factor_));
+  if (dtype == ROWPOOL_FLOAT8 && !inexact_) {
+    return encode_rows(table, draw(random, table.dim, 1.0 / 16, ROWPOOL_FLOAT32));
+  }
+  const int num_codes = 1 << code_bits(dtype);
+  Bytes codes(table.dim + (has_scales(dtype) ? 3 : 0));  // Spare bits hold garbage too.
+  for (uint8_t& code : codes) code = random() % num_codes;
+  if (!has_scales(dtype)) return codes;
+  // A coarse scale is from -1/8 to 1/8, so that thousands of rows still add up exactly.
+  const double scale = draw(random, 1, 1, scale_type_of(dtype), row_factor_ / 16)[0];
+  return pack(table,
+              {codes, scale, draw(random, 1, 1.0 / 16, scale_type_of(dtype), row_factor_)[0]});
+}
+
+Bytes Tester::draw_rows(Random& random, const Table& table, int64_t count,
+                        const std::function<bool(int64_t)>& is_used) const {
+  Bytes rows;
+  for (int64_t row = 0; row < count; ++row) {
+    Bytes bytes = draw_row(random, table);
+    if (poisoned_ && !is_used(row)) bytes = poisoned_row(table, kPoisons[row % 3]);
+    rows.insert(rows.end(), bytes.begin(), bytes.end());
+  }
+  return rows;
 }
 
 void Tester::add_feature(Random& random, int64_t feature, int piece, Batch& batch) const {
@@ -61,7 +115,7 @@ void Tester::add_feature(Random& random, int64_t feature, int piece, Batch& batc
     batch.ids.insert(batch.ids.end(), hits_[row], static_cast<int64_t>(row));
   }
   std::shuffle(batch.ids.begin() + first, batch.ids.end(), random);
-  const int64_t rows = model_.tables[model_.table_of(feature)].rows;
+  const int64_t rows = model_.tables[model_.table_of(feature)].id_limit();
   std::bernoulli_distribution is_pruned(rows == 0 ? 1 : pruned_);
   while (batch.num_ids() < batch.offsets.back()) {
     batch.ids.push_back(is_pruned(random) ? ROWPOOL_PRUNED_ID
@@ -74,10 +128,13 @@ Batch Tester::make_batch(Random& random, int piece) const {
   for (int64_t feature = 0; feature < model_.num_features(); ++feature) {
     add_feature(random, feature, piece, batch);
   }
-  batch.gradient =
-      draw(random, batch.output_rows(model_) * model_.columns(), 1.0 / 16, layout_.gradient_dtype);
+  if (trains()) {
+    batch.gradient = draw(random, batch.output_rows(model_) * model_.columns(), 1.0 / 16,
+                          layout_.gradient_dtype);
+  }
   if (weighted_ && model_.is_pooled()) {
-    batch.weights = draw(random, batch.num_ids(), 1.0 / 4, scalar_type_of(model_.tables[0].dtype));
+    batch.weights = draw(random, batch.num_ids(), 1.0 / 4, scalar_type_of(model_.tables[0].dtype),
+                         weight_factor_);
   }
   if (poisoned_) poison(batch);
   return batch;
@@ -86,10 +143,10 @@ Batch Tester::make_batch(Random& random, int piece) const {
 void Tester::poison(Batch& batch) const {
   Values gradient(batch.gradient.size(), kNan);
   for (const Entry& entry : entries_of(model_, batch)) {
-    if (entry.has_row) {
+    if (entry.has_row() && trains()) {
       std::copy_n(&batch.gradient[entry.first_element], model_.tables[entry.table].dim,
                   &gradient[entry.first_element]);
-    } else if (!batch.weights.empty()) {
+    } else if (!entry.has_row() && !batch.weights.empty()) {
       batch.weights[entry.position] = kPoisons[entry.position % 3];
     }
   }
@@ -99,7 +156,7 @@ void Tester::poison(Batch& batch) const {
 void Tester::pad(Batch& batch, int64_t num_ids) const {
   constexpr int64_t kGarbage[] = {0, INT32_MAX, 1, -7, ROWPOOL_PRUNED_ID};
   while (batch.num_ids() < num_ids) batch.ids.push_back(kGarbage[batch.num_ids() % 5]);
-  batch.gradient.resize(batch.output_rows(model_) * model_.columns(), kNan);
+  if (trains()) batch.gradient.resize(batch.output_rows(model_) * model_.columns(), kNan);
   if (weighted_ && model_.is_pooled()) batch.weights.resize(num_ids, kNan);
 }
 
@@ -122,18 +179,15 @@ std::unique_ptr<Tables> Tester::make_tables(const std::vector<Step>& steps) cons
   std::set<std::pair<int64_t, int64_t>> used;
   for (size_t step = 0; poisoned_ && step < steps.size(); ++step) {
     for (const Batch& batch : steps[step]) {
-      for (const Entry& entry : entries_of(model_, batch)) used.emplace(entry.table, entry.id);
+      for (const Entry& entry : entries_of(model_, batch)) used.emplace(entry.table, entry.row);
     }
   }
   Random random(~seed_);
   auto tables = std::make_unique<Tables>(device_, model_, optimizer_, layout_);
   for (int64_t table = 0; table < tables->options.num_tables; ++table) {
-    const auto [rows, dim, dtype] = model_.tables[table];
-    Values values = draw(random, rows * dim, 1.0 / 16, dtype);
-    for (int64_t row = 0; poisoned_ && row < rows; ++row) {
-      if (used.count({table, row}) == 0) std::fill_n(&values[row * dim], dim, kPoisons[row % 3]);
-    }
-    tables->write_rows(table, values);
+    const Table& shape = model_.tables[table];
+    const auto is_used = [&](int64_t row) { return used.count({table, row}) == 1; };
+    tables->write_stored_rows(table, draw_rows(random, shape, shape.rows, is_used));
   }
   return tables;
 }
@@ -166,10 +220,6 @@ std::vector<Batch> Tester::make_embedding_batches() const {
 
 std::unique_ptr<EmbeddingCalls> Tester::make_embedding(const std::vector<Batch>& batches) const {
   auto calls = std::make_unique<EmbeddingCalls>(device_, embedding(), batches.at(0), layout_);
-  const auto [rows, dim, dtype] = model_.tables[0];
-  Random random(~seed_);
-  Values values = table_values_.empty() ? draw(random, calls->table.rows * dim, 1.0 / 16, dtype)
-                                        : table_values_;
   std::set<int64_t> used;
   for (size_t step = 0; poisoned_ && step < batches.size(); ++step) {
     for (const Use& use : uses_of(calls->problem, batches[step])) {
@@ -177,10 +227,12 @@ std::unique_ptr<EmbeddingCalls> Tester::make_embedding(const std::vector<Batch>&
       used.insert(use.row);
     }
   }
-  for (int64_t row = 0; poisoned_ && row < calls->table.rows; ++row) {
-    if (used.count(row % rows) == 0) std::fill_n(&values[row * dim], dim, kPoisons[row % 3]);
-  }
-  calls->table.write(values);
+  const Table& shape = model_.tables[0];
+  const auto is_used = [&](int64_t row) { return used.count(row % shape.rows) == 1; };
+  Random random(~seed_);
+  calls->table.write(table_values_.empty()
+                         ? decode(shape.dtype, draw_rows(random, shape, calls->table.rows, is_used))
+                         : table_values_);
   return calls;
 }
 

@@ -11,12 +11,96 @@ using testing::AssertionFailure;
 using testing::AssertionResult;
 using testing::AssertionSuccess;
 
+bool is_of_values(const rowpool_fault& fault) {
+  return fault.kind == ROWPOOL_FAULT_NOT_FINITE || fault.kind == ROWPOOL_FAULT_RANGE;
+}
+
 bool describes(const std::string& message, const rowpool_fault& fault) {
-  const std::string where = (fault.kind == ROWPOOL_FAULT_ID ? "id " : "offset ") +
-                            std::to_string(fault.value) + " at position " +
-                            std::to_string(fault.position) + ' ';
-  return message.find(where) != std::string::npos &&
-         message.find("table " + std::to_string(fault.table)) != std::string::npos;
+  const auto says = [&](const std::string& words) {
+    return message.find(words) != std::string::npos;
+  };
+  const std::string position = std::to_string(fault.position) + ' ';
+  if (is_of_values(fault)) {
+    return says("row " + position) && says("NaN") == (fault.kind == ROWPOOL_FAULT_NOT_FINITE);
+  }
+  return says((fault.kind == ROWPOOL_FAULT_OFFSET ? "offset " : "id ") +
+              std::to_string(fault.value) + " at position " + position) &&
+         says("table " + std::to_string(fault.table)) &&
+         says("remapped") == (fault.kind == ROWPOOL_FAULT_REMAPPING);
+}
+
+bool is_recorded(const rowpool_fault& found, const rowpool_fault& fault) {
+  return found.op == fault.op && found.kind == fault.kind && found.table == fault.table &&
+         found.position == fault.position && (is_of_values(fault) || found.value == fault.value) &&
+         describes(found.message, fault);
+}
+
+Faults id_faults_of(const Model& model, const Batch& batch, rowpool_operator op) {
+  Faults faults;
+  for (const Entry& entry : bad_ids_of(model, batch)) {
+    add_id_faults(faults, op, entry, entry.table, entry.position, entry.id);
+  }
+  return faults;
+}
+
+// The call succeeds everywhere. A GPU may count bad offsets, and the ids in their bags, in its way.
+AssertionResult reports_repairs(const Tables& tables, const Batch& batch, rowpool_status status) {
+  constexpr rowpool_operator kOperator = ROWPOOL_OPERATOR_TABLES_FORWARD;
+  if (status != ROWPOOL_OK) return AssertionFailure() << rowpool_last_error();
+  const RepairedBatch repaired = repair_offsets(batch);
+  const Faults of_ids = id_faults_of(tables.model, repaired.batch, kOperator);
+  const int64_t count = repaired.faults + static_cast<int64_t>(of_ids.size());
+  const rowpool_fault found = tables.take_fault();
+  const bool exact_count = tables.device.is_cpu() || repaired.faults == 0;
+  if (exact_count ? found.count != count : found.count < 1) {
+    return AssertionFailure() << "the record counts " << found.count << " repairs, not " << count
+                              << ". " << found.message;
+  }
+  const bool is_offset = repaired.faults > 0 && found.op == kOperator &&
+                         found.kind == ROWPOOL_FAULT_OFFSET && found.position >= 0 &&
+                         found.position <= batch.num_bags() &&
+                         found.value == batch.offsets[found.position];
+  const auto is_found = [&](const rowpool_fault& fault) { return is_recorded(found, fault); };
+  if (count == 0 || is_offset || std::any_of(of_ids.begin(), of_ids.end(), is_found) ||
+      (repaired.had_fall && !tables.device.is_cpu())) {
+    return AssertionSuccess();
+  }
+  return AssertionFailure() << "there is no such repair: " << found.message;
+}
+
+AssertionResult is_int8_result(const Bytes& actual, const Estimates& expected) {
+  const Table shape{1, static_cast<int64_t>(expected.size()), ROWPOOL_INT8_BACK};
+  Values values;
+  double error = 0;
+  for (const Estimate& element : expected) {
+    values.push_back(round_to(ROWPOOL_FLOAT32, element.value));
+    if (element.error > 0)
+      error = std::max(error, element.error + (kRoundoff * std::abs(element.value)));
+  }
+  const ScaledRow found = unpack(shape, actual.data());
+  const std::optional<Bytes> stored = quantize_row(shape, values);
+  if (!stored) {
+    if (std::isnan(found.scale) && std::isnan(found.bias)) return AssertionSuccess();
+    return AssertionFailure() << "scale and bias are " << found.scale << " and " << found.bias
+                              << ", not NaN,";
+  }
+  const ScaledRow wanted = unpack(shape, stored->data());
+  const double scale_error = error == 0 ? 0 : (2 * error / 255) + (4 * kRoundoff * wanted.scale);
+  const bool are_near = std::abs(found.scale - wanted.scale) <= scale_error &&
+                        std::abs(found.bias - wanted.bias) <= error;
+  if (!are_near) {
+    return AssertionFailure() << "scale and bias are " << found.scale << " and " << found.bias
+                              << ", not " << wanted.scale << " and " << wanted.bias << ',';
+  }
+  if (error == 0) return same_bytes(found.codes, wanted.codes);
+  for (size_t column = 0; column < values.size(); ++column) {
+    const double value = (found.codes[column] * found.scale) + found.bias;
+    // Half a step, and the recipe's epsilon.
+    if (std::abs(value - values[column]) <= (0.501 * found.scale) + error + 1e-8) continue;
+    return AssertionFailure() << "column " << column << " reads as " << value << ", not "
+                              << values[column] << ',';
+  }
+  return AssertionSuccess();
 }
 
 }  // namespace
@@ -39,6 +123,34 @@ AssertionResult is_rounded(const Values& actual, const Estimates& expected, int6
                               << " to " << high << " in " << name_of(dtype) << ')';
   }
   return AssertionSuccess();
+}
+
+AssertionResult is_output(const Model& model, const Values& actual, const Estimates& expected,
+                          rowpool_dtype dtype) {
+  if (!is_quantized(dtype)) return is_rounded(actual, expected, model.columns(), dtype);
+  auto bytes = actual.begin();
+  auto estimates = expected.begin();
+  for (int64_t index = 0; estimates != expected.end(); ++index) {
+    const int64_t result = index % model.num_results();
+    const int64_t dim = model.tables[model.table_of(result)].dim;
+    AssertionResult verdict =
+        is_int8_result({bytes, bytes + dim + 8}, {estimates, estimates + dim});
+    if (!verdict) {
+      return verdict << " in row " << index / model.num_results() << ", result " << result
+                     << ", of dim " << dim;
+    }
+    bytes += dim + 8;
+    estimates += dim;
+  }
+  return AssertionSuccess();
+}
+
+AssertionResult same_bytes(const Bytes& actual, const Bytes& expected) {
+  if (actual.size() != expected.size()) return AssertionFailure() << "the sizes differ";
+  const auto [found, wanted] = std::mismatch(actual.begin(), actual.end(), expected.begin());
+  if (found == actual.end()) return AssertionSuccess();
+  return AssertionFailure() << "byte " << found - actual.begin() << " of " << actual.size()
+                            << " is " << +*found << ", not " << +*wanted;
 }
 
 AssertionResult same_bits(const Values& actual, const Values& expected) {
@@ -82,28 +194,35 @@ Faults offset_faults_of(const Model& model, const Batch& batch, rowpool_operator
   return faults;
 }
 
+void add_id_faults(Faults& faults, rowpool_operator op, const Target& target, int64_t table,
+                   int64_t position, int64_t id) {
+  if (target.is_bad_id) faults.push_back({0, 0, op, ROWPOOL_FAULT_ID, table, position, id, {}});
+  if (target.is_bad_entry) {
+    faults.push_back({0, 0, op, ROWPOOL_FAULT_REMAPPING, table, position, id, {}});
+  }
+}
+
 AssertionResult reports_one_of(const Queue& queue, const Faults& faults, rowpool_status status) {
   const std::string error = status == ROWPOOL_OK ? "" : rowpool_last_error();
   const bool by_status = queue.device.is_cpu() && !faults.empty();
-  if (status != (by_status ? ROWPOOL_BAD_INDEX : ROWPOOL_OK)) {
+  const rowpool_status refusal =
+      by_status && is_of_values(faults[0]) ? ROWPOOL_BAD_VALUE : ROWPOOL_BAD_INDEX;
+  if (status != (by_status ? refusal : ROWPOOL_OK)) {
     return AssertionFailure() << "status " << status << " for " << faults.size() << " faults. "
                               << error;
   }
 
-  // Every bad id counts once. How often bad offsets count is left to the back end.
+  // Every bad id or row counts once. How often bad offsets count is left to the back end.
   const rowpool_fault found = queue.take_fault();
   const int64_t count = by_status ? 0 : static_cast<int64_t>(faults.size());
-  const bool exact_count = count == 0 || faults[0].kind == ROWPOOL_FAULT_ID;
+  const bool exact_count = count == 0 || faults[0].kind != ROWPOOL_FAULT_OFFSET;
   if (exact_count ? found.count != count : found.count < 1) {
     return AssertionFailure() << "the record counts " << found.count << " faults, not " << count
                               << ". " << found.message;
   }
 
   const auto is_reported = [&](const rowpool_fault& fault) {
-    if (by_status) return describes(error, fault);
-    return found.op == fault.op && found.kind == fault.kind && found.table == fault.table &&
-           found.position == fault.position && found.value == fault.value &&
-           describes(found.message, fault);
+    return by_status ? describes(error, fault) : is_recorded(found, fault);
   };
   if (faults.empty() || std::any_of(faults.begin(), faults.end(), is_reported)) {
     return AssertionSuccess();
@@ -114,12 +233,9 @@ AssertionResult reports_one_of(const Queue& queue, const Faults& faults, rowpool
 
 AssertionResult reports_faults(const Tables& tables, const Batch& batch, rowpool_operator op,
                                rowpool_status status) {
+  if (tables.model.repairs()) return reports_repairs(tables, batch, status);
   Faults faults = offset_faults_of(tables.model, batch, op);
-  if (faults.empty()) {
-    for (const Entry& entry : bad_ids_of(tables.model, batch)) {
-      faults.push_back({0, 0, op, ROWPOOL_FAULT_ID, entry.table, entry.position, entry.id, {}});
-    }
-  }
+  if (faults.empty()) faults = id_faults_of(tables.model, batch, op);
   return reports_one_of(tables, faults, status);
 }
 
