@@ -61,7 +61,7 @@ class Handle {
   std::unique_ptr<Object, Destroy> object_;
 };
 
-// Rows of floating-point elements. A stride is in elements, and 0 means no gap.
+// A stride is in elements, or in bytes for quantized rows, and 0 means no gap.
 template <class Void, class Float, class Double>
 struct TypedRows {
   // NOLINTBEGIN(google-explicit-constructor): a typed pointer says all there is to say.
@@ -95,6 +95,8 @@ using PlanArgs = detail::Sized<rowpool_plan_args>;
 using Optimizer = detail::Sized<rowpool_optimizer>;
 using UpdatePiece = detail::Sized<rowpool_update_piece>;
 using UpdateArgs = detail::Sized<rowpool_update_args>;
+using QuantizeArgs = detail::Sized<rowpool_quantize_args>;
+using DequantizeArgs = detail::Sized<rowpool_dequantize_args>;
 using Selection = detail::Sized<rowpool_selection>;
 using Bags = detail::Sized<rowpool_bags>;
 using EmbeddingArgs = detail::Sized<rowpool_embedding>;
@@ -108,6 +110,12 @@ using EmbeddingRenormArgs = detail::Sized<rowpool_embedding_renorm_args>;
   BackendInfo info;
   check(rowpool_backend_query(backend, &info));
   return info;
+}
+
+[[nodiscard]] inline int64_t row_bytes(rowpool_dtype dtype, int64_t dim) {
+  int64_t bytes = 0;
+  check(rowpool_row_bytes(dtype, dim, &bytes));
+  return bytes;
 }
 
 class Context : public detail::Handle<rowpool_context, rowpool_context_destroy> {
@@ -153,8 +161,9 @@ class Tables : public detail::Handle<rowpool_tables, rowpool_tables_destroy> {
       : Handle(rowpool_tables_create, context.get(), &options) {}
   // Without `feature_tables`, each table has one feature.
   Tables(const Context& context, const std::vector<Table>& tables, rowpool_pooling pooling,
-         const std::vector<int32_t>& feature_tables = {})
-      : Tables(context, options_for(tables, pooling, feature_tables)) {}
+         const std::vector<int32_t>& feature_tables = {},
+         rowpool_bounds bounds = ROWPOOL_BOUNDS_STRICT)
+      : Tables(context, options_for(tables, pooling, feature_tables, bounds)) {}
 
   [[nodiscard]] TablesSizes query_sizes(const rowpool_batch& batch) const {
     TablesSizes sizes;
@@ -182,13 +191,15 @@ class Tables : public detail::Handle<rowpool_tables, rowpool_tables_destroy> {
 
  private:
   static TablesOptions options_for(const std::vector<Table>& tables, rowpool_pooling pooling,
-                                   const std::vector<int32_t>& feature_tables) {
+                                   const std::vector<int32_t>& feature_tables,
+                                   rowpool_bounds bounds) {
     TablesOptions options;
     options.tables = tables.data();
     options.num_tables = static_cast<int64_t>(tables.size());
     options.feature_tables = feature_tables.empty() ? nullptr : feature_tables.data();
     options.num_features = static_cast<int64_t>(feature_tables.size());
     options.pooling = pooling;
+    options.bounds = bounds;
     return options;
   }
 };
@@ -219,6 +230,96 @@ struct Launch {
   void* stream = nullptr;
   rowpool_faults* faults = nullptr;
 };
+
+// The buffer in which a table lies, at its storage_offset.
+struct Storage {
+  void* data;
+  size_t bytes;
+};
+
+struct ConstStorage {
+  ConstStorage(const void* first, size_t length) : data(first), bytes(length) {}
+  // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts to a const one.
+  ConstStorage(Storage storage) : ConstStorage(storage.data, storage.bytes) {}
+
+  const void* data;
+  size_t bytes;
+};
+
+// See rowpool_quantize_args.
+struct QuantizeOptions {
+  rowpool_recipe recipe = ROWPOOL_RECIPE_DEFAULT;
+  const int32_t* remapping = nullptr;
+  size_t remapping_bytes = 0;
+};
+
+inline void quantize(const Context& context, const rowpool_quantize_args& args,
+                     void* stream = nullptr) {
+  check(rowpool_quantize(context.get(), &args, stream));
+}
+
+namespace detail {
+
+// `args` has its count, and any ids and workspace.
+inline void store_rows(const Context& context, QuantizeArgs args, const rowpool_table& table,
+                       Storage storage, ConstRows values, QuantizeOptions options, Launch launch) {
+  const int64_t strides[] = {values.stride, 1};
+  args.table = &table;
+  args.storage = storage.data;
+  args.storage_bytes = storage.bytes;
+  args.values = values.data;
+  args.value_strides = values.stride == 0 ? nullptr : strides;
+  args.value_dtype = values.dtype;
+  args.recipe = options.recipe;
+  args.remapping = options.remapping;
+  args.remapping_bytes = options.remapping_bytes;
+  args.faults = launch.faults;
+  quantize(context, args, launch.stream);
+}
+
+}  // namespace detail
+
+// Stores every row of the table.
+inline void quantize(const Context& context, const rowpool_table& table, Storage storage,
+                     ConstRows values, QuantizeOptions options = {}, Launch launch = {}) {
+  QuantizeArgs args;
+  args.count = table.rows;
+  detail::store_rows(context, args, table, storage, values, options, launch);
+}
+
+[[nodiscard]] inline size_t query_replace_workspace(const Context& context,
+                                                    const rowpool_table& table, int64_t num_ids) {
+  size_t bytes = 0;
+  check(rowpool_quantize_query_workspace(context.get(), &table, num_ids, &bytes));
+  return bytes;
+}
+
+// Stores a row of values for each id.
+inline void replace_rows(const Context& context, const rowpool_table& table, Storage storage,
+                         Indices ids, ConstRows values, Workspace workspace,
+                         QuantizeOptions options = {}, Launch launch = {}) {
+  // The C call would take that for the whole table.
+  if (ids.data == nullptr && ids.count != 0) throw Error(ROWPOOL_INVALID_ARGUMENT, "ids is NULL");
+  QuantizeArgs args;
+  args.count = ids.count;
+  args.ids = ids.data;
+  args.id_dtype = ids.dtype;
+  args.workspace = workspace.data;
+  args.workspace_bytes = workspace.bytes;
+  detail::store_rows(context, args, table, storage, values, options, launch);
+}
+
+inline void dequantize(const Context& context, const rowpool_table& table, ConstStorage storage,
+                       Rows output, void* stream = nullptr) {
+  DequantizeArgs args;
+  args.table = &table;
+  args.storage = storage.data;
+  args.storage_bytes = storage.bytes;
+  args.output = output.data;
+  args.output_stride = output.stride;
+  args.output_dtype = output.dtype;
+  check(rowpool_dequantize(context.get(), &args, stream));
+}
 
 struct SelectionShape {
   int64_t outer;
@@ -278,6 +379,7 @@ struct EmbeddingOptions {
   std::optional<double> scale;
   std::optional<int64_t> outer;
   bool scale_by_frequency = false;
+  rowpool_float8 float8{};
 };
 
 // What a backward writes. See rowpool_embedding_backward_args.
@@ -360,6 +462,7 @@ class Embedding {
     embedding.first_id = detail::pointer_to(options_.first_id);
     embedding.scale = detail::pointer_to(options_.scale);
     embedding.outer = detail::pointer_to(options_.outer);
+    embedding.float8 = options_.float8;
     return embedding;
   }
 

@@ -83,32 +83,43 @@ class TableRows {
 // One feature's part of the output. An int8 result is first written as floats to the workspace.
 class Results {
  public:
-  Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span)
-      : dim_(layout.tables[layout.features[span.feature].table].dim) {
-    const int64_t column = layout.features[span.feature].first_column;
-    const int64_t bytes_each = problem.int8_output ? 1 : element_bytes(problem.output.type);
-    first_ = problem.output.data + (column * bytes_each);
-    stride_ = problem.output.stride * bytes_each;
-    if (!problem.int8_output) return;
-    floats_ = static_cast<float*>(problem.workspace) + (span.task * floats_per_task(layout));
-    if (layout.pooling != Pooling::kNone)
-      first_ += int64_t{span.feature} * kInt8Output.scales_bytes();
+  Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span) {
+    const Matrix<std::byte>& output = problem.output;
+    const Feature feature = layout.features[span.feature];
+    if (!problem.int8_output) {
+      first_place_ = output.at(0, feature.first_column);
+      place_stride_ = output.stride * element_bytes(output.type);
+      return;
+    }
+    const int64_t earlier_results = layout.pooling == Pooling::kNone ? 0 : span.feature;
+    first_place_ =
+        static_cast<std::byte*>(problem.workspace) + (span.task * bytes_per_task(layout));
+    int8_ = {output.data + feature.first_column + (earlier_results * kInt8Output.scales_bytes()),
+             output.stride, layout.tables[feature.table].dim};
   }
 
   // Where to write a result before it is finished.
-  [[nodiscard]] HWY_INLINE void* place(int64_t row) const {
-    return floats_ == nullptr ? static_cast<void*>(first_ + (row * stride_)) : floats_;
+  [[nodiscard]] HWY_INLINE std::byte* place(int64_t row) const {
+    return first_place_ + (row * place_stride_);
   }
 
   HWY_INLINE void finish(int64_t row) const {
-    if (HWY_UNLIKELY(floats_ != nullptr)) quantize_result(floats_, dim_, first_ + (row * stride_));
+    if (HWY_UNLIKELY(place_stride_ == 0)) quantize(row);
   }
 
  private:
-  int32_t dim_;
-  std::byte* first_;
-  int64_t stride_;
-  float* floats_ = nullptr;
+  [[gnu::cold]] HWY_NOINLINE void quantize(int64_t row) const {
+    quantize_result(reinterpret_cast<const float*>(first_place_), int8_.dim,
+                    int8_.first + (row * int8_.stride));
+  }
+
+  std::byte* first_place_;
+  int64_t place_stride_ = 0;
+  struct {
+    std::byte* first;
+    int64_t stride;
+    int32_t dim;
+  } int8_{};
 };
 
 template <class Reader, class Scalar>
@@ -311,7 +322,7 @@ size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bo
   if (!int8_output) return 0;
   const int most_tasks =
       count_tasks(int64_t{batch.num_ids} + batch.num_bags, least_rows_per_task(layout.widest_dim));
-  return most_tasks * floats_per_task(layout) * sizeof(float);
+  return most_tasks * bytes_per_task(layout);
 }
 
 void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {

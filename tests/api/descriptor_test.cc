@@ -36,6 +36,8 @@ TEST_P(Descriptor, Options) {
   EXPECT_INVALID(with(options.pooling, ROWPOOL_POOLING_MAX, create), "pooling is 3");
   EXPECT_INVALID(with(options.pooling, 4, create), "pooling is 4");
   EXPECT_INVALID(with(options.pooling, -1, create), "pooling is -1");
+  EXPECT_INVALID(with(options.bounds, 2, create), "bounds is 2");
+  EXPECT_INVALID(with(options.bounds, -1, create), "bounds is -1");
   EXPECT_INVALID(with(options.num_tables, 0, create), "num_tables is 0");
   EXPECT_UNSUPPORTED(with(options.num_tables, ROWPOOL_MAX_FEATURES + 1, create),
                      "num_tables is 1048577; the limit is 1048576");
@@ -55,15 +57,11 @@ TEST_P(Descriptor, TheArrayOfTablesIsWalkedByItsSize) {
   });
 }
 
-TEST_P(Descriptor, ReservedFields) {
-  EXPECT_UNSUPPORTED(with(options.reserved, 1, create), lacks_field("options", options));
-  EXPECT_UNSUPPORTED(with(second.reserved, 1, create), lacks_field("tables", second));
-}
-
 TEST_P(Descriptor, OneTable) {
   EXPECT_INVALID(with(second.dtype, 0, create), "table 1: dtype is 0");
   EXPECT_INVALID(with(second.dtype, ROWPOOL_INT32, create), "table 1: dtype is 4");
   EXPECT_INVALID(with(second.dtype, ROWPOOL_FLOAT64, create), "table 1: dtype is 6");
+  EXPECT_INVALID(with(second.dtype, ROWPOOL_INT2_BACK + 1, create), "table 1: dtype is 14");
   EXPECT_INVALID(with(second.rows, -1, create), "table 1: rows is -1");
   EXPECT_UNSUPPORTED(with(second.rows, INT64_MAX, create), "table 1: rows is ", INT64_MAX);
   EXPECT_EQ(with(second.rows, ROWPOOL_MAX_ROWS - 10, create), ROWPOOL_OK);
@@ -79,6 +77,51 @@ TEST_P(Descriptor, OneTable) {
                      INT64_MAX - 1);
   EXPECT_INVALID(with(options.pooling, ROWPOOL_POOLING_NONE, create),
                  "table 1: dim is 8; without pooling");
+}
+
+TEST_P(Descriptor, RowStride) {
+  EXPECT_INVALID(with(second.row_stride, 14, create), "table 1: row_stride is 14");
+  EXPECT_INVALID(with(second.row_stride, -16, create), "table 1: row_stride is -16");
+  EXPECT_INVALID(with(second.row_stride, 17, create),
+                 "row_stride is 17; it must be a multiple of 2");
+  EXPECT_EQ(with(second.row_stride, 1 << 30, create), ROWPOOL_OK);
+  EXPECT_UNSUPPORTED(with(second.row_stride, (1 << 30) + 2, create), "row_stride is 1073741826");
+  EXPECT_INVALID(with(tables.shapes[0].row_stride, 20, create), "overlaps table 0");
+
+  second.dtype = ROWPOOL_INT4_BACK;
+  second.storage_offset = 161;
+  EXPECT_EQ(with(second.row_stride, 9, create), ROWPOOL_OK);
+  EXPECT_INVALID(with(second.row_stride, 7, create), "table 1: row_stride is 7");
+}
+
+TEST_P(Descriptor, Float8) {
+  const auto create_with = [&](int16_t bits, int16_t bias) {
+    return with(second.float8, rowpool_float8{bits, bias}, create);
+  };
+  EXPECT_INVALID(create_with(4, 7), "table 1: float8 is set, but dtype is 2");
+  second.dtype = ROWPOOL_INT8_FRONT;
+  EXPECT_INVALID(create_with(0, 1), "table 1: float8 is set, but dtype is 8");
+  second.dtype = ROWPOOL_FLOAT8;
+  EXPECT_INVALID(create_with(0, 7), "table 1: float8.exponent_bits is 0");
+  EXPECT_INVALID(create_with(8, 7), "table 1: float8.exponent_bits is 8");
+  for (int16_t bits = 1; bits <= 7; ++bits) {
+    const auto least = static_cast<int16_t>((1 << bits) - 127);
+    EXPECT_EQ(create_with(bits, least), ROWPOOL_OK);
+    EXPECT_EQ(create_with(bits, 119), ROWPOOL_OK);
+    EXPECT_INVALID(create_with(bits, least - 1), "float8.exponent_bias is ", least - 1);
+    EXPECT_INVALID(create_with(bits, 120), "float8.exponent_bias is 120");
+  }
+}
+
+TEST_P(Descriptor, Remapping) {
+  EXPECT_INVALID(with(second.remapping_size, -1, create), "table 1: remapping_size is -1");
+  EXPECT_UNSUPPORTED(with(second.remapping_size, ROWPOOL_MAX_ROWS + 1, create),
+                     "table 1: remapping_size is 4294967295");
+  second.remapping_size = ROWPOOL_MAX_ROWS;
+  EXPECT_EQ(create(), ROWPOOL_OK);
+  EXPECT_INVALID(with(second.remapping_offset, -1, create), "table 1: remapping_offset is -1");
+  EXPECT_UNSUPPORTED(with(second.remapping_offset, INT64_MAX, create), "remapping_offset is ",
+                     INT64_MAX);
 }
 
 TEST_P(Descriptor, TablesMustNotOverlap) {

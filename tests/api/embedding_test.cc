@@ -84,6 +84,37 @@ TEST_P(Embeddings, TheTableAndTheIds) {
   expect_nothing_happened();
 }
 
+TEST_P(Embeddings, Float8AndReserved) {
+  expect_refused(embedding.reserved, 1, lacks_field("embedding", embedding), ROWPOOL_UNSUPPORTED);
+  expect_refused(embedding.float8.exponent_bits, 4, "float8 is set, but dtype is 1");
+  embedding.dtype = ROWPOOL_FLOAT8;
+  embedding.float8 = {4, 7};
+  expect_refused(embedding.float8.exponent_bits, 8, "float8.exponent_bits is 8");
+  expect_refused(embedding.float8.exponent_bias, 120, "float8.exponent_bias is 120");
+  expect_nothing_happened();
+}
+
+TEST_P(Embeddings, QuantizedRowsServeForwardOnly) {
+  for (const rowpool_dtype dtype : kQuantizedTypes) {
+    for (const Call& call : {query, backward, renorm}) {
+      EXPECT_UNSUPPORTED(with(embedding.dtype, dtype, call), "rows have no backward or renorm");
+    }
+  }
+  embedding.dtype = ROWPOOL_INT4_BACK;
+  EXPECT_INVALID(with(calls.forward_args.table_stride, 5, forward), "table_stride is 5, less than");
+  EXPECT_INVALID(with(calls.forward_args.output_dtype, ROWPOOL_INT8_BACK, forward),
+                 "output_dtype is 11");
+  EXPECT_INVALID(with(calls.forward_args.output_dtype, ROWPOOL_FLOAT64, forward),
+                 "output_dtype is float64 and the table is int4_back");
+  bags.weights = nullptr;
+  expect_refused(bags.pooling, ROWPOOL_POOLING_MAX,
+                 "dtype is int4_back, and quantized rows have no max pooling", ROWPOOL_UNSUPPORTED);
+  const int64_t one = 1;
+  embedding.bags = nullptr;
+  expect_refused(embedding.outer, &one, "quantized rows have no outer", ROWPOOL_UNSUPPORTED);
+  expect_nothing_happened();
+}
+
 TEST_P(Embeddings, Bags) {
   expect_refused(bags.pooling, ROWPOOL_POOLING_NONE, "pooling is 2");
   expect_refused(bags.pooling, 4, "pooling is 4");

@@ -91,7 +91,7 @@ TEST_P(Handles, FaultRecords) {
 }
 
 TEST_P(Handles, ARefusedTakeLosesNoFault) {
-  if (GetParam().is_cpu()) GTEST_SKIP() << "a CPU's records stay empty";
+  if (GetParam().is_cpu()) GTEST_SKIP() << "a CPU records only repairs";
   const Tables tables(GetParam(), {{{1, 1}}});
   EXPECT_EQ(forward(tables, {{5}, {0, 1}}), Values{0});
   rowpool_fault unsized{};

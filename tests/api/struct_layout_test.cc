@@ -12,18 +12,23 @@
 ASSERT_ENDS_WITH(rowpool_backend_info, reserved);
 ASSERT_ENDS_WITH(rowpool_context_options, pool);
 ASSERT_ENDS_WITH(rowpool_fault, message);
-ASSERT_ENDS_WITH(rowpool_table, reserved);
-ASSERT_ENDS_WITH(rowpool_tables_options, reserved);
+ASSERT_ENDS_WITH(rowpool_table, remapping_size);
+ASSERT_ENDS_WITH(rowpool_tables_options, bounds);
 ASSERT_ENDS_WITH(rowpool_batch, weights);
-ASSERT_ENDS_WITH(rowpool_tables_sizes, plan_workspace);
-ASSERT_ENDS_WITH(rowpool_forward_args, faults);
+ASSERT_ENDS_WITH(rowpool_tables_sizes, int8_forward_workspace);
+ASSERT_ENDS_WITH(rowpool_forward_args, remapping_bytes);
 ASSERT_ENDS_WITH(rowpool_plan_args, faults);
 ASSERT_ENDS_WITH(rowpool_optimizer, reserved);
 ASSERT_ENDS_WITH(rowpool_update_piece, reserved);
 ASSERT_ENDS_WITH(rowpool_update_args, faults);
+ASSERT_ENDS_WITH(rowpool_quantize_args, faults);
+ASSERT_ENDS_WITH(rowpool_dequantize_args, reserved);
 ASSERT_ENDS_WITH(rowpool_selection, output_strides);
 ASSERT_ENDS_WITH(rowpool_bags, winners);
-ASSERT_ENDS_WITH(rowpool_embedding, outer);
+ASSERT_ENDS_WITH(rowpool_embedding, reserved);
 ASSERT_ENDS_WITH(rowpool_embedding_forward_args, faults);
 ASSERT_ENDS_WITH(rowpool_embedding_backward_args, workspace_bytes);
 ASSERT_ENDS_WITH(rowpool_embedding_renorm_args, workspace_bytes);
+
+// It lies inside other structs, so it can never grow.
+static_assert(sizeof(rowpool_float8) == 4);

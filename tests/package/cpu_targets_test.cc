@@ -1,5 +1,5 @@
 // The conformance suite sees only this machine's best instruction set. This runs what differs
-// between them, conversions and row tails, on each one that the machine has.
+// between them, conversions, codes and row tails, on each one that the machine has.
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -35,14 +36,21 @@ struct Format {
 
 constexpr Format kFormats[] = {{ROWPOOL_FLOAT16, 10, 15}, {ROWPOOL_BFLOAT16, 7, 127}};
 
+rowpool::Table make_table(int64_t rows, int64_t dim, rowpool_dtype dtype) {
+  rowpool::Table table;
+  table.rows = rows;
+  table.dim = dim;
+  table.dtype = dtype;
+  return table;
+}
+
 // Looks up all the rows as one bag.
 template <class Out, class In>
 std::vector<Out> look_up(const std::vector<In>& rows, int64_t dim, rowpool_dtype row_dtype,
                          rowpool_dtype output_dtype, rowpool_pooling pooling) {
-  rowpool::Table table;
-  table.rows = static_cast<int64_t>(rows.size()) / dim;
-  table.dim = dim;
-  table.dtype = row_dtype;
+  const auto bytes = static_cast<int64_t>(rows.size() * sizeof(In));
+  const rowpool::Table table =
+      make_table(bytes / rowpool::row_bytes(row_dtype, dim), dim, row_dtype);
   std::vector<int64_t> ids(table.rows);
   std::iota(ids.begin(), ids.end(), 0);
   const std::vector<int64_t> offsets = {0, table.rows};
@@ -53,7 +61,7 @@ std::vector<Out> look_up(const std::vector<In>& rows, int64_t dim, rowpool_dtype
   batch.offsets = offsets.data();
   batch.id_dtype = batch.offset_dtype = ROWPOOL_INT64;
 
-  std::vector<Out> output(pooling == ROWPOOL_POOLING_NONE ? rows.size() : dim);
+  std::vector<Out> output(pooling == ROWPOOL_POOLING_NONE ? table.rows * dim : dim);
   rowpool::ForwardArgs args;
   args.batch = &batch;
   args.storage = rows.data();
@@ -68,6 +76,43 @@ template <class Out, class In>
 std::vector<Out> convert(const std::vector<In>& values, rowpool_dtype from, rowpool_dtype to) {
   return look_up<Out>(values, static_cast<int64_t>(values.size()), from, to, ROWPOOL_POOLING_NONE);
 }
+
+using Bytes = std::vector<uint8_t>;
+
+Bytes quantize(const rowpool::Table& table, const std::vector<float>& values) {
+  Bytes rows(table.rows * rowpool::row_bytes(table.dtype, table.dim), 0xFF);
+  rowpool::quantize(rowpool::Context(ROWPOOL_BACKEND_CPU), table, {rows.data(), rows.size()},
+                    values.data());
+  return rows;
+}
+
+std::vector<float> dequantize(const rowpool::Table& table, const Bytes& rows) {
+  std::vector<float> values(table.rows * table.dim);
+  rowpool::dequantize(rowpool::Context(ROWPOOL_BACKEND_CPU), table, {rows.data(), rows.size()},
+                      values.data());
+  return values;
+}
+
+struct Codes {
+  rowpool_dtype dtype;
+  int bits;
+
+  // A row with a scale of 0.5 and a bias of -1.
+  [[nodiscard]] Bytes pack(const std::vector<int>& codes) const {
+    Bytes row(((codes.size() * bits) + 7) / 8);
+    for (size_t index = 0; index < codes.size(); ++index) {
+      row[index * bits / 8] |= codes[index] << (index * bits % 8);
+    }
+    const Bytes scales = dtype == ROWPOOL_INT8_BACK ? Bytes{0, 0, 0, 0x3F, 0, 0, 0x80, 0xBF}
+                                                    : Bytes{0, 0x38, 0, 0xBC};
+    row.insert(dtype < ROWPOOL_INT8_BACK ? row.begin() : row.end(), scales.begin(), scales.end());
+    return row;
+  }
+};
+
+constexpr Codes kCodes[] = {{ROWPOOL_INT8_FRONT, 8}, {ROWPOOL_INT4_FRONT, 4},
+                            {ROWPOOL_INT2_FRONT, 2}, {ROWPOOL_INT8_BACK, 8},
+                            {ROWPOOL_INT4_BACK, 4},  {ROWPOOL_INT2_BACK, 2}};
 
 std::vector<int64_t> runnable_targets() {
   const std::string built =
@@ -152,6 +197,106 @@ TEST_P(CpuTarget, SumsRowsOfEveryWidth) {
     for (int column = 0; column < dim; ++column) {
       ASSERT_EQ(sums[column], rows[column] + rows[dim + column]) << "dim " << dim;
     }
+  }
+}
+
+TEST_P(CpuTarget, ReadsAndSumsCodesOfEveryWidth) {
+  std::minstd_rand random(1);
+  for (const Codes& format : kCodes) {
+    for (int dim = 1; dim <= 260; ++dim) {
+      Bytes rows;
+      std::vector<float> values;
+      std::vector<float> sums(dim);
+      for (int row = 0; row < 2; ++row) {
+        std::vector<int> codes(dim);
+        for (int column = 0; column < dim; ++column) {
+          codes[column] = static_cast<int>(random() % (1 << format.bits));
+          values.push_back((static_cast<float>(codes[column]) / 2) - 1);
+          sums[column] += values.back();
+        }
+        const Bytes packed = format.pack(codes);
+        rows.insert(rows.end(), packed.begin(), packed.end());
+      }
+      SCOPED_TRACE(testing::Message() << "dtype " << format.dtype << ", dim " << dim);
+      ASSERT_EQ(look_up<float>(rows, dim, format.dtype, ROWPOOL_FLOAT32, ROWPOOL_POOLING_NONE),
+                values);
+      ASSERT_EQ(look_up<float>(rows, dim, format.dtype, ROWPOOL_FLOAT32, ROWPOOL_POOLING_SUM),
+                sums);
+    }
+  }
+}
+
+TEST_P(CpuTarget, RoundsCodesToNearestEvenAtEveryWidth) {
+  std::minstd_rand random(2);
+  std::vector<int> dims(130);
+  std::iota(dims.begin(), dims.end(), 2);
+  dims.insert(dims.end(), {1023, 1024, 1025, 2051});
+  for (const Codes& format : kCodes) {
+    const int top = (1 << format.bits) - 1;
+    for (const int dim : dims) {
+      std::vector<float> values(dim);
+      std::vector<int> codes(dim);
+      for (int column = 0; column < dim; ++column) {
+        // In quarters of a step. The ends fix the scale and the bias.
+        int quarters =
+            column == 0 ? 0 : static_cast<int>(random() % (4 * static_cast<size_t>(top)));
+        if (column == dim - 1) quarters = 4 * top;
+        values[column] = (static_cast<float>(quarters) / 8) - 1;
+        codes[column] = static_cast<int>(std::nearbyint(quarters / 4.0));
+      }
+      ASSERT_EQ(quantize(make_table(1, dim, format.dtype), values), format.pack(codes))
+          << "dtype " << format.dtype << ", dim " << dim;
+    }
+  }
+}
+
+TEST_P(CpuTarget, ReadsAndWritesEveryFloat8) {
+  for (int16_t bits = 1; bits <= 7; ++bits) {
+    for (const int bias : {(1 << bits) - 127, 7, 119}) {
+      SCOPED_TRACE(testing::Message() << bits << " exponent bits, bias " << bias);
+      const Format format{ROWPOOL_FLOAT8, 7 - bits, bias};
+      const int largest = 0x7F - (1 << format.mantissa_bits);
+      rowpool::Table table = make_table(1, 256, ROWPOOL_FLOAT8);
+      table.float8 = {bits, static_cast<int16_t>(bias)};
+      Bytes all(256);
+      std::iota(all.begin(), all.end(), 0);
+      const std::vector<float> read = dequantize(table, all);
+      std::vector<float> ties(256);
+      for (const int code : all) {
+        ASSERT_EQ(std::abs(read[code]), format.magnitude(code & 0x7F)) << code;
+        ASSERT_EQ(std::signbit(read[code]), code >= 0x80) << code;
+        const double tie =
+            (format.magnitude(code & 0x7F) + format.magnitude((code & 0x7F) + 1)) / 2;
+        ties[code] = std::copysign(static_cast<float>(tie), read[code]);
+      }
+      const Bytes written = quantize(table, read);
+      const Bytes rounded = quantize(table, ties);
+      for (const int code : all) {
+        const int below = code & 0x7F;
+        // Without a fraction, every number but zero is odd.
+        const int odd = bits == 7 ? std::min(below, 1) : below % 2;
+        ASSERT_EQ(written[code], (code & 0x80) | std::min(below, largest)) << code;
+        ASSERT_EQ(rounded[code], (code & 0x80) | std::min(below + odd, largest)) << code;
+      }
+    }
+  }
+}
+
+// The rows span many magnitudes, so that float16 scales are subnormal too.
+TEST_P(CpuTarget, QuantizesToTheBestTargetsBytes) {
+  constexpr int kRows = 400;
+  constexpr int kDim = 37;
+  std::minstd_rand random(3);
+  std::normal_distribution<float> normal;
+  std::vector<float> values(size_t{kRows} * kDim);
+  for (int index = 0; index < kRows * kDim; ++index) {
+    values[index] = std::ldexp(normal(random), 10 - (index / kDim % 40));
+  }
+  for (rowpool_dtype dtype = ROWPOOL_FLOAT8; dtype <= ROWPOOL_INT2_BACK; ++dtype) {
+    hwy::SetSupportedTargetsForTest(0);
+    const Bytes expected = quantize(make_table(kRows, kDim, dtype), values);
+    hwy::SetSupportedTargetsForTest(GetParam());
+    EXPECT_EQ(quantize(make_table(kRows, kDim, dtype), values), expected) << "dtype " << dtype;
   }
 }
 

@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <rowpool/rowpool.hpp>
-#include <string>
 #include <vector>
 
 #include "expect.h"
@@ -102,18 +101,6 @@ void expect_a_renorm(const rowpool::Context& context, rowpool::Indices ids) {
   for (size_t index = 0; index < rows.size(); ++index) {
     expect(std::abs(rows[index] - expected[index]) < 1e-6F, "the limited rows are wrong");
   }
-}
-
-template <class Call>
-void expect_error(rowpool_status status, const char* cause, const Call& call) {
-  try {
-    call();
-  } catch (const rowpool::Error& error) {
-    expect(error.status() == status, error.what());
-    expect(std::string(error.what()).find(cause) != std::string::npos, error.what());
-    return;
-  }
-  expect(false, "bad input was accepted");
 }
 
 void expect_exceptions(const rowpool::Context& context, rowpool::Indices ids) {
