@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lookups.h"
+#include "packed_rows.h"
 
 namespace rowpool::binding {
 namespace {
@@ -44,6 +45,11 @@ class Embedding {
   }
   Embedding(const Call& call, const Tensor& weight, const Tensor& ids)
       : Embedding(call, weight.size(0), weight.size(1), weight.scalar_type(), ids) {}
+  Embedding(const Call& call, const PackedRows& rows, const Tensor& ids)
+      : Embedding(call, rows.table.rows, rows.table.dim, ScalarType::Float, ids) {
+    embedding_.dtype = rows.table.dtype;
+    embedding_.float8 = rows.table.float8;
+  }
   Embedding(const Embedding&) = delete;
   Embedding& operator=(const Embedding&) = delete;
 
@@ -104,15 +110,19 @@ class Embedding {
   [[nodiscard]] int64_t num_bags() const { return bags_.count; }
 
   void forward(const Tensor& weight, const Tensor& output) const {
+    const Rows table(weight);
+    forward(table.tensor, table.stride, output);
+  }
+
+  void forward(const Tensor& table, int64_t stride, const Tensor& output) const {
     auto args = sized<rowpool_embedding_forward_args>();
     args.output_dtype = table_dtype(output.scalar_type(), "output_dtype");
     if (embedding_.dim == 0) return;
-    const Rows table(weight);
     if (embedding_.bags != nullptr) args.workspace_bytes = query(ROWPOOL_EMBEDDING_FORWARD);
     const Scratch workspace("the workspace", args.workspace_bytes, call_.device);
     args.embedding = &embedding_;
-    args.table = table.tensor.const_data_ptr();
-    args.table_stride = table.stride;
+    args.table = table.const_data_ptr();
+    args.table_stride = stride;
     args.output = output.mutable_data_ptr();
     args.workspace = workspace.data();
     args.faults = call_.faults;
@@ -222,6 +232,12 @@ void check_weight(const Tensor& weight) {
   expect(weight.dim() == 2, "'weight' must be 2-D, but has shape ", ShapeOf{weight});
 }
 
+std::vector<int64_t> shape_of_rows(const Tensor& ids, int64_t dim) {
+  std::vector<int64_t> shape(ids.dim() + 1, dim);
+  std::copy_n(ids.sizes().begin(), ids.dim(), shape.begin());
+  return shape;
+}
+
 // The last three arguments are for backward.
 Tensor embedding(int64_t fault_record, bool poll, const Tensor& weight, const Tensor& ids,
                  int64_t vocab_start, int64_t vocab_stop, double scale,
@@ -229,8 +245,7 @@ Tensor embedding(int64_t fault_record, bool poll, const Tensor& weight, const Te
                  bool /*scale_grad_by_freq*/, bool /*sparse*/) {
   const Call call(weight.device(), fault_record, poll);
   check_weight(weight);
-  std::vector<int64_t> shape(ids.dim() + 1, weight.size(1));
-  std::copy_n(ids.sizes().begin(), ids.dim(), shape.begin());
+  const std::vector<int64_t> shape = shape_of_rows(ids, weight.size(1));
   if (vocab_stop < 0 && scale == 1 && (!output_dtype || *output_dtype == weight.scalar_type())) {
     // A selection takes any type and any strides.
     const Selection source(call, weight, 0, ids);
@@ -321,10 +336,41 @@ void embedding_renorm(const Tensor& weight, const Tensor& ids, const OptionalTen
   lookup.renorm(weight, max_norm, norm_type);
 }
 
+Tensor quantized_embedding(int64_t fault_record, bool poll, const Tensor& data, int64_t format,
+                           int64_t dim, ScalarType output_dtype, const Tensor& ids,
+                           int64_t vocab_start, int64_t vocab_stop, double scale) {
+  const Call call(data.device(), fault_record, poll);
+  const PackedRows rows(data, format, dim);
+  Embedding lookup(call, rows, ids);
+  lookup.set_vocabulary(vocab_start, vocab_stop);
+  lookup.set_scale(scale);
+  Tensor output = allocate("the output", shape_of_rows(ids, dim), output_dtype, call.device);
+  lookup.forward(data, rows.embedding_stride(), output);
+  return output;
+}
+
+Tensor quantized_embedding_bag(int64_t fault_record, bool poll, const Tensor& data, int64_t format,
+                               int64_t dim, ScalarType output_dtype, const Tensor& ids,
+                               const OptionalTensor& offsets,
+                               const OptionalTensor& per_sample_weights, bool include_last_offset,
+                               int64_t pooling, int64_t padding_idx) {
+  const Call call(data.device(), fault_record, poll);
+  const PackedRows rows(data, format, dim);
+  Embedding lookup(call, rows, ids);
+  lookup.set_bags(offsets, include_last_offset, pooling);
+  lookup.set_sample_weights(per_sample_weights);
+  lookup.set_padding(padding_idx);
+  Tensor output = allocate("the output", {lookup.num_bags(), dim}, output_dtype, call.device);
+  lookup.forward(data, rows.embedding_stride(), output);
+  return output;
+}
+
 template <class Library>
 void implement(Library& library) {
   implement_lookup(library, "embedding", TORCH_BOX(&embedding));
   implement_lookup(library, "embedding_bag", TORCH_BOX(&embedding_bag));
+  implement_lookup(library, "quantized_embedding", TORCH_BOX(&quantized_embedding));
+  implement_lookup(library, "quantized_embedding_bag", TORCH_BOX(&quantized_embedding_bag));
   library.impl("embedding_renorm", TORCH_BOX(&embedding_renorm));
   library.impl("_embedding_backward", TORCH_BOX(&embedding_backward));
   library.impl("_embedding_bag_backward", TORCH_BOX(&embedding_bag_backward));
@@ -342,6 +388,13 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
                 "Tensor weight, Tensor ids, Tensor? offsets, Tensor? per_sample_weights, "
                 "bool include_last_offset, int pooling, int padding_idx, bool scale_grad_by_freq, "
                 "bool sparse) -> (Tensor, Tensor)");
+  define_lookup(library, "quantized_embedding",
+                "Tensor data, int format, int dim, ScalarType output_dtype, Tensor ids, "
+                "int vocab_start=0, int vocab_stop=-1, float scale=1.) -> Tensor");
+  define_lookup(library, "quantized_embedding_bag",
+                "Tensor data, int format, int dim, ScalarType output_dtype, Tensor ids, "
+                "Tensor? offsets, Tensor? per_sample_weights, bool include_last_offset, "
+                "int pooling, int padding_idx) -> Tensor");
   library.def(
       "embedding_renorm(Tensor(a!) weight, Tensor ids, Tensor? offsets, bool include_last_offset, "
       "int vocab_start, int vocab_stop, float max_norm, float norm_type) -> ()");

@@ -51,6 +51,7 @@ inline void check(rowpool_status status) {
       return;
     case ROWPOOL_INVALID_ARGUMENT:
     case ROWPOOL_UNSUPPORTED:
+    case ROWPOOL_BAD_VALUE:
       throw std::invalid_argument(rowpool_last_error());
     case ROWPOOL_BAD_INDEX:
       throw std::out_of_range(rowpool_last_error());
@@ -67,6 +68,14 @@ Struct sized() {
   Struct value{};
   value.size = sizeof(Struct);
   return value;
+}
+
+// Throws PastFault if there is a record, and it is not empty.
+inline void poll_faults(rowpool_faults* faults) {
+  if (faults == nullptr) return;
+  auto fault = sized<rowpool_fault>();
+  check(rowpool_faults_poll(faults, &fault));
+  if (fault.count > 0) throw PastFault();
 }
 
 }  // namespace rowpool::binding

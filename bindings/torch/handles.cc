@@ -78,8 +78,8 @@ const Tables& find_tables(Device device, std::string_view layout, rowpool_dtype 
   return known.emplace(layout, make_tables(handles.context, layout, dtype)).first->second;
 }
 
-rowpool_faults* find_faults(Device device, int64_t record) {
-  if (device.is_cpu() || record < 0) return nullptr;
+rowpool_faults* find_faults(Device device, int64_t record, bool repairs) {
+  if ((device.is_cpu() && !repairs) || record < 0) return nullptr;
   const std::scoped_lock lock(registry().mutex);
   DeviceHandles& handles = open(device);
   if (const auto found = handles.faults.find(record); found != handles.faults.end()) {
@@ -90,7 +90,7 @@ rowpool_faults* find_faults(Device device, int64_t record) {
   return handles.faults[record] = faults;
 }
 
-std::vector<rowpool_faults*> faults_on_every_gpu(int64_t record) {
+std::vector<rowpool_faults*> faults_on_every_device(int64_t record) {
   const std::scoped_lock lock(registry().mutex);
   std::vector<rowpool_faults*> records;
   for (const auto& [index, handles] : registry().devices) {
@@ -104,7 +104,7 @@ std::vector<int64_t> gpus_with_fault_records() {
   const std::scoped_lock lock(registry().mutex);
   std::vector<int64_t> gpus;
   for (const auto& [index, handles] : registry().devices) {
-    if (!handles.faults.empty()) gpus.push_back(index);
+    if (index >= 0 && !handles.faults.empty()) gpus.push_back(index);
   }
   return gpus;
 }

@@ -18,10 +18,10 @@ void check_built_for(Device device);
 const rowpool_context* find_context(Device device);
 const Tables& find_tables(Device device, std::string_view layout, rowpool_dtype dtype);
 
-// Fault records go by number, and a number has one record on each GPU that has used it.
-// Null for a negative number, and on the CPU, which raises at once instead.
-rowpool_faults* find_faults(Device device, int64_t record);
-std::vector<rowpool_faults*> faults_on_every_gpu(int64_t record);
+// Fault records go by number, and a number has one record on each device that has used it.
+// Null for a negative number, and on the CPU, which raises at once unless the call `repairs`.
+rowpool_faults* find_faults(Device device, int64_t record, bool repairs = false);
+std::vector<rowpool_faults*> faults_on_every_device(int64_t record);
 std::vector<int64_t> gpus_with_fault_records();
 
 }  // namespace rowpool::binding

@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "errors.h"
+#include "packed_rows.h"
 
 namespace rowpool::binding {
 namespace {
 
 constexpr int kLayoutVersion = 1;
+constexpr std::string_view kPackedPrefix = "packed ";
 
 template <class Number>
 Number read(std::istream& words, const char* name) {
@@ -28,8 +30,18 @@ rowpool_table read_table(std::istream& words, rowpool_dtype dtype) {
   auto table = sized<rowpool_table>();
   table.rows = read<int64_t>(words, "rows");
   table.dim = read<int64_t>(words, "dim");
-  table.dtype = dtype;
   const auto start = read<int64_t>(words, "start");
+  if (dtype == kPacked) {
+    const Format format(read<int32_t>(words, "format"));
+    table.storage_offset = start;
+    table.dtype = format.dtype;
+    table.float8 = format.float8;
+    table.row_stride = read<int64_t>(words, "row_stride");
+    table.remapping_offset = read<int64_t>(words, "remapping_start");
+    table.remapping_size = read<int64_t>(words, "remapping_size");
+    return table;
+  }
+  table.dtype = dtype;
   const int element_bytes = dtype == ROWPOOL_FLOAT32 ? 4 : 2;
   require(!__builtin_mul_overflow(start, element_bytes, &table.storage_offset),
           "layout starts a table at element ", start);
@@ -39,7 +51,10 @@ rowpool_table read_table(std::istream& words, rowpool_dtype dtype) {
 }  // namespace
 
 Tables make_tables(const rowpool_context* context, std::string_view layout, rowpool_dtype dtype) {
-  std::istringstream words{std::string(layout)};
+  const bool packed = layout.substr(0, kPackedPrefix.size()) == kPackedPrefix;
+  require(packed == (dtype == kPacked), "storage must be ",
+          packed ? "uint8" : "float32, float16 or bfloat16", " for this layout");
+  std::istringstream words{std::string(layout.substr(packed ? kPackedPrefix.size() : 0))};
   const int version = read<int>(words, "version");
   require(version == kLayoutVersion, "layout has version ", version, "; this Rowpool reads ",
           kLayoutVersion);
@@ -60,6 +75,7 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
     features.push_back(read<int32_t>(words, "an entry of feature_tables"));
   }
   options.feature_tables = features.data();
+  if (packed) options.bounds = read<rowpool_bounds>(words, "bounds");
 
   rowpool_tables* descriptor = nullptr;
   check(rowpool_tables_create(context, &options, &descriptor));
@@ -69,7 +85,8 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
   return {{descriptor, rowpool_tables_destroy},
           options.num_features,
           pooled ? total_dim : tables[0].dim,
-          pooled};
+          pooled,
+          options.bounds == ROWPOOL_BOUNDS_REPAIR};
 }
 
 }  // namespace rowpool::binding

@@ -14,7 +14,11 @@ struct Tables {
   int64_t num_features;
   int64_t output_dim;
   bool pooled;
+  bool repairs;
 };
+
+// In place of a storage's dtype: it is bytes, and the layout gives each table's format.
+constexpr rowpool_dtype kPacked = 0;
 
 // `layout` is the text that python/rowpool/_layout.py writes and describes.
 Tables make_tables(const rowpool_context* context, std::string_view layout, rowpool_dtype dtype);

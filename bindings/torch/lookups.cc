@@ -7,10 +7,7 @@ Call::Call(Device where, int64_t fault_record, bool poll)
       context(find_context(where)),
       faults(find_faults(where, fault_record)),
       stream(current_stream(where)) {
-  if (!poll || faults == nullptr) return;
-  auto fault = sized<rowpool_fault>();
-  check(rowpool_faults_poll(faults, &fault));
-  if (fault.count > 0) throw PastFault();
+  if (poll) poll_faults(faults);
 }
 
 void Call::check_device(const Tensor& tensor, const char* name) const {

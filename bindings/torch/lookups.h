@@ -11,7 +11,7 @@
 #include "handles.h"
 #include "tensors.h"
 
-// What index_select, embedding and embedding_bag share.
+// What the lookup operators share.
 namespace rowpool::binding {
 
 // Where a call runs, and where it reports bad ids.
@@ -62,10 +62,14 @@ void run_backward(const Call& call, rowpool_embedding_backward_args args);
 // A forward operator has two overloads with one kernel. Python gives the default one an autograd
 // formula, for tracers. `eager` has none, which would cost more host time than the lookup does.
 template <class Library>
+void define_overloads(Library& library, const std::string& name, const std::string& signature) {
+  for (const char* overload : {"", ".eager"})
+    library.def(concat(name, overload, signature).c_str());
+}
+
+template <class Library>
 void define_lookup(Library& library, const std::string& name, const std::string& signature) {
-  for (const char* overload : {"", ".eager"}) {
-    library.def(concat(name, overload, "(int fault_record, bool poll, ", signature).c_str());
-  }
+  define_overloads(library, name, "(int fault_record, bool poll, " + signature);
 }
 
 template <class Library, class Kernel>

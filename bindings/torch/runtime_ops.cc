@@ -32,7 +32,7 @@ std::string device_name(bool gpu, int64_t index) {
 
 int64_t count_faults(int64_t record) {
   int64_t count = 0;
-  for (rowpool_faults* faults : faults_on_every_gpu(record)) {
+  for (rowpool_faults* faults : faults_on_every_device(record)) {
     auto fault = sized<rowpool_fault>();
     check(rowpool_faults_poll(faults, &fault));
     count += fault.count;
@@ -40,17 +40,17 @@ int64_t count_faults(int64_t record) {
   return count;
 }
 
-// Clears the record, and returns its count and one of its faults.
-std::tuple<int64_t, std::string> take_faults(int64_t record) {
+// Clears the record, and returns its count, one of its faults, and that fault's rowpool_operator.
+std::tuple<int64_t, std::string, int64_t> take_faults(int64_t record) {
   int64_t count = 0;
-  std::string message;
-  for (rowpool_faults* faults : faults_on_every_gpu(record)) {
+  auto found = sized<rowpool_fault>();
+  for (rowpool_faults* faults : faults_on_every_device(record)) {
     auto fault = sized<rowpool_fault>();
     check(rowpool_faults_take(faults, &fault));
-    if (fault.count > 0) message = fault.message;
+    if (fault.count > 0) found = fault;
     count += fault.count;
   }
-  return {count, message};
+  return {count, found.message, found.op};
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("_backend_info(bool gpu) -> (str, str, int)");
   library.def("_device_name(bool gpu, int index) -> str");
   library.def("_count_faults(int record) -> int");
-  library.def("_take_faults(int record) -> (int, str)");
+  library.def("_take_faults(int record) -> (int, str, int)");
   library.def("_gpus_with_fault_records() -> int[]");
 }
 

@@ -5,15 +5,16 @@
 
 #include "errors.h"
 #include "handles.h"
+#include "lookups.h"
 #include "tensors.h"
 
 namespace rowpool::binding {
 namespace {
 
-Tensor check_vector(const Tensor& tensor, const char* name, Device device) {
-  check_device(tensor, name, device);
-  require(tensor.dim() == 1, name, " has shape ", ShapeOf{tensor}, "; it must be 1-D");
-  return contiguous(tensor);
+constexpr int64_t kInt8ScalesBytes = 8;
+
+rowpool_dtype storage_dtype(ScalarType type, const char* name) {
+  return type == ScalarType::Byte ? kPacked : float_dtype(type, name);
 }
 
 // The arguments that forward and update share, checked. It keeps any contiguous copies alive.
@@ -21,7 +22,7 @@ struct Lookup {
   Lookup(const Text& layout, const Tensor& storage, const Tensor& given_ids,
          const Tensor& given_offsets, const std::optional<Tensor>& given_weights)
       : device(storage.device()),
-        tables(find_tables(device, layout.view(), float_dtype(storage.scalar_type(), "storage"))),
+        tables(find_tables(device, layout.view(), storage_dtype(storage.scalar_type(), "storage"))),
         ids(check_vector(given_ids, "ids", device)),
         offsets(check_vector(given_offsets, "offsets", device)) {
     require(storage.is_contiguous(), "storage is not contiguous");
@@ -37,8 +38,8 @@ struct Lookup {
     batch.offset_dtype = index_dtype(offsets.scalar_type(), "offsets");
     if (given_weights) {
       require(tables.pooled, "per_sample_weights is given, but pooling is \"none\"");
-      weights = check_vector(*given_weights, "per_sample_weights", device);
-      check_buffer(*weights, "per_sample_weights", device, ScalarType::Float);
+      constexpr const char* kName = "per_sample_weights";
+      weights = as_float32(check_vector(*given_weights, kName, device), kName);
       require(weights->numel() == batch.num_ids, "per_sample_weights has ", weights->numel(),
               " elements, but ids has ", batch.num_ids);
       batch.weights = weights->const_data_ptr<float>();
@@ -48,6 +49,10 @@ struct Lookup {
 
   [[nodiscard]] int64_t output_rows() const {
     return tables.pooled ? batch.batch_size : batch.num_ids;
+  }
+
+  [[nodiscard]] int64_t int8_output_columns() const {
+    return tables.output_dim + (kInt8ScalesBytes * (tables.pooled ? tables.num_features : 1));
   }
 
   Device device;
@@ -117,20 +122,30 @@ void plan_and_update(const Lookup& lookup, const Tensor& gradient,
 
 Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& ids,
                       const Tensor& offsets, const std::optional<Tensor>& per_sample_weights,
-                      ScalarType output_dtype, int64_t fault_record) {
+                      ScalarType output_dtype, int64_t fault_record, bool poll,
+                      const std::optional<Tensor>& remapping) {
   const Lookup lookup(Text(layout), storage, ids, offsets, per_sample_weights);
   auto args = sized<rowpool_forward_args>();
-  args.output_dtype = float_dtype(output_dtype, "output_dtype");
-  Tensor output = allocate("the output", {lookup.output_rows(), lookup.tables.output_dim},
-                           output_dtype, lookup.device);
-  const Scratch workspace("the workspace", lookup.sizes.forward_workspace, lookup.device);
+  args.faults = find_faults(lookup.device, fault_record, lookup.tables.repairs);
+  if (poll) poll_faults(args.faults);
+  if (remapping) {
+    check_buffer(*remapping, "remapping", lookup.device, ScalarType::Int);
+    args.remapping = static_cast<const int32_t*>(remapping->const_data_ptr());
+    args.remapping_bytes = bytes_of(*remapping);
+  }
+  const bool int8 = output_dtype == ScalarType::Byte;
+  args.output_dtype = int8 ? ROWPOOL_INT8_BACK : float_dtype(output_dtype, "output_dtype");
+  args.workspace_bytes =
+      int8 ? lookup.sizes.int8_forward_workspace : lookup.sizes.forward_workspace;
+  const int64_t columns = int8 ? lookup.int8_output_columns() : lookup.tables.output_dim;
+  Tensor output =
+      allocate("the output", {lookup.output_rows(), columns}, output_dtype, lookup.device);
+  const Scratch workspace("the workspace", args.workspace_bytes, lookup.device);
   args.batch = &lookup.batch;
   args.storage = storage.const_data_ptr();
   args.storage_bytes = bytes_of(storage);
   args.output = output.mutable_data_ptr();
   args.workspace = workspace.data();
-  args.workspace_bytes = lookup.sizes.forward_workspace;
-  args.faults = find_faults(lookup.device, fault_record);
   void* stream = current_stream(lookup.device);
   check(rowpool_tables_forward(lookup.tables.descriptor.get(), &args, stream));
   return output;
@@ -165,21 +180,23 @@ void check_tables(StringHandle layout, ScalarType dtype, bool gpu) {
   using torch::headeronly::DeviceType;
   const Text text(layout);
   check_built_for(gpu ? DeviceType::CUDA : DeviceType::CPU);
-  make_tables(find_context(DeviceType::CPU), text.view(), float_dtype(dtype, "dtype"));
+  make_tables(find_context(DeviceType::CPU), text.view(), storage_dtype(dtype, "dtype"));
 }
 
 template <class Library>
 void implement(Library& library) {
-  library.impl("tables_forward", TORCH_BOX(&tables_forward));
+  implement_lookup(library, "tables_forward", TORCH_BOX(&tables_forward));
   library.impl("tables_update", TORCH_BOX(&tables_update));
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
-  library.def(
-      "tables_forward(str layout, Tensor storage, Tensor ids, Tensor offsets, "
-      "Tensor? per_sample_weights, ScalarType output_dtype, int fault_record) -> Tensor");
+  define_overloads(
+      library, "tables_forward",
+      "(str layout, Tensor storage, Tensor ids, Tensor offsets, "
+      "Tensor? per_sample_weights, ScalarType output_dtype, int fault_record, bool poll=False, "
+      "Tensor? remapping=None) -> Tensor");
   library.def(
       "tables_update(str layout, Tensor(a!) storage, Tensor ids, Tensor offsets, "
       "Tensor? per_sample_weights, Tensor gradient, Tensor(b!)? row_state, Tensor(c!) step, "

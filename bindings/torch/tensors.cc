@@ -93,6 +93,12 @@ void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarT
   require(tensor.is_contiguous(), name, " is not contiguous");
 }
 
+Tensor check_vector(const Tensor& tensor, const char* name, Device device) {
+  check_device(tensor, name, device);
+  require(tensor.dim() == 1, name, " has shape ", ShapeOf{tensor}, "; it must be 1-D");
+  return contiguous(tensor);
+}
+
 size_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
 
 Tensor contiguous(const Tensor& tensor) {
@@ -108,6 +114,16 @@ Tensor allocate(const char* name, Shape shape, ScalarType type, Device device) {
 
 Tensor allocate_like(const char* name, Shape shape, const Tensor& model) {
   return allocate_elements(name, shape, dtype_code(model), model.device());
+}
+
+Tensor as_float32(const Tensor& tensor, const char* name) {
+  const ScalarType type = tensor.scalar_type();
+  if (type == ScalarType::Float) return tensor;
+  require(type == ScalarType::Half || type == ScalarType::BFloat16 || type == ScalarType::Double,
+          name, " is ", type, "; it must be float64, float32, float16 or bfloat16");
+  Tensor result = allocate(name, tensor.sizes(), ScalarType::Float, tensor.device());
+  copy(tensor, result);
+  return result;
 }
 
 void copy(const Tensor& source, const Tensor& target) {

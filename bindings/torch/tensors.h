@@ -46,12 +46,16 @@ rowpool_dtype index_dtype(ScalarType type, const char* name);
 void check_device(const Tensor& tensor, const char* name, Device device);
 // For a tensor that is used in place, and so cannot be replaced by a tidy copy.
 void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarType type);
+// Returns it, or a contiguous copy.
+Tensor check_vector(const Tensor& tensor, const char* name, Device device);
 
 size_t bytes_of(const Tensor& tensor);
 Tensor contiguous(const Tensor& tensor);
 Tensor allocate(const char* name, Shape shape, ScalarType type, Device device);
 // Of the type and on the device of `model`. The type may be one that ScalarType cannot name.
 Tensor allocate_like(const char* name, Shape shape, const Tensor& model);
+// It, or a float32 copy. Its type must be a floating-point one.
+Tensor as_float32(const Tensor& tensor, const char* name);
 void copy(const Tensor& source, const Tensor& target);
 
 // Bytes from PyTorch's allocator, which keeps them for the work enqueued on the current stream.

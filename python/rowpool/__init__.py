@@ -1,11 +1,13 @@
-"""Embeddings for PyTorch: drop-in lookups, and table-batched lookup with fused training."""
+"""Embeddings for PyTorch: drop-in lookups, and table-batched lookup to train and to serve."""
 
 from rowpool import _ops, compat, nn, optim
 from rowpool._embedding import embedding, embedding_bag
 from rowpool._faults import check
 from rowpool._index_select import index_select
+from rowpool._quantized import QuantizedRows, quantize
 
 __all__ = [
+    "QuantizedRows",
     "__version__",
     "check",
     "compat",
@@ -14,6 +16,9 @@ __all__ = [
     "index_select",
     "nn",
     "optim",
+    "quantize",
 ]
+
+QuantizedRows.__module__ = __name__  # For pickles, as in rowpool.nn.
 
 __version__: str = _ops.version()

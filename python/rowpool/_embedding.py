@@ -10,12 +10,14 @@ from torch import Tensor
 from torch._compile import _disable_dynamo  # Unlike the public one, it imports the compiler late.
 from torch.compiler import is_compiling, is_exporting
 
+from rowpool._checks import FLOAT_DTYPES, check_sample_weights
 from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, count_rows
 from rowpool._faults import FUNCTION_FAULTS, FaultRecord
 from rowpool._lookup import Lookup, mark_changed, raise_as_torch_does, refuse_non_tensors
+from rowpool._quantized import QuantizedRows
+from rowpool._quantized_ops import QUANTIZED_EMBEDDING, QUANTIZED_EMBEDDING_BAG
 
 _WHOLE_VOCABULARY = (0, NONE)
-_MIXING_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _NARROW_DTYPES = (torch.int8, torch.uint8, torch.int16)
 
 
@@ -42,9 +44,9 @@ def _check_scale(scale: object) -> None:
 
 
 def _check_output_dtype(dtype: torch.dtype, weight: Tensor) -> None:
-    if dtype != weight.dtype and not (dtype in _MIXING_DTYPES and weight.dtype in _MIXING_DTYPES):
+    if dtype != weight.dtype and not (dtype in FLOAT_DTYPES and weight.dtype in FLOAT_DTYPES):
         raise RuntimeError(
-            f"output_dtype is {dtype}, but weight is {weight.dtype}; only {_MIXING_DTYPES} mix"
+            f"output_dtype is {dtype}, but weight is {weight.dtype}; only {FLOAT_DTYPES} mix"
         )
 
 
@@ -106,10 +108,44 @@ def _jagged_like(ids: Any, values: Tensor) -> Tensor:
     )
 
 
+def _describe_quantized(
+    weight: QuantizedRows,
+    max_norm: float | None,
+    scale_grad_by_freq: bool,
+    sparse: bool,
+    output_dtype: torch.dtype | None,
+) -> tuple[Tensor, int, int, torch.dtype]:
+    """The operators' first arguments. Refuses the options that need trainable rows."""
+    if max_norm is not None or scale_grad_by_freq or sparse:
+        name = "max_norm" if max_norm is not None else "sparse" if sparse else "scale_grad_by_freq"
+        raise ValueError(f"{name} is set, but quantized rows are not trained or renormalized")
+    if output_dtype is None:
+        output_dtype = torch.float32
+    elif output_dtype not in FLOAT_DTYPES:
+        raise RuntimeError(f"output_dtype is {output_dtype}; it must be one of {FLOAT_DTYPES}")
+    return weight._data, weight._code, weight._dim, output_dtype
+
+
+def _check_lookup(
+    weight: Tensor, padding_idx: int | None, vocab_range: tuple[int, int] | None, scale: object
+) -> tuple[int, tuple[int, int]]:
+    """Returns the padding row and the vocabulary as the operators take them."""
+    if scale is not None:
+        _check_scale(scale)
+    vocab = _WHOLE_VOCABULARY if vocab_range is None else _check_vocabulary(vocab_range, weight)
+    if padding_idx is None:
+        return NONE, vocab
+    if vocab_range is None:
+        return _wrap_padding(padding_idx, weight, AssertionError), vocab
+    if padding_idx < 0:
+        raise ValueError(f"padding_idx is {padding_idx}; with vocab_range it must be at least 0")
+    return padding_idx, vocab
+
+
 def look_up(
     faults: FaultRecord,
     ids: Tensor,
-    weight: Tensor,
+    weight: Tensor | QuantizedRows,
     padding_idx: int | None,
     max_norm: float | None,
     norm_type: float,
@@ -120,21 +156,24 @@ def look_up(
     output_dtype: torch.dtype | None = None,
 ) -> Tensor:
     if type(ids) is not Tensor or not isinstance(weight, Tensor):
-        if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
+        if not (isinstance(ids, Tensor) and isinstance(weight, (Tensor, QuantizedRows))):
             refuse_non_tensors(input=ids, weight=weight)
         if ids.layout == torch.jagged:
             given = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, vocab_range)
             values = look_up(faults, ids.values(), weight, *given, scale, output_dtype)
             return _jagged_like(ids, values)
-    if scale is not None:
-        _check_scale(scale)
-    vocab = _WHOLE_VOCABULARY if vocab_range is None else _check_vocabulary(vocab_range, weight)
-    if padding_idx is None:
-        padding_idx = NONE
-    elif vocab_range is None:
-        padding_idx = _wrap_padding(padding_idx, weight, AssertionError)
-    elif padding_idx < 0:
-        raise ValueError(f"padding_idx is {padding_idx}; with vocab_range it must be at least 0")
+        if isinstance(weight, QuantizedRows):
+            table = _describe_quantized(weight, max_norm, scale_grad_by_freq, sparse, output_dtype)
+            shaping: tuple[Any, ...] = ()
+            if not (padding_idx is None and vocab_range is None and scale is None):
+                _, vocab = _check_lookup(table[0], padding_idx, vocab_range, scale)
+                shaping = (*vocab, 1.0 if scale is None else scale)
+            decoded: Tensor = QUANTIZED_EMBEDDING.run(faults, False, *table, ids, *shaping)
+            return decoded
+    if padding_idx is None and vocab_range is None and scale is None:
+        padding_idx, vocab = NONE, _WHOLE_VOCABULARY
+    else:
+        padding_idx, vocab = _check_lookup(weight, padding_idx, vocab_range, scale)
     if max_norm is not None:
         if output_dtype is not None:  # The lookup would refuse it only after the rows changed.
             _check_output_dtype(output_dtype, weight)
@@ -185,6 +224,9 @@ def _check_sample_weights(weights: Tensor, ids: Tensor, weight: Tensor) -> Tenso
             f"per_sample_weights has shape {list(weights.shape)}; it must have the same shape as "
             f"the input, {list(ids.shape)}"
         )
+    if weight.dtype == torch.uint8:  # Packed rows take weights of any floating-point type.
+        check_sample_weights(weights)
+        return weights.float()
     if weights.dtype != weight.dtype:
         raise RuntimeError(f"per_sample_weights is {weights.dtype}, but weight is {weight.dtype}")
     return weights if weights.dtype == torch.float64 else weights.float()
@@ -193,7 +235,7 @@ def _check_sample_weights(weights: Tensor, ids: Tensor, weight: Tensor) -> Tenso
 def pool(
     faults: FaultRecord,
     ids: Tensor,
-    weight: Tensor,
+    weight: Tensor | QuantizedRows,
     offsets: Tensor | None,
     max_norm: float | None,
     norm_type: float,
@@ -203,9 +245,18 @@ def pool(
     weights: Tensor | None,
     include_last_offset: bool,
     padding_idx: int | None,
+    output_dtype: torch.dtype | None = None,
 ) -> Tensor:
+    table = None
     if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
-        refuse_non_tensors(input=ids, weight=weight)
+        if not (isinstance(ids, Tensor) and isinstance(weight, QuantizedRows)):
+            refuse_non_tensors(input=ids, weight=weight)
+        if mode == "max":
+            raise ValueError("mode is 'max', but quantized rows have only sum and mean")
+        table = _describe_quantized(weight, max_norm, scale_grad_by_freq, sparse, output_dtype)
+        weight = table[0]
+    elif output_dtype is not None:
+        raise ValueError("output_dtype is set, but embedding_bag takes it only for QuantizedRows")
     if weight.dim() != 2:
         raise ValueError(f"weight has shape {list(weight.shape)}; it has to be 2-D")
     _check_mode(mode, weights is not None, scale_grad_by_freq, sparse)
@@ -215,12 +266,16 @@ def pool(
         ids, offsets, include_last_offset = ids.values(), ids.offsets(), True  # type: ignore[attr-defined]
         weights = None if weights is None else weights.values()
     _check_bags(ids, offsets)
-    _warn_if_copied(weight)
     if ids.dtype in _NARROW_DTYPES:
         ids = ids.int()
     if offsets is not None and offsets.dtype in _NARROW_DTYPES:
         offsets = offsets.int()
     padding_idx = NONE if padding_idx is None else _wrap_padding(padding_idx, weight, RuntimeError)
+    if table is not None:
+        bags = (ids, offsets, weights, include_last_offset, POOLINGS[mode], padding_idx)
+        pooled: Tensor = QUANTIZED_EMBEDDING_BAG.run(faults, False, *table, *bags)
+        return pooled
+    _warn_if_copied(weight)
     if max_norm is not None:
         _renorm(weight, ids, offsets, include_last_offset, *_WHOLE_VOCABULARY, max_norm, norm_type)
     run = _sparse_runner(weight) if sparse else Lookup.run
@@ -243,7 +298,7 @@ def pool(
 
 def embedding(
     input: Tensor,
-    weight: Tensor,
+    weight: Tensor | QuantizedRows,
     padding_idx: int | None = None,
     max_norm: float | None = None,
     norm_type: float = 2.0,
@@ -260,7 +315,7 @@ def embedding(
         vocab_range: `(start, stop)`. Row 0 is id `start`, and ids outside the range give zeros.
             `weight` may have spare rows at its end. `padding_idx` is an id, not a row.
         scale: Multiplies the output before it is rounded.
-        output_dtype: By default that of `weight`.
+        output_dtype: By default that of `weight`, or float32 for `QuantizedRows`.
     """
     return look_up(
         FUNCTION_FAULTS,
@@ -279,7 +334,7 @@ def embedding(
 
 def embedding_bag(
     input: Tensor,
-    weight: Tensor,
+    weight: Tensor | QuantizedRows,
     offsets: Tensor | None = None,
     max_norm: float | None = None,
     norm_type: float = 2,
@@ -289,8 +344,14 @@ def embedding_bag(
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
+    *,
+    output_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.embedding_bag`: the sum, mean or maximum of each bag's rows."""
+    """`torch.nn.functional.embedding_bag`: the sum, mean or maximum of each bag's rows.
+
+    Args:
+        output_dtype: Only for `QuantizedRows`, whose output is by default float32.
+    """
     return pool(
         FUNCTION_FAULTS,
         input,
@@ -304,4 +365,5 @@ def embedding_bag(
         per_sample_weights,
         include_last_offset,
         padding_idx,
+        output_dtype,
     )

@@ -1,4 +1,4 @@
-"""Turns the bad ids and offsets that a GPU recorded into IndexError."""
+"""Turns the bad ids, offsets and values that a GPU recorded into exceptions."""
 
 import itertools
 import threading
@@ -14,6 +14,8 @@ from rowpool import _ops
 # a module's number means nothing, so it uses one of these two.
 _SHARED = 0
 UNRECORDED = -1
+
+_QUANTIZE = 6  # ROWPOOL_OPERATOR_QUANTIZE.
 
 # A dead module's kernels may still be queued, and check() still reports them, so its number waits
 # behind this many others before it is used again.
@@ -40,13 +42,22 @@ def _claim_number(raises: bool) -> int:
     return number
 
 
+def _take(number: int) -> tuple[int, str, str]:
+    """Clears a record, and returns its count, one of its faults, and the call that met it."""
+    count, fault, operator = _ops.take_faults(number)
+    if operator == _QUANTIZE:  # It sees one table, and so does not know its number.
+        return count, fault.replace("table 0", "the table"), "update of rows"
+    return count, fault, "lookup"
+
+
 def _raise_any(numbers: list[int]) -> None:
     """Clears all the records, and raises if one held a fault."""
-    found = [(count, fault) for count, fault in map(_ops.take_faults, numbers) if count]
+    found = [taken for taken in map(_take, numbers) if taken[0]]
     if found:
-        total = sum(count for count, _ in found)
-        message = f"in an earlier lookup on the GPU, {found[0][1]} (faults in all: {total})"
-        raise BadIndexError(message)
+        total = sum(count for count, _, _ in found)
+        _, fault, call = found[0]
+        error = ValueError if "of the values" in fault else BadIndexError
+        raise error(f"in an earlier {call} on the GPU, {fault} (faults in all: {total})")
 
 
 class FaultRecord:
@@ -70,11 +81,17 @@ class FaultRecord:
         count: int = _ops.count_faults(self.number)
         return count
 
+    def take(self) -> tuple[int, str]:
+        return _take(self.number)[:2]
+
+    @property
+    def portable_number(self) -> int:
+        """The number for a program that another process may run to record under."""
+        return _SHARED if self.raises else UNRECORDED
+
     def traced_number(self) -> int:
-        """The number for a compiled or exported graph to record under."""
-        if torch.compiler.is_exporting():
-            return _SHARED if self.raises else UNRECORDED
-        return self.number
+        """The number to record under, also in a compiled or exported graph."""
+        return self.portable_number if torch.compiler.is_exporting() else self.number
 
     def raise_unless_deferred(self) -> None:
         """Raises a past fault, except during backward or capture."""
@@ -104,7 +121,8 @@ FUNCTION_FAULTS: FaultRecord = _SharedRecord()
 def check() -> None:
     """Waits for the GPUs, then raises IndexError if any id or offset was bad, and clears it.
 
-    Modules with `on_fault="count"` are left alone. On the CPU a bad call raises at once instead.
+    A row that an update could not store raises ValueError. Modules that only count their faults
+    are left alone. On the CPU a bad call raises at once instead.
     """
     for gpu in _ops.gpus_with_fault_records():
         torch.cuda.synchronize(gpu)

@@ -3,15 +3,19 @@
 import itertools
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+from rowpool import _formats
 
 Pooling = Literal["sum", "mean", "none"]
 
-_POOLINGS: tuple[Pooling, ...] = ("sum", "mean", "none")  # In the order of rowpool_pooling.
+POOLINGS: tuple[Pooling, ...] = ("sum", "mean", "none")  # In the order of rowpool_pooling.
 _VERSION = 1
 # At least 128 bytes in every dtype, so that casting the storage keeps each table in its place.
 _ALIGNMENT_ELEMENTS = 64
+_INT8_SCALES_BYTES = 8
+_PACKED = "packed "
 
 
 class Table(NamedTuple):
@@ -24,65 +28,153 @@ class Table(NamedTuple):
         return self.start + self.rows * self.dim
 
 
-@dataclass(frozen=True)
-class Layout:
-    pooling: Pooling
-    tables: tuple[Table, ...]
-    feature_tables: tuple[int, ...]
+class PackedTable(NamedTuple):
+    rows: int
+    dim: int
+    start: int  # In bytes.
+    code: int  # Of its format.
+    row_stride: int
+    remapping_start: int = 0
+    remapping_size: int = 0
 
-    @classmethod
-    def pack(
-        cls, shapes: Iterable[Sequence[int]], feature_tables: Iterable[int] | None, pooling: Pooling
-    ) -> Self:
-        """Lays the tables out one after another. The C library checks the values' ranges."""
-        if pooling not in _POOLINGS:
-            raise ValueError(f"pooling is {pooling!r}; it must be one of {_POOLINGS}")
-        tables = []
-        start = 0
-        for index, shape in enumerate(shapes):
-            try:
-                rows, dim = map(operator.index, shape)
-            except (TypeError, ValueError):
-                message = f"shapes[{index}] is {shape!r}; it must be two integers, (rows, dim)"
-                raise TypeError(message) from None
-            tables.append(Table(rows, dim, start))
-            start = tables[-1].end + -tables[-1].end % _ALIGNMENT_ELEMENTS
-        if not tables:
-            raise ValueError("shapes is empty; it must hold at least one (rows, dim)")
-        features = tuple(
-            integer(table, f"feature_tables[{index}]")
-            for index, table in enumerate(
-                range(len(tables)) if feature_tables is None else feature_tables
-            )
-        )
-        if not features:
-            raise ValueError("feature_tables is empty; it must hold at least one table's index")
-        return cls(pooling, tuple(tables), features)
+    @property
+    def end(self) -> int:
+        return self.start + self.rows * self.row_stride
+
+    @property
+    def format(self) -> str:
+        return _formats.format_name(*_formats.split_code(self.code))
+
+
+_Table = TypeVar("_Table", Table, PackedTable)
+
+
+@dataclass(frozen=True)
+class AnyLayout(Generic[_Table]):
+    pooling: Pooling
+    tables: tuple[_Table, ...]
+    feature_tables: tuple[int, ...]
 
     def encode(self) -> str:
         """The version, the pooling, the counted tables and the counted features, as integers.
 
         Exported programs store this text, so a change to it needs a new version.
         """
-        head = (_VERSION, _POOLINGS.index(self.pooling), len(self.tables))
+        head = (_VERSION, POOLINGS.index(self.pooling), len(self.tables))
         tail = (len(self.feature_tables), *self.feature_tables)
         return " ".join(map(str, itertools.chain(head, *self.tables, tail)))
 
+    def output_columns(self, int8: bool = False) -> int:
+        results = (0,) if self.pooling == "none" else self.feature_tables
+        return sum(self.tables[table].dim + _INT8_SCALES_BYTES * int8 for table in results)
+
+
+@dataclass(frozen=True)
+class Layout(AnyLayout[Table]):
+    """Of tables that all have the storage's dtype."""
+
+    @classmethod
+    def pack(
+        cls, shapes: Iterable[Sequence[int]], feature_tables: Iterable[int] | None, pooling: Pooling
+    ) -> Self:
+        """Lays the tables out one after another. The C library checks the values' ranges."""
+        sizes, features = _check(shapes, feature_tables, pooling)
+        tables = []
+        start = 0
+        for rows, dim in sizes:
+            tables.append(Table(rows, dim, start))
+            start = tables[-1].end + -tables[-1].end % _ALIGNMENT_ELEMENTS
+        return cls(pooling, tuple(tables), features)
+
     @classmethod
     def decode(cls, text: str) -> Self:
-        numbers = map(int, text.split())
-        version, pooling, num_tables = itertools.islice(numbers, 3)
-        if version != _VERSION:
-            raise ValueError(f"layout has version {version}; this Rowpool reads {_VERSION}")
-        tables = tuple(Table(*itertools.islice(numbers, 3)) for _ in range(num_tables))
-        _, *features = numbers
-        return cls(_POOLINGS[pooling], tables, tuple(features))
+        return cls(*_decode(text, Table))
 
-    @property
-    def output_dim(self) -> int:
-        if self.pooling == "none":
-            return self.tables[0].dim
-        return sum(self.tables[table].dim for table in self.feature_tables)
+
+@dataclass(frozen=True)
+class PackedLayout(AnyLayout[PackedTable]):
+    """Of a storage of bytes, in which each table has its own format."""
+
+    repairs: bool
+
+    @classmethod
+    def pack(
+        cls,
+        shapes: Iterable[Sequence[int]],
+        formats: str | Iterable[str],
+        feature_tables: Iterable[int] | None,
+        pooling: Pooling,
+        row_alignment: int,
+        table_alignment: int,
+        repairs: bool,
+    ) -> Self:
+        sizes, features = _check(shapes, feature_tables, pooling)
+        _formats.check_alignment(row_alignment, "row_alignment")
+        _formats.check_alignment(table_alignment, "table_alignment")
+        formats = _formats.list_formats(formats)
+        names = [formats] * len(sizes) if isinstance(formats, str) else formats
+        if len(names) != len(sizes):
+            raise ValueError(f"there are {len(names)} formats, but {len(sizes)} tables")
+        tables: list[PackedTable] = []
+        for (rows, dim), code in zip(sizes, map(_formats.format_code, names), strict=True):
+            start = _formats.align(tables[-1].end if tables else 0, table_alignment, code)
+            stride = _formats.align(_formats.row_bytes(code, dim), row_alignment, code)
+            tables.append(PackedTable(rows, dim, start, code, stride))
+        return cls(pooling, tuple(tables), features, repairs)
+
+    def with_remappings(self, sizes: Sequence[int]) -> Self:
+        starts = itertools.accumulate(sizes, initial=0)
+        tables = tuple(
+            table._replace(remapping_start=start, remapping_size=size)
+            for table, start, size in zip(self.tables, starts, sizes, strict=False)
+        )
+        return replace(self, tables=tables)
+
+    def encode(self) -> str:
+        """A word that tells it from the other kind, the same integers, and a rowpool_bounds."""
+        return f"{_PACKED}{super().encode()} {int(self.repairs)}"
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        numbers, _, bounds = text.removeprefix(_PACKED).rpartition(" ")
+        return cls(*_decode(numbers, PackedTable), bounds == "1")
+
+
+def _check(
+    shapes: Iterable[Sequence[int]], feature_tables: Iterable[int] | None, pooling: Pooling
+) -> tuple[list[tuple[int, int]], tuple[int, ...]]:
+    """Returns the shapes and the features as integers."""
+    if pooling not in POOLINGS:
+        raise ValueError(f"pooling is {pooling!r}; it must be one of {POOLINGS}")
+    sizes = []
+    for index, shape in enumerate(shapes):
+        try:
+            rows, dim = map(operator.index, shape)
+        except (TypeError, ValueError):
+            message = f"shapes[{index}] is {shape!r}; it must be two integers, (rows, dim)"
+            raise TypeError(message) from None
+        sizes.append((rows, dim))
+    if not sizes:
+        raise ValueError("shapes is empty; it must hold at least one (rows, dim)")
+    features = tuple(
+        integer(table, f"feature_tables[{index}]")
+        for index, table in enumerate(
+            range(len(sizes)) if feature_tables is None else feature_tables
+        )
+    )
+    if not features:
+        raise ValueError("feature_tables is empty; it must hold at least one table's index")
+    return sizes, features
+
+
+def _decode(text: str, kind: type[_Table]) -> tuple[Pooling, tuple[_Table, ...], tuple[int, ...]]:
+    numbers = map(int, text.split())
+    version, pooling, num_tables = itertools.islice(numbers, 3)
+    if version != _VERSION:
+        raise ValueError(f"layout has version {version}; this Rowpool reads {_VERSION}")
+    tables = tuple(kind(*itertools.islice(numbers, len(kind._fields))) for _ in range(num_tables))
+    _, *features = numbers
+    return POOLINGS[pooling], tables, tuple(features)
 
 
 def integer(value: Any, name: str) -> int:

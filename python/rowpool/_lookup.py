@@ -14,7 +14,7 @@ import rowpool._ops  # noqa: F401 - It loads the operators.
 from rowpool._faults import BadIndexError, FaultRecord
 
 # PastFault's message: the poll found a fault, and nothing ran.
-_PAST_FAULT = "an earlier lookup had a fault"
+PAST_FAULT = "an earlier lookup had a fault"
 
 _library = torch.library.Library("rowpool", "FRAGMENT")
 
@@ -105,7 +105,7 @@ class Lookup:
             try:
                 return operator(faults.number, faults.raises, *arguments)
             except RuntimeError as error:
-                if _PAST_FAULT not in str(error):
+                if PAST_FAULT not in str(error):
                     raise
             faults.raise_unless_deferred()
             return operator(faults.number, False, *arguments)

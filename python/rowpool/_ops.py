@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import rowpool
-from rowpool._layout import Layout
+from rowpool._layout import Layout, PackedLayout
 
 
 def _find_library() -> Path:
@@ -30,14 +30,14 @@ take_faults = torch.ops.rowpool._take_faults.default
 gpus_with_fault_records = torch.ops.rowpool._gpus_with_fault_records.default
 
 
-def _trace_forward(
+def trace_forward(
     layout: str,
     storage: Tensor,
     ids: Tensor,
     offsets: Tensor,
     per_sample_weights: Tensor | None,
     output_dtype: torch.dtype,
-    _fault_record: int,
+    *_: object,
 ) -> Tensor:
     # A single meta tensor among real ones also brings a call here.
     inputs = {"ids": ids, "offsets": offsets, "per_sample_weights": per_sample_weights}
@@ -45,15 +45,16 @@ def _trace_forward(
         if tensor is not None and tensor.device != storage.device:
             message = f"{name} is on {tensor.device}, but the tables are on {storage.device}"
             raise ValueError(message)
-    tables = Layout.decode(layout)
+    tables = (PackedLayout if storage.dtype == torch.uint8 else Layout).decode(layout)
     batch_size = (offsets.numel() - 1) // len(tables.feature_tables)
     rows = ids.numel() if tables.pooling == "none" else batch_size
-    return storage.new_empty((rows, tables.output_dim), dtype=output_dtype)
+    columns = tables.output_columns(int8=output_dtype == torch.uint8)
+    return storage.new_empty((rows, columns), dtype=output_dtype)
 
 
 def _trace_update(*_arguments: object) -> None:
     """The update returns nothing; its schema says what it changes."""
 
 
-torch.library.register_fake(tables_forward, _trace_forward)
+torch.library.register_fake(tables_forward, trace_forward)
 torch.library.register_fake(tables_update, _trace_update)

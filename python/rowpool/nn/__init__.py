@@ -1,9 +1,11 @@
 """Modules."""
 
 from rowpool.nn._embedding import Embedding, EmbeddingBag
+from rowpool.nn._quantized_tables import QuantizedTables
 from rowpool.nn._tables import EmbeddingTables
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables"]
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingTables", "QuantizedTables"]
 
 # Pickles then name the public path, and survive a move of the private one.
-Embedding.__module__ = EmbeddingBag.__module__ = EmbeddingTables.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,10 +1,10 @@
 """The rules by which a module accepts or refuses its part of a `state_dict`."""
 
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Module
 
 from rowpool.optim import _check_rate
 
@@ -18,11 +18,23 @@ class TablePaths:
     def __init__(self, module: Any) -> None:
         self._module = module
 
-    def __getattr__(self, name: str) -> SimpleNamespace:
+    def __getattr__(self, name: str) -> Any:
         if not name.isdecimal() or int(name) >= len(self._module._layout.tables):
             raise AttributeError(f"there is no table {name!r}")
-        state = SimpleNamespace(**self._module.optimizer_state(int(name)))
-        return SimpleNamespace(weight=self._module.weight(int(name)), optimizer=state)
+        return self._module._table_paths(int(name))
+
+
+def keys_under(
+    prefix: str, state: Mapping[str, Any], module: Module | None = None
+) -> dict[str, Any]:
+    """Without the prefix, and without the keys of what a subclass has added to `module`."""
+    added = () if module is None else {*module._modules, *module._parameters, *module._buffers}
+    return {
+        name: value
+        for key, value in state.items()
+        if key.startswith(prefix)
+        and (name := key.removeprefix(prefix)).partition(".")[0] not in added
+    }
 
 
 def find_mismatches(
@@ -38,7 +50,7 @@ def find_mismatches(
     for key, target in own.items():
         if key not in given:
             mismatches.append(f"{prefix}{key} is missing")
-        elif (found := _describe(given[key])) != (wanted := _describe(target)):
+        elif (found := describe(given[key])) != (wanted := describe(target)):
             mismatches.append(f"{prefix}{key} is {found}, but the module has {wanted}")
         elif isinstance(source := given[key], Tensor) and source.is_meta:
             mismatches.append(f"{prefix}{key} is on the meta device, so it has no values")
@@ -50,7 +62,7 @@ def find_mismatches(
     return mismatches
 
 
-def _describe(value: object) -> str:
+def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return f"{value.dtype} {list(value.shape)}"
     return f"of type {type(value).__name__}"

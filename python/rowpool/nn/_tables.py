@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, Literal, Self
 
 import torch
@@ -9,29 +10,22 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn.parallel import DistributedDataParallel
 
-from rowpool import _ops
+from rowpool._checks import (
+    FLOAT_DTYPES,
+    Device,
+    check_batch,
+    check_dtype,
+    check_runnable,
+    check_table,
+)
 from rowpool._faults import FaultRecord
 from rowpool._layout import Layout, Pooling, integer
 from rowpool.nn import _checkpoint
-from rowpool.nn._autograd import Placement, TrainedLookup, look_up
+from rowpool.nn._autograd import Placement, TrainedLookup
+from rowpool.nn._serving import serve
 from rowpool.optim import SGD, Optimizer, _check_rate
 
-_FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_INDEX_DTYPES = (torch.int64, torch.int32)
-_WEIGHT_DTYPES = (*_FLOAT_DTYPES, torch.float64)
-_DEVICE_TYPES = ("cpu", "cuda", "meta")
 _DEFAULT_OPTIMIZER = SGD(lr=0.01)
-
-
-def _check_dtype(dtype: object, name: str, allowed: tuple[torch.dtype, ...]) -> None:
-    if dtype not in allowed:
-        raise TypeError(f"{name} is {dtype}; it must be one of {allowed}")
-
-
-def _check_tensor(value: object, name: str, allowed: tuple[torch.dtype, ...]) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} is of type {type(value).__name__}; it must be a tensor")
-    _check_dtype(value.dtype, name, allowed)
 
 
 def _choose_seed(seed: int | None) -> int:
@@ -78,7 +72,7 @@ class EmbeddingTables(torch.nn.Module):
         stochastic_rounding: bool = True,
         seed: int | None = None,
         on_fault: Literal["raise", "count"] = "raise",
-        device: torch.device | str | int | None = None,
+        device: Device = None,
     ) -> None:
         super().__init__()
         if not isinstance(optimizer, Optimizer):
@@ -88,7 +82,7 @@ class EmbeddingTables(torch.nn.Module):
         self._layout_text = self._layout.encode()
         self._check_placement(device, dtype, output_dtype)
         self._first_rows = (0, *itertools.accumulate(table.rows for table in self._layout.tables))
-        self._output_dim = self._layout.output_dim
+        self._output_dim = self._layout.output_columns()
         self._output_dtype = output_dtype
         self._optimizer = optimizer
         self._update_options = (
@@ -122,25 +116,17 @@ class EmbeddingTables(torch.nn.Module):
         Bag `b` of feature `f` is `ids[offsets[i] : offsets[i + 1]]`, where `i` is
         `f * batch_size + b`. Ids from the last offset on are ignored, and -1 adds nothing.
         """
-        _check_tensor(ids, "ids", _INDEX_DTYPES)
-        _check_tensor(offsets, "offsets", _INDEX_DTYPES)
-        wants_grad = torch.is_grad_enabled()
-        if per_sample_weights is not None:
-            _check_tensor(per_sample_weights, "per_sample_weights", _WEIGHT_DTYPES)
-            if wants_grad and per_sample_weights.requires_grad:
-                raise ValueError("per_sample_weights requires grad, which is not supported")
-            per_sample_weights = per_sample_weights.float()
-        arguments = (
-            self._layout_text,
-            self._storage,
-            ids,
-            offsets,
-            per_sample_weights,
-            self._output_dtype,
-            self._faults.begin_forward(),
-        )
-        if not (wants_grad and (anchor := self._grad_anchor).requires_grad):
-            return look_up(*arguments)
+        buffers: Any = self._buffers  # Module.__getattr__ takes a microsecond.
+        layout, storage = self._layout_text, buffers["_storage"]
+        if not (torch.is_grad_enabled() and (anchor := self._grad_anchor).requires_grad):
+            dtype = self._output_dtype
+            return serve(
+                self._faults, layout, storage, ids, offsets, per_sample_weights, dtype, None
+            )
+        check_batch(ids, offsets, per_sample_weights)
+        weights = None if per_sample_weights is None else per_sample_weights.float()
+        record = self._faults.begin_forward()
+        arguments = (layout, storage, ids, offsets, weights, self._output_dtype, record)
         if DistributedDataParallel._active_ddp_module is not None:
             self._refuse_broadcast(DistributedDataParallel._active_ddp_module)
         placement = None if is_compiling() else self._placement
@@ -199,12 +185,12 @@ class EmbeddingTables(torch.nn.Module):
 
     def weight(self, table: int) -> Tensor:
         """A live, writable `[rows, dim]` view of one table."""
-        found = self._layout.tables[self._check_table(table)]
+        found = self._layout.tables[check_table(table, self._layout)]
         return self._storage[found.start : found.end].view(found.rows, found.dim).detach()
 
     def optimizer_state(self, table: int) -> dict[str, Tensor]:
         """Live, writable views of one table's optimizer state: `sum` for row-wise Adagrad."""
-        table = self._check_table(table)
+        table = check_table(table, self._layout)
         name = self._optimizer._row_state_name
         if name is None or self._row_state is None:
             return {}
@@ -234,21 +220,16 @@ class EmbeddingTables(torch.nn.Module):
                 "them, or pass broadcast_buffers=False for each rank to train its own rows"
             )
 
-    def _check_table(self, table: int) -> int:
-        count = len(self._layout.tables)
-        table = integer(table, "table")
-        if not -count <= table < count:
-            raise IndexError(f"table is {table}; there are {count} tables")
-        return table % count
+    def _table_paths(self, table: int) -> SimpleNamespace:
+        state = SimpleNamespace(**self.optimizer_state(table))
+        return SimpleNamespace(weight=self.weight(table), optimizer=state)
 
     def _check_placement(
         self, device: torch.device, dtype: torch.dtype, output_dtype: torch.dtype
     ) -> None:
-        _check_dtype(dtype, "dtype", _FLOAT_DTYPES)
-        _check_dtype(output_dtype, "output_dtype", _FLOAT_DTYPES)
-        if device.type not in _DEVICE_TYPES:
-            raise ValueError(f"device is {device}; its type must be one of {_DEVICE_TYPES}")
-        _ops.check_tables(self._layout_text, dtype, device.type == "cuda")
+        check_dtype(dtype, "dtype", FLOAT_DTYPES)
+        check_dtype(output_dtype, "output_dtype", FLOAT_DTYPES)
+        check_runnable(self._layout_text, dtype, device)
 
     def _reset_optimizer(self) -> None:
         if self._row_state is not None:
@@ -316,13 +297,7 @@ class EmbeddingTables(torch.nn.Module):
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, False, missing_keys, unexpected_keys, error_msgs
         )
-        of_subclass = {*self._modules, *self._parameters, *self._buffers}
-        given = {
-            name: value
-            for key, value in state_dict.items()
-            if key.startswith(prefix)
-            and (name := key.removeprefix(prefix)).partition(".")[0] not in of_subclass
-        }
+        given = _checkpoint.keys_under(prefix, state_dict, self)
         own = self._checkpoint_views()
         if not given:
             missing_keys.extend(prefix + key for key in own)

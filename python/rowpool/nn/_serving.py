@@ -1,0 +1,60 @@
+"""The table-batched lookup that has no backward. Its eager route is written for host time."""
+
+import torch
+from torch import Tensor
+from torch._C import _is_tracing
+from torch.compiler import is_compiling
+from torch.fx import Proxy
+
+from rowpool import _ops
+from rowpool._checks import check_batch, check_sample_weights
+from rowpool._faults import FaultRecord
+from rowpool._lookup import PAST_FAULT, raise_as_torch_does, without_autograd
+from rowpool.nn._autograd import look_up
+
+_eager = without_autograd(torch.ops.rowpool.tables_forward.eager, _ops.trace_forward)._op
+
+
+def serve(
+    faults: FaultRecord,
+    layout: str,
+    storage: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    remapping: Tensor | None,
+) -> Tensor:
+    """A plain eager call leaves the checks and the poll for past faults to the operator."""
+    if not (
+        is_compiling() or type(ids) is not Tensor or type(offsets) is not Tensor or _is_tracing()
+    ):
+        if weights is not None and (type(weights) is not Tensor or weights.requires_grad):
+            check_sample_weights(weights)
+        try:
+            output: Tensor = _eager(
+                layout,
+                storage,
+                ids,
+                offsets,
+                weights,
+                dtype,
+                faults.number,
+                faults.raises,
+                remapping,
+            )
+        except (IndexError, MemoryError) as error:
+            raise_as_torch_does(error)
+        except (ValueError, RuntimeError) as error:
+            if PAST_FAULT not in str(error):
+                check_batch(ids, offsets, weights)  # It has the better message for a wrong type.
+                raise
+        else:
+            return output
+
+    if not is_compiling() and (isinstance(ids, Proxy) or _is_tracing()):
+        record = faults.portable_number
+    else:
+        check_batch(ids, offsets, weights)
+        record = faults.begin_forward()
+    return look_up(layout, storage, ids, offsets, weights, dtype, record, False, remapping)
