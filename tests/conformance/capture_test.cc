@@ -3,8 +3,10 @@
 #include <cuda_runtime_api.h>
 
 #include <deque>
+#include <numeric>
 #include <stdexcept>
 
+#include "conformance/harness/quantize_calls.h"
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
@@ -143,6 +145,59 @@ TEST_P(Capture, HandlesCanBeMadeMeanwhileAndReplaysReportFaults) {
   graph.replay();
   EXPECT_EQ(tables.take_fault().count, 0);
   EXPECT_TRUE(same_bits(tables.read(), {{{9, 18}}, {}, 3}));
+}
+
+// Each step replaces some rows of the first table, and then looks its batch up.
+void expect_served_replays_equal_eager_calls(const Tester& tester) {
+  const std::vector<Tester::Step> steps = tester.make_steps();
+  const std::unique_ptr<Tables> eager = tester.make_tables(steps);
+  const std::unique_ptr<Tables> captured = tester.make_tables(steps);
+  const auto new_rows = [&](const Batch& batch) {
+    NewRows rows{Values(5 * eager->shapes[0].dim), Integers{7, 0, ROWPOOL_PRUNED_ID, 7, 1}};
+    std::iota(rows.values.begin(), rows.values.end(), batch.ids[0]);
+    rows.ids->at(1) = batch.ids[0];
+    return rows;
+  };
+  const Quantization replacement(*captured, 0, new_rows(steps[0][0]));
+  const Lookup lookup(*captured, steps[0][0]);
+  const Graph graph(*captured, [&] {
+    require_ok(replacement.run());
+    require_ok(lookup.forward());
+  });
+  ASSERT_TRUE(same_bits(captured->read(), eager->read())) << "capturing must run nothing";
+
+  for (const Tester::Step& step : steps) {
+    replacement.load(new_rows(step[0]));
+    lookup.load(step[0]);
+    graph.replay();
+    check_quantize(*eager, 0, new_rows(step[0]));
+    EXPECT_TRUE(same_bytes(captured->storage.read(), eager->storage.read()));
+    EXPECT_TRUE(same_bits(lookup.output.read(), forward(*eager, step[0])));
+    EXPECT_EQ(captured->take_fault().count, eager->take_fault().count);
+  }
+}
+
+TEST_P(Capture, AReplayReplacesAndServesQuantizedRows) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  for (const rowpool_pooling pooling : kPoolings) {
+    for (const int64_t dim : {32, 600}) {
+      SCOPED_TRACE(testing::Message() << "pooling " << pooling << ", dim " << dim);
+      Tester tester = Tester(GetParam())
+                          .table(200, dim, ROWPOOL_INT4_FRONT)
+                          .remapped(500)
+                          .table(30, dim, ROWPOOL_FLOAT8)
+                          .row_alignment(16)
+                          .pooling(pooling)
+                          .weighted()
+                          .inexact()
+                          .steps(4);
+      expect_served_replays_equal_eager_calls(tester.jagged(100, 20));
+      expect_served_replays_equal_eager_calls(tester.jagged(2, 2000));
+      expect_served_replays_equal_eager_calls(tester.output(ROWPOOL_INT8_BACK));
+      expect_served_replays_equal_eager_calls(
+          tester.bags({3, 400}).repairing().spoil([](Batch& batch) { batch.ids[1] = -5; }));
+    }
+  }
 }
 
 void expect_embedding_replays_equal_eager_calls(const Tester& tester) {

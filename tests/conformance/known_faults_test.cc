@@ -24,25 +24,43 @@ TEST_P(KnownFaults, WideRowsInShortBagsReachEverySample) {
     batch.offsets.push_back(row + 1);
     values.push_back(row + 1);
   }
-  const Tables tables(GetParam(), {{{64, 2048}}});
-  tables.write_rows(0, rows_of(2048, values));
-  EXPECT_TRUE(same_bits(forward(tables, batch), rows_of(2048, values)));
+  for (const rowpool_dtype dtype : {ROWPOOL_FLOAT32, ROWPOOL_INT4_FRONT, ROWPOOL_INT8_BACK}) {
+    const Tables tables(GetParam(), {{{64, 2048, dtype}}});
+    tables.write_rows(0, rows_of(2048, values));
+    EXPECT_TRUE(same_bits(forward(tables, batch), rows_of(2048, values))) << name_of(dtype);
+  }
 }
 
 // FBGEMM 5531.
 TEST_P(KnownFaults, WideBFloat16OutputIsNotFloat16) {
-  const Tables tables(GetParam(), {{{1, 2048}}}, {}, {ROWPOOL_BFLOAT16});
-  tables.write_rows(0, Values(2048, 1));
-  const Lookup lookup(tables, {{0}, {0, 1}});
-  require_ok(lookup.forward());
-  EXPECT_EQ(lookup.output.buffer.read(),
-            encode_integers(ROWPOOL_INT32, Integers(1024, 0x3F803F80)));
+  for (const rowpool_dtype dtype : kRowTypes) {
+    const Tables tables(GetParam(), {{{1, 2048, dtype}}}, {}, {ROWPOOL_BFLOAT16});
+    tables.write_rows(0, Values(2048, 1));
+    const Lookup lookup(tables, {{0}, {0, 1}});
+    require_ok(lookup.forward());
+    EXPECT_EQ(lookup.output.buffer.read(),
+              encode_integers(ROWPOOL_INT32, Integers(1024, 0x3F803F80)))
+        << name_of(dtype);
+  }
+}
+
+// FBGEMM 2009.
+TEST_P(KnownFaults, Float8RowsOfAnySizeHaveAKernel) {
+  for (int64_t power = 128; power <= 8192; power *= 2) {
+    for (const int64_t dim : {power - 16, power, power + 1, power + 16}) {
+      const Tables tables(GetParam(), {{{2, dim, ROWPOOL_FLOAT8, {4, 7}}}});
+      tables.write_stored_rows(0, Bytes(2 * dim, 0x38));
+      EXPECT_TRUE(same_bits(forward(tables, {{0, 1}, {0, 2}}), Values(dim, 2))) << "dim " << dim;
+    }
+  }
 }
 
 // FBGEMM 1613.
 TEST_P(KnownFaults, NoIdsGiveZeros) {
-  const Tables tables(GetParam(), {{{4, 8}, {4, 8}}});
-  EXPECT_EQ(forward(tables, {{}, {0, 0, 0, 0, 0}}), Values(32, 0));
+  for (const rowpool_dtype dtype : kRowTypes) {
+    const Tables tables(GetParam(), {{{4, 8, dtype}, {4, 8, dtype}}});
+    EXPECT_EQ(forward(tables, {{}, {0, 0, 0, 0, 0}}), Values(32, 0)) << name_of(dtype);
+  }
 }
 
 // FBGEMM 753.
@@ -89,6 +107,15 @@ TEST_P(KnownFaults, TheMeanOfAnEmptyBagIsZero) {
   EXPECT_EQ(forward(tables, batch), rows_of(4, {0, 3, 0}));
   train(tables, {batch});
   EXPECT_EQ(tables.read().tables[0], rows_of(4, {1.5, 3.5}));
+}
+
+// PyTorch 4169.
+TEST_P(KnownFaults, TheMeanOfAnEmptyBagOfQuantizedRowsIsZero) {
+  for (const rowpool_dtype dtype : kQuantizedTypes) {
+    const Tables tables(GetParam(), {{{2, 4, dtype}}, ROWPOOL_POOLING_MEAN});
+    tables.write_rows(0, rows_of(4, {2, 4}));
+    EXPECT_EQ(forward(tables, {{0, 1}, {0, 0, 2, 2}}), rows_of(4, {0, 3, 0})) << name_of(dtype);
+  }
 }
 
 // PyTorch 191965.

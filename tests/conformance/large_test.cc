@@ -1,5 +1,6 @@
 // Tables, outputs and gradients past 2^31 elements. Only the rows in use are ever touched.
 
+#include "conformance/harness/quantize_calls.h"
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
@@ -66,6 +67,66 @@ TEST_P(Large, TablePastTwoTo31Rows) {
 TEST_P(Large, TheMostRows) {
   check_last_rows(GetParam(), {ROWPOOL_MAX_ROWS - 3, 1, ROWPOOL_FLOAT16}, ROWPOOL_POOLING_SUM,
                   ROWPOOL_OPTIMIZER_SGD);
+}
+
+// Replaces and looks up the last row of a huge table, and of a small one stored behind it.
+void check_last_served_rows(const Device& device, const Table& huge, rowpool_pooling pooling) {
+  SCOPED_TRACE(name_of(huge.dtype));
+  const int64_t dim = huge.dim;
+  const int64_t last = huge.rows - 1;
+  const Tables tables(device, {{huge, {3, dim, ROWPOOL_INT4_BACK, {}, {-1, 2}}}, pooling}, {},
+                      huge_layout(last < kTwoTo31 ? ROWPOOL_INT32 : ROWPOOL_INT64));
+  const Quantization of_huge(tables, 0, {Values(dim, 3), Integers{last}});
+  const Quantization of_small(tables, 1, {Values(dim, 5), Integers{1}});
+  require_ok(of_huge.run());
+  require_ok(of_small.run());
+  EXPECT_EQ(tables.read_rows(0, last, 1), Values(dim, 3));
+  EXPECT_EQ(tables.read_rows(1, 2, 1), Values(dim, 5));
+  EXPECT_EQ(tables.read_rows(0, 0, 4), Values(4 * dim, 0)) << "an address wrapped round";
+
+  Batch batch{{last, 1}, {0, 1, 2}};
+  if (pooling == ROWPOOL_POOLING_SUM) batch.weights = {1, 1};
+  Values output(dim, 3);
+  output.resize(2 * dim, 5);
+  EXPECT_TRUE(same_bits(forward(tables, batch), output));
+  if (pooling == ROWPOOL_POOLING_MEAN) {
+    batch = {Integers(512, last), {0, 512, 513}};
+    batch.ids.push_back(1);
+    EXPECT_TRUE(same_bits(forward(tables, batch), output)) << "in a long bag";
+  }
+  EXPECT_EQ(tables.take_fault().count, 0);
+}
+
+// FBGEMM 3877.
+TEST_P(Large, QuantizedTablePastTwoTo31AndTwoTo32Bytes) {
+  const int64_t rows = (kTwoTo31 / 1024) + 1;
+  check_last_served_rows(GetParam(), {rows, 1024, ROWPOOL_INT8_FRONT}, ROWPOOL_POOLING_SUM);
+  check_last_served_rows(GetParam(), {rows, 1024, ROWPOOL_FLOAT16}, ROWPOOL_POOLING_SUM);
+  check_last_served_rows(GetParam(), {2 * rows, 1024, ROWPOOL_FLOAT8}, ROWPOOL_POOLING_NONE);
+  check_last_served_rows(GetParam(), {64 * rows, 59, ROWPOOL_INT4_BACK}, ROWPOOL_POOLING_MEAN);
+}
+
+TEST_P(Large, QuantizedTableOfTheMostRows) {
+  check_last_served_rows(GetParam(), {ROWPOOL_MAX_ROWS - 3, 1, ROWPOOL_FLOAT8},
+                         ROWPOOL_POOLING_MEAN);
+}
+
+TEST_P(Large, QuantizedRowsAndValuesStridedPastTwoTo32Bytes) {
+  Layout layout = huge_layout(ROWPOOL_INT32);
+  layout.row_alignment = kTwoTo31 / 2;
+  const Tables tables(GetParam(), {{{5, 2, ROWPOOL_INT2_FRONT}}}, {}, layout);
+  const Matrix values(GetParam(), {5, 2, ROWPOOL_FLOAT16}, 0, kTwoTo31 / 4, /*is_huge=*/true);
+  values.write_row(4, {1, 4});
+  Quantization call(tables, 0, {Values(10), {}, ROWPOOL_FLOAT16, {{2, 1}}});
+  call.args.values = values.buffer.data();
+  call.strides[0] = values.stride;
+  require_ok(call.run());
+  EXPECT_EQ(forward(tables, {{0, 4}, {0, 1, 2}}), (Values{0, 0, 1, 4}));
+
+  values.write_row(4, {0, 0});
+  require_ok(dequantize(tables, 0, values));
+  EXPECT_EQ(values.read_row(0), (Values{0, 0}));
+  EXPECT_EQ(values.read_row(4), (Values{1, 4}));
 }
 
 // One id a bag. Only the last bag has row 1, and only it has a gradient.
@@ -190,6 +251,18 @@ TEST_P(Large, EmbeddingRowAtElementTwoTo31) {
     }
     require_ok(calls.renorm(128, 2));
     EXPECT_EQ(calls.table.read_row(kLast), Values(kDim, 0.5));
+  }
+}
+
+TEST_P(Large, QuantizedEmbeddingPastTwoTo32Bytes) {
+  constexpr int64_t kLast = kTwoTo31 / 512;
+  const Table table{kLast + 1, 1024, ROWPOOL_INT8_BACK};
+  for (const rowpool_pooling pooling : {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_NONE}) {
+    const EmbeddingCalls calls(GetParam(), {table, pooling}, {{kLast}, {0, 1}},
+                               huge_layout(ROWPOOL_INT32));
+    calls.table.write_row(kLast, decode(table.dtype, encode_rows(table, Values(1024, 1))));
+    require_ok(calls.forward());
+    EXPECT_EQ(calls.output.read(), Values(1024, 1));
   }
 }
 

@@ -148,6 +148,15 @@ TEST_P(Shapes, StridesLeaveTheirGapsAlone) {
   }
 }
 
+TEST_P(Shapes, RowsMayHaveGaps) {
+  for (const rowpool_pooling pooling : kPoolings) {
+    const Tester tester = tables_for(GetParam(), pooling).bags({1, 5, 0, 140}).adagrad();
+    Tester(tester).row_alignment(16).check();
+    Tester(tester).row_alignment(64).check();
+    Tester(tester).row_gap(1).check();
+  }
+}
+
 TEST_P(Shapes, AnyAlignment) {
   for (const rowpool_pooling pooling : {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_NONE}) {
     for (const rowpool_dtype dtype : kFloatTypes) {

@@ -22,7 +22,7 @@ class Dice {
   std::mt19937 random_;
 };
 
-void choose_tables(Dice& dice, Tester& tester) {
+void choose_tables(Dice& dice, Tester& tester, bool to_serve) {
   const rowpool_pooling pooling = kPoolings[dice.below(3)];
   const int count = 1 + dice.below(4);
   int64_t dim = 0;
@@ -32,7 +32,8 @@ void choose_tables(Dice& dice, Tester& tester) {
       dim <<= dice.below(4);
     }
     const int rows = dice.up_to_bits(8);
-    tester.table(rows, dim, kFloatTypes[dice.below(3)]);
+    tester.table(rows, dim, kRowTypes[dice.below(to_serve ? 10 : 3)]);
+    if (to_serve && dice.one_in(3)) tester.remapped(dice.up_to_bits(8));
   }
   std::vector<int32_t> features(dice.below(6));
   for (int32_t& table : features) table = dice.below(count);
@@ -84,10 +85,24 @@ void for_each_seed(const Device& device, uint32_t count,
 TEST_P(RandomProblems, MatchTheReference) {
   for_each_seed(GetParam(), 150, [](Dice& dice, uint32_t seed) {
     Tester tester(GetParam());
-    choose_tables(dice, tester);
+    choose_tables(dice, tester, /*to_serve=*/false);
     choose_batches(dice, tester);
     choose_layout(dice, tester);
     tester.optimizer(kOptimizers[dice.below(2)]).rounding(dice.below(2)).seed(seed).check();
+  });
+}
+
+TEST_P(RandomProblems, OfServingMatchTheReference) {
+  for_each_seed(GetParam(), 150, [](Dice& dice, uint32_t seed) {
+    Tester tester(GetParam());
+    choose_tables(dice, tester, /*to_serve=*/true);
+    choose_batches(dice, tester);
+    choose_layout(dice, tester);
+    tester.row_alignment(dice.one_in(3) ? 1 : 16).row_gap(dice.rarely_below(5));
+    if (dice.one_in(4)) tester.output(ROWPOOL_INT8_BACK);
+    // Spare ids would join the last bag, with their poison.
+    if (dice.one_in(3)) tester.repairing().spare_ids(0).poisoned(false);
+    tester.forward_only().seed(seed).check();
   });
 }
 

@@ -37,9 +37,19 @@ std::vector<Tester> problems(const Device& device) {
           .pieces(2)};
 }
 
-void expect_same_bits(const Device& device, const std::vector<Change>& changes) {
+// Every row type, in short and long bags and without pooling, and rows wider than a warp covers.
+std::vector<Tester> served_problems(const Device& device) {
+  const Tester base = Tester(device).inexact().row_alignment(16);
+  return {
+      Tester(base).every_type(30, 32).remapped(50).jagged(6, 24).weighted(),
+      Tester(base).every_type(30, 21).bags({3, 300}).pooling(ROWPOOL_POOLING_MEAN),
+      Tester(base).every_type(30, 16).jagged(3, 3).pooling(ROWPOOL_POOLING_NONE),
+      Tester(base).table(6, 1040, ROWPOOL_INT8_BACK).table(9, 8, ROWPOOL_INT2_FRONT).jagged(3, 40)};
+}
+
+void expect_same_bits(const std::vector<Tester>& originals, const std::vector<Change>& changes) {
   int problem = 0;
-  for (const Tester& original : problems(device)) {
+  for (const Tester& original : originals) {
     const Outcome expected = original.check();
     for (size_t index = 0; index < changes.size(); ++index) {
       SCOPED_TRACE(testing::Message() << "problem " << problem << ", change " << index);
@@ -55,7 +65,7 @@ void expect_same_bits(const Device& device, const std::vector<Change>& changes) 
 }
 
 TEST_P(Repeatability, AcrossReruns) {
-  expect_same_bits(GetParam(), std::vector<Change>(2, [](Tester&) {}));
+  expect_same_bits(problems(GetParam()), std::vector<Change>(2, [](Tester&) {}));
 }
 
 // Each product is too small for a float32, so only the sign of the zero can differ.
@@ -78,29 +88,44 @@ TEST_P(Repeatability, AcrossAlignmentsOfASumThatUnderflows) {
 }
 
 TEST_P(Repeatability, AcrossBufferCapacities) {
-  expect_same_bits(GetParam(), {[](Tester& tester) { tester.spare_ids(1); },
-                                [](Tester& tester) { tester.spare_ids(30001); }});
+  expect_same_bits(problems(GetParam()), {[](Tester& tester) { tester.spare_ids(1); },
+                                          [](Tester& tester) { tester.spare_ids(30001); }});
 }
 
 // A longer buffer makes the bags look longer to whatever chooses the launch.
 TEST_P(Repeatability, AcrossCapacitiesInABatchThatFillsTheDevice) {
   const int64_t size = GetParam().resident_threads() / 8;
-  Tester tester = Tester(GetParam()).table(3000, 64).jagged(size, 3).inexact().weighted();
-  const Outcome expected = tester.check();
-  for (const int64_t spare_per_bag : {4, 16}) {
-    const Outcome outcome = tester.spare_ids(spare_per_bag * size).check();
-    EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
-    EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+  for (const rowpool_dtype dtype : {ROWPOOL_FLOAT32, ROWPOOL_INT4_FRONT}) {
+    Tester tester = Tester(GetParam()).table(3000, 64, dtype).jagged(size, 3).inexact().weighted();
+    const Outcome expected = tester.check();
+    for (const int64_t spare_per_bag : {4, 16}) {
+      const Outcome outcome = tester.spare_ids(spare_per_bag * size).check();
+      EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+      EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+    }
   }
 }
 
 TEST_P(Repeatability, AcrossAlignmentsAndPlaces) {
-  expect_same_bits(GetParam(), {[](Tester& tester) { tester.storage_shift(1); },
-                                [](Tester& tester) { tester.table_gap(2).tables_reversed(); },
-                                [](Tester& tester) { tester.matrix_shift(1).matrix_gap(3); },
-                                [](Tester& tester) {
-                                  tester.ids(ROWPOOL_INT32).offsets(ROWPOOL_INT32).batch_shift(1);
-                                }});
+  expect_same_bits(
+      problems(GetParam()),
+      {[](Tester& tester) { tester.storage_shift(1); },
+       [](Tester& tester) { tester.table_gap(2).tables_reversed(); },
+       [](Tester& tester) { tester.matrix_shift(1).matrix_gap(3); },
+       [](Tester& tester) { tester.ids(ROWPOOL_INT32).offsets(ROWPOOL_INT32).batch_shift(1); }});
+}
+
+TEST_P(Repeatability, OfQuantizedRowsAcrossRerunsStridesPlacesAndCapacities) {
+  expect_same_bits(
+      served_problems(GetParam()),
+      {[](Tester&) {}, [](Tester& tester) { tester.row_alignment(1); },
+       [](Tester& tester) { tester.row_gap(1); }, [](Tester& tester) { tester.row_gap(4); },
+       [](Tester& tester) { tester.storage_shift(1); },
+       [](Tester& tester) { tester.table_gap(1).tables_reversed(); },
+       [](Tester& tester) { tester.table_gap(2).matrix_shift(1).matrix_gap(3); },
+       [](Tester& tester) { tester.ids(ROWPOOL_INT32).offsets(ROWPOOL_INT32).batch_shift(1); },
+       [](Tester& tester) { tester.repairing(); }, [](Tester& tester) { tester.spare_ids(1); },
+       [](Tester& tester) { tester.spare_ids(9001); }});
 }
 
 using Task = void (*)(void*, int64_t);
@@ -125,8 +150,10 @@ void on_five_threads(void* /*pool*/, int64_t count, Task task, void* data) {
 
 TEST_P(Repeatability, AcrossThreadPools) {
   if (!GetParam().is_cpu()) GTEST_SKIP() << "only the CPU takes a thread pool";
-  expect_same_bits(GetParam(), {[](Tester& tester) { tester.thread_pool(in_reverse); },
-                                [](Tester& tester) { tester.thread_pool(on_five_threads); }});
+  for (const auto& testers : {problems(GetParam()), served_problems(GetParam())}) {
+    expect_same_bits(testers, {[](Tester& tester) { tester.thread_pool(in_reverse); },
+                               [](Tester& tester) { tester.thread_pool(on_five_threads); }});
+  }
 
   Tester large = Tester(GetParam())
                      .table(5000, 64)

@@ -109,6 +109,11 @@ double round_to(rowpool_dtype dtype, double value, Toward direction) {
   return floor_log2(rounded) > format.bias ? std::copysign(kInfinity, value) : rounded;
 }
 
+bool all_finite(const Values& values) {
+  return std::all_of(values.begin(), values.end(),
+                     [](double value) { return std::isfinite(value); });
+}
+
 Bytes encode(rowpool_dtype dtype, const Values& values) {
   if (dtype == ROWPOOL_FLOAT64) return reinterpret<uint8_t>(values);
   if (is_quantized(dtype)) return {values.begin(), values.end()};

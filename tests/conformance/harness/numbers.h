@@ -45,6 +45,8 @@ enum class Toward { kNearest, kBelow, kAbove };
 // The value of a floating-point type next to `value`. Ties go to even.
 double round_to(rowpool_dtype dtype, double value, Toward direction = Toward::kNearest);
 
+bool all_finite(const Values& values);
+
 Bytes encode(rowpool_dtype dtype, const Values& values);
 Bytes encode_integers(rowpool_dtype dtype, const Integers& values);
 Values decode(rowpool_dtype dtype, const Bytes& bytes);

@@ -21,12 +21,8 @@ rowpool_float8 or_default(rowpool_float8 format) {
   return format.exponent_bits == 0 ? rowpool_float8{4, 7} : format;
 }
 
-bool all_finite(const Values& values) {
-  return std::all_of(values.begin(), values.end(),
-                     [](double value) { return std::isfinite(value); });
-}
-
-// Searches the magnitudes below the top exponent for the nearest. Ties go to the even code.
+// Searches the magnitudes below the top exponent for the nearest. Ties go to an even number of
+// steps.
 Bytes to_float8(rowpool_float8 format, const Values& row) {
   Values magnitudes(128 - (128 >> or_default(format).exponent_bits));
   for (size_t code = 0; code < magnitudes.size(); ++code) {
@@ -38,8 +34,9 @@ Bytes to_float8(rowpool_float8 format, const Values& row) {
     auto code =
         std::lower_bound(magnitudes.begin(), magnitudes.end() - 1, size) - magnitudes.begin();
     if (code > 0) {
-      const double middle = (magnitudes[code - 1] + magnitudes[code]) / 2;
-      if (size < middle || (size == middle && code % 2 == 1)) --code;
+      const double step = magnitudes[code] - magnitudes[code - 1];
+      const double middle = magnitudes[code] - (step / 2);
+      if (size < middle || (size == middle && std::fmod(magnitudes[code], 2 * step) != 0)) --code;
     }
     codes.push_back(static_cast<uint8_t>(code + (std::signbit(value) ? 128 : 0)));
   }

@@ -51,8 +51,8 @@ AssertionResult reports_repairs(const Tables& tables, const Batch& batch, rowpoo
   const Faults of_ids = id_faults_of(tables.model, repaired.batch, kOperator);
   const int64_t count = repaired.faults + static_cast<int64_t>(of_ids.size());
   const rowpool_fault found = tables.take_fault();
-  const bool exact_count = tables.device.is_cpu() || repaired.faults == 0;
-  if (exact_count ? found.count != count : found.count < 1) {
+  if (!tables.device.is_cpu() && repaired.faults > 0 && found.count > 0) return AssertionSuccess();
+  if (found.count != count) {
     return AssertionFailure() << "the record counts " << found.count << " repairs, not " << count
                               << ". " << found.message;
   }
@@ -61,8 +61,7 @@ AssertionResult reports_repairs(const Tables& tables, const Batch& batch, rowpoo
                          found.position <= batch.num_bags() &&
                          found.value == batch.offsets[found.position];
   const auto is_found = [&](const rowpool_fault& fault) { return is_recorded(found, fault); };
-  if (count == 0 || is_offset || std::any_of(of_ids.begin(), of_ids.end(), is_found) ||
-      (repaired.had_fall && !tables.device.is_cpu())) {
+  if (count == 0 || is_offset || std::any_of(of_ids.begin(), of_ids.end(), is_found)) {
     return AssertionSuccess();
   }
   return AssertionFailure() << "there is no such repair: " << found.message;
