@@ -166,6 +166,25 @@ TEST_P(BadServingInput, OffsetsAreClampedAroundShortAndLongBags) {
   }
 }
 
+// There, neighbouring bags share the reading of their offsets.
+TEST_P(BadServingInput, OffsetsAreClampedInABatchThatFillsTheDevice) {
+  const Tester tester = two_steps(GetParam(), ROWPOOL_POOLING_MEAN, 8)
+                            .bags(Integers(GetParam().resident_threads(), 1))
+                            .steps(1)
+                            .repairing();
+  Tester(tester)
+      .spoil([](Batch& batch) {
+        for (int64_t& offset : batch.offsets) offset = (2 * offset) - 1001;
+      })
+      .check();
+  Tester(tester)
+      .spoil([](Batch& batch) {
+        for (int64_t at = 1; at < batch.num_bags(); at += 101)
+          batch.offsets[at] = at % 2 == 0 ? -1 : at + 3;
+      })
+      .check();
+}
+
 TEST_P(BadServingInput, FloatTablesAreRepairedToo) {
   for (const rowpool_pooling pooling : kPoolings) {
     Tester tester = Tester(GetParam())

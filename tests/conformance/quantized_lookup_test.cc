@@ -37,23 +37,30 @@ Tester mixed_tables(const Device& device, rowpool_pooling pooling) {
   return tester;
 }
 
-TEST_P(QuantizedLookup, EveryNarrowWidthAlone) {
-  for (const int64_t dim : narrow_widths()) {
-    // Together, the two poolings try each width with each alignment.
-    const int64_t turn = (dim + (dim / 16)) % 2;
-    Tester tester = Tester(GetParam()).every_type(3, dim).output(kFloatTypes[dim % 3]);
-    tester.row_alignment(kRowAlignments[turn]).bags({1, 3}).check();
-    tester.row_alignment(kRowAlignments[1 - turn]).pooling(ROWPOOL_POOLING_NONE).bags({2}).check();
+// Of every_type's tables, those that a kernel can read in whole words once their rows are padded.
+std::vector<int32_t> tables_of_whole_words(int64_t dim) {
+  std::vector<int32_t> tables;
+  for (int32_t table = 0; table < 10; ++table) {
+    const rowpool_dtype dtype = kRowTypes[table];
+    if (dtype < ROWPOOL_INT8_BACK || row_bytes({1, dim, dtype}) % 4 == 0) tables.push_back(table);
   }
+  return tables;
+}
+
+void check_width(const Device& device, int64_t dim, const Integers& bags) {
+  Tester tester = Tester(device).every_type(3, dim).output(kFloatTypes[dim % 3]);
+  tester.row_alignment(kRowAlignments[(dim + (dim / 16)) % 2]).bags(bags).check();
+  tester.pooling(ROWPOOL_POOLING_NONE).bags({2}).row_alignment(1).check();
+  // One table that needs narrow loads may bring them on its neighbours too.
+  tester.row_alignment(kPadded).features(tables_of_whole_words(dim)).check();
+}
+
+TEST_P(QuantizedLookup, EveryNarrowWidthAlone) {
+  for (const int64_t dim : narrow_widths()) check_width(GetParam(), dim, {1, 3});
 }
 
 TEST_P(QuantizedLookup, WideWidthsAlone) {
-  int turn = 0;
-  for (const int64_t dim : wide_widths()) {
-    Tester tester = Tester(GetParam()).every_type(2, dim).output(kFloatTypes[++turn % 3]);
-    tester.row_alignment(kRowAlignments[turn % 2]).bags({2}).check();
-    tester.row_alignment(kRowAlignments[1 - (turn % 2)]).pooling(ROWPOOL_POOLING_NONE).check();
-  }
+  for (const int64_t dim : wide_widths()) check_width(GetParam(), dim, {2});
 }
 
 TEST_P(QuantizedLookup, EveryNarrowWidthInOneDescriptor) {

@@ -77,6 +77,27 @@ TEST_P(Workspace, NoBadOffsetLeavesALongBagUnwritten) {
   }
 }
 
+// So many chunks that they must grow. The reference would take too long, so the sum is stated.
+TEST_P(Workspace, ABagOfAMillionWideRows) {
+  if (!GetParam().is_cpu() && !GetParam().is_cuda()) GTEST_SKIP() << "it takes too long here";
+  constexpr int64_t kLength = 1000003;
+  constexpr int64_t kDim = 264;
+  Batch batch{Integers(kLength + 1, 0), {0, 1, kLength + 1}};
+  batch.ids.back() = 1;
+  Values rows(kDim, 1);
+  rows.resize(2 * kDim, 4);
+  rows[kDim - 1] = 4;
+  Values expected(rows.begin(), rows.begin() + kDim);
+  for (int64_t column = 0; column < kDim; ++column) {
+    expected.push_back(((kLength - 1) * rows[column]) + 4);
+  }
+  for (const rowpool_dtype dtype : {ROWPOOL_FLOAT16, ROWPOOL_INT2_FRONT}) {
+    const Tables tables(GetParam(), {{{2, kDim, dtype}}});
+    tables.write_rows(0, rows);
+    EXPECT_TRUE(same_bits(forward(tables, batch), expected)) << name_of(dtype);
+  }
+}
+
 TEST_P(Workspace, LongBagsAreFoundAmongManyShortAndEmptyOnes) {
   Integers lengths(1500, 1);
   std::fill(&lengths[300], &lengths[900], 0);
