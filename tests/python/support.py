@@ -67,6 +67,18 @@ def need_caching_allocator(device):
         pytest.skip("needs PyTorch's caching allocator")
 
 
+def capture(function):
+    need_caching_allocator("cuda")
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function()
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, function()
+
+
 def peak_bytes(device, function):
     """On a GPU, the most extra memory that `function` holds; on the CPU, its largest block."""
     need_caching_allocator(device)

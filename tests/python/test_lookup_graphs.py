@@ -8,7 +8,7 @@ import torch
 
 import rowpool
 from rowpool.compat import fbgemm
-from support import assert_same, need_caching_allocator
+from support import assert_same, capture
 
 ROWS = 11
 
@@ -108,18 +108,6 @@ def test_an_exported_program_looks_up_and_trains(device):
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
     inputs = make_inputs(device, 20, 5)
     assert_same(step(loaded, loaded, inputs), step(twin, twin, inputs))
-
-
-def capture(function):
-    need_caching_allocator("cuda")
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        function()
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        return graph, function()
 
 
 @pytest.mark.graph

@@ -108,8 +108,13 @@ def read(given: Mapping[str, object], prefix: str) -> State:
     pooling = reader.choice("pooling", dict(enumerate(POOLINGS)))
     dtype = reader.choice("output_dtype", {code: dtype for dtype, code in OUTPUT_DTYPES.items()})
     sizes = reader.numbers("remapping_sizes", len(shapes))
+    for index, table in enumerate(features):
+        if not 0 <= table < len(shapes):
+            raise ValueError(f"{prefix}feature_tables[{index}] is {table}, which is not in shapes")
     names, rows, remappings = [], [], []
     for table, ((count, dim), numbers, size) in enumerate(zip(shapes, formats, sizes, strict=True)):
+        if count < 0 or dim < 1:
+            raise ValueError(f"{prefix}shapes[{table}] is {count, dim}, which is no table's shape")
         names.append(_formats.format_name(*numbers))
         code = _formats.format_code(names[-1], f"{prefix}formats[{table}]")
         shape = (count, _formats.row_bytes(code, dim))

@@ -52,9 +52,12 @@ def serve(
         else:
             return output
 
+    arguments = (layout, storage, ids, offsets, weights, dtype)
     if not is_compiling() and (isinstance(ids, Proxy) or _is_tracing()):
-        record = faults.portable_number
-    else:
-        check_batch(ids, offsets, weights)
-        record = faults.begin_forward()
-    return look_up(layout, storage, ids, offsets, weights, dtype, record, False, remapping)
+        # No overload is named, since TorchScript could not compile an fx graph that named one.
+        output = torch.ops.rowpool.tables_forward(
+            *arguments, faults.portable_number, False, remapping
+        )
+        return output
+    check_batch(ids, offsets, weights)
+    return look_up(*arguments, faults.begin_forward(), False, remapping)
