@@ -6,7 +6,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 set(cpu_sources
   src/cpu/backend.cc src/cpu/bags.cc src/cpu/copy.cc src/cpu/forward.cc src/cpu/gather.cc
   src/cpu/gradient.cc src/cpu/plan.cc src/cpu/quantize.cc src/cpu/renorm.cc src/cpu/repairs.cc
-  src/cpu/rows.cc src/cpu/terms.cc src/cpu/threads.cc src/cpu/train.cc src/cpu/update.cc)
+  src/cpu/results.cc src/cpu/rows.cc src/cpu/terms.cc src/cpu/threads.cc src/cpu/train.cc
+  src/cpu/update.cc)
 target_sources(rowpool PRIVATE ${cpu_sources})
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_CPU)
 target_link_libraries(rowpool PRIVATE $<BUILD_INTERFACE:${highway_target}> OpenMP::OpenMP_CXX)

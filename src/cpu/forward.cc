@@ -8,8 +8,8 @@
 #include "core/log.h"
 #include "cpu/bags.h"
 #include "cpu/prefetch.h"
-#include "cpu/quantize.h"
 #include "cpu/repairs.h"
+#include "cpu/results.h"
 #include "cpu/rows.h"
 #include "cpu/targets.h"
 
@@ -46,18 +46,18 @@ class TableRows {
   [[nodiscard]] HWY_INLINE const std::byte* peek(int64_t position) const {
     if (position >= end_) return nullptr;
     auto id = static_cast<uint64_t>(ids_[position]);
-    if (HWY_LIKELY(id < direct_ids_)) return first_row_ + (id * stride_);
+    if (HWY_LIKELY(id < direct_ids_)) return address_of(id);
     if (id >= remapping_.size) return nullptr;
     id = static_cast<uint32_t>(batch_.remapping[remapping_.offset + id]);
-    return id < rows_ ? first_row_ + (id * stride_) : nullptr;
+    return id < rows_ ? address_of(id) : nullptr;
   }
 
   HWY_INLINE const std::byte* row(int64_t position) {
     const int64_t id = ids_[position];
-    if (HWY_LIKELY(static_cast<uint64_t>(id) < plain_ids_)) return first_row_ + (id * stride_);
+    if (HWY_LIKELY(static_cast<uint64_t>(id) < plain_ids_)) return address_of(id);
     const ResolvedId found = batch_.resolve(id, static_cast<uint32_t>(rows_), remapping_);
     if (found.faults > 0) saw_bad_id_ = true;
-    return is_row(found.row) ? first_row_ + (found.row * stride_) : nullptr;
+    return is_row(found.row) ? address_of(found.row) : nullptr;
   }
 
   [[nodiscard]] HWY_INLINE Scalar weight(int64_t position) const {
@@ -67,6 +67,11 @@ class TableRows {
   [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_; }
 
  private:
+  [[nodiscard]] HWY_INLINE const std::byte* address_of(uint64_t row) const {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a table with a row has storage.
+    return first_row_ + (row * stride_);
+  }
+
   const std::byte* first_row_;
   uint64_t stride_;
   uint64_t rows_;
@@ -78,48 +83,6 @@ class TableRows {
   const Scalar* weights_;
   int64_t end_;
   bool saw_bad_id_ = false;
-};
-
-// One feature's part of the output. An int8 result is first written as floats to the workspace.
-class Results {
- public:
-  Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span) {
-    const Matrix<std::byte>& output = problem.output;
-    const Feature feature = layout.features[span.feature];
-    if (!problem.int8_output) {
-      first_place_ = output.at(0, feature.first_column);
-      place_stride_ = output.stride * element_bytes(output.type);
-      return;
-    }
-    const int64_t earlier_results = layout.pooling == Pooling::kNone ? 0 : span.feature;
-    first_place_ =
-        static_cast<std::byte*>(problem.workspace) + (span.task * bytes_per_task(layout));
-    int8_ = {output.data + feature.first_column + (earlier_results * kInt8Output.scales_bytes()),
-             output.stride, layout.tables[feature.table].dim};
-  }
-
-  // Where to write a result before it is finished.
-  [[nodiscard]] HWY_INLINE std::byte* place(int64_t row) const {
-    return first_place_ + (row * place_stride_);
-  }
-
-  HWY_INLINE void finish(int64_t row) const {
-    if (HWY_UNLIKELY(place_stride_ == 0)) quantize(row);
-  }
-
- private:
-  [[gnu::cold]] HWY_NOINLINE void quantize(int64_t row) const {
-    quantize_result(reinterpret_cast<const float*>(first_place_), int8_.dim,
-                    int8_.first + (row * int8_.stride));
-  }
-
-  std::byte* first_place_;
-  int64_t place_stride_ = 0;
-  struct {
-    std::byte* first;
-    int64_t stride;
-    int32_t dim;
-  } int8_{};
 };
 
 template <class Reader, class Scalar>
@@ -265,24 +228,6 @@ namespace {
 
 HWY_EXPORT(look_up_span);
 
-// Of a row of an unpooled output.
-std::byte* row_of(const ForwardProblem& problem, int64_t row) {
-  const Matrix<std::byte>& output = problem.output;
-  return problem.int8_output ? output.data + (row * output.stride) : output.at(row, 0);
-}
-
-void zero_rows(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
-               Range rows) {
-  const int32_t dim = layout.output_columns;
-  const size_t bytes = problem.int8_output ? kInt8Output.row_bytes(dim)
-                                           : int64_t{dim} * element_bytes(problem.output.type);
-  threads.share(rows.end - rows.begin, least_rows_per_task(dim), [&](Range share) {
-    for (int64_t row = rows.begin + share.begin; row < rows.begin + share.end; ++row) {
-      std::memset(row_of(problem, row), 0, bytes);
-    }
-  });
-}
-
 // Returns false at a fault, unless the batch's faults are known and harmless.
 bool try_look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
                  bool is_repaired) {
@@ -311,7 +256,7 @@ void look_up_repaired(const TableLayout& layout, const Threads& threads, Forward
   if (batch.weights != nullptr) batch.weights = static_cast<const float*>(batch.weights) + skipped;
   if (layout.pooling == Pooling::kNone) {
     zero_rows(layout, threads, problem, {0, skipped});
-    problem.output.data = row_of(problem, skipped);
+    problem.output.data = output_row(problem, skipped);
   }
   try_look_up(layout, threads, problem, /*is_repaired=*/true);
 }
@@ -322,7 +267,7 @@ size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bo
   if (!int8_output) return 0;
   const int most_tasks =
       count_tasks(int64_t{batch.num_ids} + batch.num_bags, least_rows_per_task(layout.widest_dim));
-  return most_tasks * bytes_per_task(layout);
+  return most_tasks * Results::int8_workspace_per_task(layout);
 }
 
 void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {
@@ -340,10 +285,12 @@ void look_up_every_row(const TableLayout& layout, const Threads& threads, const 
     for (int64_t first = share.begin; first < share.end; first += ids.size()) {
       const auto count = static_cast<int32_t>(smaller<int64_t>(share.end - first, ids.size()));
       std::iota(ids.begin(), ids.begin() + count, first);
-      ForwardProblem problem{};
-      problem.batch = Batch::of_one_bag({ids.data(), /*is_64_bit=*/true}, count);
-      problem.storage = storage;
-      problem.output = {output.at(first, 0), output.stride, output.type};
+      const ForwardProblem problem{Batch::of_one_bag({ids.data(), /*is_64_bit=*/true}, count),
+                                   storage,
+                                   {output.at(first, 0), output.stride, output.type},
+                                   nullptr,
+                                   nullptr,
+                                   ROWPOOL_OPERATOR_QUANTIZE};
       HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, {0, 0, 0, 1, {0, count}});
     }
   });

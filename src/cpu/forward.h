@@ -1,17 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 
 #include "cpu/threads.h"
 #include "ops/tables.h"
 
 namespace rowpool::cpu {
-
-// An int8 output gives each task room for one result, in cache lines that no other task writes.
-inline int64_t bytes_per_task(const TableLayout& layout) {
-  return (layout.widest_dim * int64_t{sizeof(float)}) + 128;
-}
 
 size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bool int8_output);
 

@@ -23,20 +23,46 @@
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
+// A row's scale and bias, in every lane.
+struct Scales {
+  Floats scale;
+  Floats bias;
+
+  [[nodiscard]] HWY_INLINE Floats apply(Floats codes) const {
+    return hn::MulAdd(codes, scale, bias);
+  }
+
+  // Returns the factor of the codes in a weighted sum. The bias is the same for every column.
+  HWY_INLINE Floats weigh(Floats weight, Floats& biases) const {
+    biases = hn::MulAdd(bias, weight, biases);
+    return weight * scale;
+  }
+};
+
+template <class Scalar>
+struct NoScales {
+  static HWY_INLINE Vector<Scalar> apply(Vector<Scalar> values) { return values; }
+  static HWY_INLINE Vector<Scalar> weigh(Vector<Scalar> weight, Vector<Scalar>& /*biases*/) {
+    return weight;
+  }
+};
+
 // A reader has:
 // - request(row, first, width), which prefetches all that it takes to read these columns;
 // - read(row, first, column, count), the vector at column first + column. Both are multiples of the
 //   lanes, and apart so that a constant `column` becomes part of an address;
-// - if kHasScales, scales(row). Then read() gives codes.
+// - scales(row), which turn what it reads into elements.
 template <class Format>
 struct FloatReader {
   using Scalar = typename Format::Scalar;
   static constexpr bool kHasScales = false;
   static constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
 
-  HWY_INLINE void request(const std::byte* row, int32_t first, int32_t width) const {
+  static HWY_INLINE void request(const std::byte* row, int32_t first, int32_t width) {
     prefetch(row + (first * kElementBytes), width * kElementBytes);
   }
+
+  static HWY_INLINE NoScales<Scalar> scales(const std::byte* /*row*/) { return {}; }
 
   template <class Count>
   HWY_INLINE Vector<Scalar> read(const std::byte* row, int32_t first, int32_t column,
@@ -56,6 +82,8 @@ class Float8Reader {
     prefetch(row + first, width);
   }
 
+  static HWY_INLINE NoScales<float> scales(const std::byte* /*row*/) { return {}; }
+
   // Float8::decode in each lane.
   template <class Count>
   HWY_INLINE Floats read(const std::byte* row, int32_t first, int32_t column, Count count) const {
@@ -72,12 +100,6 @@ class Float8Reader {
 
  private:
   Float8 float8_;
-};
-
-// In every lane.
-struct Scales {
-  Floats scale;
-  Floats bias;
 };
 
 template <int kBits>
@@ -151,11 +173,9 @@ class CodeReader {
       words[0] = unaligned<uint32_t, smaller<size_t>(kBytes, 4)>(from);
       if constexpr (kBytes > 4) words[1] = unaligned<uint32_t>(from + 4);
     }
-    if constexpr (kBytes > 4) {
-      return hn::ConcatUpperLower(kWords, hn::Set(kWords, words[1]), hn::Set(kWords, words[0]));
-    } else {
-      return hn::Set(kWords, words[0]);
-    }
+    const auto low = hn::Set(kWords, words[0]);
+    if constexpr (kBytes <= 4) return low;
+    return hn::IfThenElse(hn::FirstN(kWords, 4 * kCodesPerByte), low, hn::Set(kWords, words[1]));
   }
 
   HWY_INLINE const std::byte* codes_from(const std::byte* row, int32_t first) const {
@@ -183,11 +203,9 @@ HWY_INLINE auto visit_reader(const Table& table, const Visitor& visit) {
 template <class To, class Reader, class Scalar>
 HWY_INLINE void decode_row(const Reader& reader, const std::byte* row, void* to, int32_t dim,
                            Scalar factor) {
-  [[maybe_unused]] Scales scales{};
-  if constexpr (Reader::kHasScales) scales = reader.scales(row);
+  const auto scales = reader.scales(row);
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    Vector<Scalar> values = reader.read(row, column, 0, count);
-    if constexpr (Reader::kHasScales) values = hn::MulAdd(values, scales.scale, scales.bias);
+    const Vector<Scalar> values = scales.apply(reader.read(row, column, 0, count));
     store<To>(values * hn::Set(Tag<Scalar>(), factor), to, column, count);
   });
 }

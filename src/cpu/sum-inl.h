@@ -36,19 +36,15 @@ HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, int32_t 
   const Tag<Scalar> tag;
   std::array<Vector<Scalar>, kVectors> sums;
   for (Vector<Scalar>& sum : sums) sum = hn::Zero(tag);
-  [[maybe_unused]] Vector<Scalar> biases = hn::Zero(tag);  // The same for every column.
+  Vector<Scalar> biases = hn::Zero(tag);
   for (int64_t index = range.begin; index < range.end; ++index) {
     if (const std::byte* later = rows.peek(index + kPrefetchDistance)) {
       reader.request(later, column, kVectors * count);
     }
     const std::byte* row = rows.row(index);
     if (row == nullptr) continue;
-    Vector<Scalar> weight = hn::Set(tag, rows.weight(index));
-    if constexpr (Reader::kHasScales) {
-      const Scales scales = reader.scales(row);
-      biases = hn::MulAdd(scales.bias, weight, biases);
-      weight = weight * scales.scale;
-    }
+    const Vector<Scalar> weight =
+        reader.scales(row).weigh(hn::Set(tag, rows.weight(index)), biases);
     for (int vector = 0; vector < kVectors; ++vector) {
       sums[vector] = hn::MulAdd(reader.read(row, column, vector * kLanes<Scalar>, count), weight,
                                 sums[vector]);

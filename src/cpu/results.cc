@@ -1,0 +1,47 @@
+#include "cpu/results.h"
+
+#include <cstring>
+
+#include "cpu/quantize.h"
+
+namespace rowpool::cpu {
+
+Results::Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span)
+    : dim_(layout.tables[layout.features[span.feature].table].dim) {
+  const Matrix<std::byte>& output = problem.output;
+  const int32_t column = layout.features[span.feature].first_column;
+  if (!problem.int8_output) {
+    first_place_ = output.at(0, column);
+    place_stride_ = output.stride * element_bytes(output.type);
+    return;
+  }
+  const int64_t earlier_results = layout.pooling == Pooling::kNone ? 0 : span.feature;
+  first_place_ =
+      static_cast<std::byte*>(problem.workspace) + (span.task * int8_workspace_per_task(layout));
+  first_int8_ = output.data + column + (earlier_results * kInt8Output.scales_bytes());
+  int8_stride_ = output.stride;
+}
+
+void Results::quantize(int64_t row) const {
+  quantize_result(reinterpret_cast<const float*>(first_place_), dim_,
+                  first_int8_ + (row * int8_stride_));
+}
+
+std::byte* output_row(const ForwardProblem& problem, int64_t row) {
+  const Matrix<std::byte>& output = problem.output;
+  return problem.int8_output ? output.data + (row * output.stride) : output.at(row, 0);
+}
+
+void zero_rows(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
+               Range rows) {
+  const int32_t dim = layout.output_columns;
+  const size_t bytes = problem.int8_output ? kInt8Output.row_bytes(dim)
+                                           : int64_t{dim} * element_bytes(problem.output.type);
+  threads.share(rows.end - rows.begin, least_rows_per_task(dim), [&](Range share) {
+    for (int64_t row = rows.begin + share.begin; row < rows.begin + share.end; ++row) {
+      std::memset(output_row(problem, row), 0, bytes);
+    }
+  });
+}
+
+}  // namespace rowpool::cpu
