@@ -10,8 +10,6 @@ from rowpool._faults import FUNCTION_FAULTS
 from rowpool._index_select import fake_selection, index_select, selection_gradient
 from rowpool._lookup import Lookup, check_devices
 
-__all__ = ["batch_index_select_dim0", "group_index_select_dim0", "index_select_dim0"]
-
 
 def _fake_group(inputs: list[Tensor], indices: list[Tensor]) -> list[Tensor]:
     return [fake_selection(source, 0, ids) for source, ids in zip(inputs, indices, strict=True)]
