@@ -10,10 +10,11 @@ from rowpool.bench.workloads import Bags, Table, Workload
 
 # Triton reads its mode on import, so the kernel gets a process of its own.
 TOUCH = """
+import sys
 import torch
 from rowpool.bench.touch_rows import touch_rows
 with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-    table = torch.randint(100, (500, 32), dtype=torch.int32)
+    table = torch.randint(100, (500, int(sys.argv[1])), dtype=torch.int32)
     state, rows = torch.zeros(500), torch.randperm(500)[:150].int()
 expected = table.index_add(0, rows, torch.ones_like(table[rows]))
 assert touch_rows(table, state, rows, update=False).sum() == table[rows].sum()
@@ -23,10 +24,11 @@ assert torch.equal(state, rows.bincount(minlength=500).float())
 """
 
 
-def test_the_kernel_touches_each_row_once():
+@pytest.mark.parametrize("width", ["32", "20"])
+def test_the_kernel_touches_each_row_once(width):
     pytest.importorskip("triton")
     environment = {**os.environ, "TRITON_INTERPRET": "0" if torch.cuda.is_available() else "1"}
-    result = subprocess.run([sys.executable, "-c", TOUCH], env=environment, check=False)
+    result = subprocess.run([sys.executable, "-c", TOUCH, width], env=environment, check=False)
     assert result.returncode == 0
 
 

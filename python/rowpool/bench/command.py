@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 import rowpool
-from rowpool.bench import bags, gather, sweep, tables
+from rowpool.bench import bags, gather, quantized, sweep, tables
 from rowpool.bench.family import PHASES, Family, Options
 from rowpool.bench.limit import copy_bandwidth
 from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_text
@@ -20,6 +20,7 @@ STDOUT = Path("-")
 
 FAMILIES: dict[str, Family[Any]] = {
     "T": tables.FAMILY,
+    "I": quantized.FAMILY,
     "G": gather.FAMILY,
     "B": bags.FAMILY,
     sweep.NAME: sweep.FAMILY,
@@ -29,7 +30,7 @@ FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.wo
 SELECTIONS = {name: [name] for name in FAMILY_OF} | {
     key: list(family.workloads) for key, family in FAMILIES.items()
 }
-DEFAULT = ("T", "G", "B")
+DEFAULT = ("T", "I", "G", "B")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=_workload,
         metavar="WORKLOAD",
-        help="a name, or a family: T for tables, G for index_select and embedding, B for "
-        f"embedding_bag (default: {' '.join(DEFAULT)}). {listing}",
+        help="a name, or a family: T for tables, I for quantized inference, G for index_select and "
+        f"embedding, B for embedding_bag (default: {' '.join(DEFAULT)}). {listing}",
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--phase", choices=PHASES, help="time only this; a step adds backward, and T's update")

@@ -28,8 +28,7 @@ def copy_bandwidth(device: torch.device) -> float:
 def measure_limits(work: Workload, batches: list[Batch], device: torch.device) -> dict[str, float]:
     """Microseconds for a forward and for a step."""
     id_bytes = sum(bags.ids.nbytes for batch in batches for bags in batch) / len(batches)
-    output_bytes = work.batch_size * sum(work.dims) * torch.float32.itemsize
-    streams = (id_bytes + output_bytes) / copy_bandwidth(device)
+    streams = (id_bytes + work.output_bytes()) / copy_bandwidth(device)
     rows_time = _time_rows if device.type == "cuda" else _estimate_rows
     read, update = rows_time(work, [_distinct_rows(work, batch) for batch in batches], device)
     return {"forward": streams + read, "step": 2 * streams + read + update}
@@ -47,7 +46,7 @@ def _estimate_rows(
     work: Workload, batches: list[dict[int, torch.Tensor]], device: torch.device
 ) -> tuple[float, float]:
     counts = [(dim, len(rows)) for batch in batches for dim, rows in batch.items()]
-    row_bytes = sum(dim * count for dim, count in counts) * work.dtype.itemsize
+    row_bytes = sum(work.row_stride(dim) * count for dim, count in counts)
     state_bytes = sum(count for _, count in counts) * torch.float32.itemsize
     each_byte = 1 / copy_bandwidth(device) / len(batches)
     return row_bytes * each_byte, 2 * (row_bytes + state_bytes) * each_byte
@@ -61,7 +60,8 @@ def _time_rows(
     stacks = {}
     for dim, numbers in work.tables_by_dim().items():
         rows = sum(work.tables[number].rows for number in numbers)
-        table = torch.empty(rows, dim, dtype=work.dtype, device=device).uniform_(-1, 1)
+        width = work.row_stride(dim) // work.dtype.itemsize
+        table = torch.empty(rows, width, dtype=work.dtype, device=device).uniform_(-1, 1)
         stacks[dim] = (table.view(torch.int32), torch.rand(rows, device=device))
 
     def touch(batch: dict[int, torch.Tensor], update: bool) -> None:

@@ -1,5 +1,6 @@
 """Rowpool's tables and its peers', behind one interface."""
 
+import importlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 import torch
 
 import rowpool
-from rowpool.bench.report import ROWPOOL, TORCH
+from rowpool.bench.report import FBGEMM, ROWPOOL, TORCH
 from rowpool.bench.workloads import Batch, Workload, join, stack
 
 # Large enough that a wrong update shows through float16's rounding.
@@ -19,6 +20,20 @@ EPSILON = 1e-8
 
 class MissingError(Exception):
     """A peer is not installed, or not for this device."""
+
+
+def import_fbgemm(module: str, device: torch.device) -> Any:
+    logging.disable(logging.WARNING)  # It logs a page of warnings on import.
+    try:
+        package = importlib.import_module(FBGEMM)
+        found = importlib.import_module(f"{FBGEMM}.{module}")
+    except (ImportError, OSError) as error:
+        raise MissingError(str(error)) from None
+    finally:
+        logging.disable(logging.NOTSET)
+    if device.type == "cuda" and package.__variant__ == "cpu":
+        raise MissingError("the installed build is CPU-only")
+    return found
 
 
 class Contender(ABC):
@@ -78,10 +93,10 @@ class Rowpool(FusedModule):
 class Fbgemm(FusedModule):
     """FBGEMM's training module, with its defaults."""
 
-    name = "fbgemm_gpu"
+    name = FBGEMM
 
     def __init__(self, work: Workload, device: torch.device) -> None:
-        training = self._import(device)
+        training = import_fbgemm("split_table_batched_embeddings_ops_training", device)
         if device.type == "cuda":
             place = (training.EmbeddingLocation.DEVICE, training.ComputeDevice.CUDA)
         else:
@@ -96,20 +111,6 @@ class Fbgemm(FusedModule):
         )
         self.weights = tables.split_embedding_weights()
         self.states = [state["sum"] for state in tables.get_optimizer_state()]
-
-    @staticmethod
-    def _import(device: torch.device) -> Any:
-        logging.disable(logging.WARNING)  # It logs a page of warnings on import.
-        try:
-            import fbgemm_gpu
-            from fbgemm_gpu import split_table_batched_embeddings_ops_training as training
-        except (ImportError, OSError) as error:
-            raise MissingError(str(error)) from None
-        finally:
-            logging.disable(logging.NOTSET)
-        if device.type == "cuda" and fbgemm_gpu.__variant__ == "cpu":
-            raise MissingError("the installed build is CPU-only")
-        return training
 
 
 class Torch(Contender):

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from rowpool.bench.peers import EPSILON, LEARNING_RATE, Contender
-from rowpool.bench.workloads import Bags, Batch
+from rowpool.bench.workloads import Bags, Batch, QuantizedWorkload
 
 # Room for float32 sums of values near 1. One id more or less in a sum is far outside it.
 SUM_TOLERANCE = 1e-4
@@ -25,6 +25,26 @@ def check_forward(tables: Contender, batch: Batch, outputs: Sequence[torch.Tenso
     for number, (weight, bags) in enumerate(zip(tables.weights, batch, strict=True)):
         expected = _sum_into(len(bags.lengths), _bag_of_each_id(bags), weight[bags.ids])
         _compare(f"the output of table {number}", outputs[number], expected)
+
+
+def check_quantized(
+    work: QuantizedWorkload,
+    tables: Sequence[torch.Tensor],
+    batch: Batch,
+    output: torch.Tensor,
+    error_per_id: float,
+) -> None:
+    """`tables` are the bytes of each table's rows."""
+    if work.pooled:
+        outputs = torch.split(output, work.dims, dim=1)
+    else:
+        outputs = torch.split(output, [len(bags.ids) for bags in batch])
+    for number, (table, dim, bags) in enumerate(zip(tables, work.dims, batch, strict=True)):
+        expected, room = _decode(table[bags.ids], dim, work.row_format), error_per_id
+        if work.pooled:
+            expected = _sum_into(len(bags.lengths), _bag_of_each_id(bags), expected)
+            room *= int(bags.lengths.max())
+        _compare(f"the output of table {number}", outputs[number], expected, room=room)
 
 
 def check_step(
@@ -118,6 +138,16 @@ class PooledLookup:
         position = torch.arange(len(bag), device=bag.device)[:, None]
         winners = torch.where(rows == of_its_bag("amax", rows), position, len(bag))
         return (position == of_its_bag("amin", winners)).double()  # The first wins a tie.
+
+
+def _decode(rows: torch.Tensor, dim: int, row_format: str) -> torch.Tensor:
+    halves = rows.view(torch.float16)
+    if row_format == "fp16":
+        return halves[:, :dim].double()
+    scale, bias, codes = halves[:, :1].double(), halves[:, 1:2].double(), rows[:, 4:]
+    if row_format == "int4":
+        codes = torch.stack([codes % 16, codes // 16], dim=2).flatten(1)
+    return codes[:, :dim] * scale + bias
 
 
 def _bag_of_each_id(bags: Bags) -> torch.Tensor:

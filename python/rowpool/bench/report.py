@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-ROWPOOL, TORCH, LIMIT = "rowpool", "torch", "limit"
+ROWPOOL, TORCH, FBGEMM, LIMIT = "rowpool", "torch", "fbgemm_gpu", "limit"
 PACKAGES = ("rowpool", "torch", "fbgemm_gpu", "triton")
 
 
@@ -30,7 +30,8 @@ class Result:
     workload: str
     phase: str
     contender: str
-    status: Literal["ok", "failed", "missing", "skipped"]  # A contender's "ok" has been checked.
+    # A contender's "ok" has been checked. A "quoted" time was not measured in this run.
+    status: Literal["ok", "failed", "missing", "skipped", "quoted"]
     microseconds: float | None = None
     host_microseconds: float | None = None  # Of an eager call, on a GPU.
     method: str | None = None  # "graph" or "eager".

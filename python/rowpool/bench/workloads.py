@@ -1,13 +1,15 @@
 """The shapes of the table workloads, and the ids that bags look up."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import torch
 
 BATCHES = 8
 ZIPF_EXPONENT = 1.15
 MEAN_JAGGED_LENGTH = 10
+ROW_ALIGNMENT = 16
 
 
 class Table(NamedTuple):
@@ -30,6 +32,13 @@ class Workload:
     def dims(self) -> list[int]:
         return [table.dim for table in self.tables]
 
+    def row_stride(self, dim: int) -> int:
+        """In bytes."""
+        return dim * self.dtype.itemsize
+
+    def output_bytes(self) -> int:
+        return self.batch_size * sum(self.dims) * torch.float32.itemsize
+
     def tables_by_dim(self) -> dict[int, list[int]]:
         """The numbers of the tables of each width."""
         groups: dict[int, list[int]] = {}
@@ -43,9 +52,26 @@ class Workload:
 
     def bytes_needed(self) -> int:
         """One copy of the tables and their state, and four of the rows that a batch looks up."""
-        stored = sum(rows * (dim * self.dtype.itemsize + 4) for rows, dim, _ in self.tables)
+        stored = sum(rows * (self.row_stride(dim) + 4) for rows, dim, _ in self.tables)
         looked_up = sum(dim * (length or MEAN_JAGGED_LENGTH) for _, dim, length in self.tables)
         return stored + 4 * self.batch_size * looked_up * torch.float32.itemsize
+
+
+@dataclass(frozen=True)
+class QuantizedWorkload(Workload):
+    """Rows as FBGEMM lays them out on a GPU, int32 ids and offsets, and a float16 output."""
+
+    dtype: torch.dtype = torch.float16
+    row_format: Literal["fp16", "int8", "int4"] = "int4"
+    pooled: bool = True
+
+    def row_stride(self, dim: int) -> int:
+        used = {"fp16": 2 * dim, "int8": 4 + dim, "int4": 4 + dim // 2}[self.row_format]
+        return used + -used % ROW_ALIGNMENT
+
+    def output_bytes(self) -> int:
+        widths = (dim * (1 if self.pooled else length or 0) for _, dim, length in self.tables)
+        return self.batch_size * sum(widths) * self.dtype.itemsize
 
 
 # MLPerf's DLRM-DCNv2 as (rows, bag length), with no table above five million rows.
@@ -68,6 +94,20 @@ WORKLOADS = {
     "T7": Workload("mixed widths, jagged", _MIXED, 4096, torch.float16),
 }
 
+_UNIFORM = partial(QuantizedWorkload, skewed=False)
+QUANTIZED_WORKLOADS = {
+    "I1": _UNIFORM("INT4", _WIDE, 4096),
+    "I2": _UNIFORM("INT8", _WIDE, 4096, row_format="int8"),
+    "I3": _UNIFORM("FP16", _WIDE, 4096, row_format="fp16"),
+    "I4": _UNIFORM("INT4, narrow, short bags", [Table(1_000_000, 32, 4)] * 64, 4096),
+    "I5": QuantizedWorkload(
+        "INT8, narrow, skewed", [Table(1_000_000, 16, 20)] * 64, 4096, row_format="int8"
+    ),
+    "I6": QuantizedWorkload("INT4, small batch", [Table(1_000_000, 128, 10)] * 26, 64),
+    "I7": _UNIFORM("INT4, no pooling", _WIDE[:8], 4096, pooled=False),
+    "I8": _UNIFORM("INT4, narrow, long bags", [Table(1_000_000, 32, 200)] * 16, 256),
+}
+
 
 class Bags(NamedTuple):
     """The ids of consecutive bags, and the length of each bag."""
@@ -80,9 +120,10 @@ Batch = list[Bags]  # One entry a table.
 
 
 def join(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    """The ids and offsets of a batch, feature-major."""
-    ends = torch.cat([bags.lengths for bags in batch]).cumsum(0)
-    return torch.cat([bags.ids for bags in batch]), torch.cat([ends.new_zeros(1), ends])
+    """The ids and offsets of a batch, feature-major, both in the type of the ids."""
+    ids = torch.cat([bags.ids for bags in batch])
+    ends = torch.cat([bags.lengths for bags in batch]).cumsum(0, dtype=ids.dtype)
+    return ids, torch.cat([ends.new_zeros(1), ends])
 
 
 def stack(work: Workload, batch: Batch, numbers: list[int]) -> Batch:
