@@ -26,8 +26,9 @@ HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 namespace {
 
-// The rows that a span's ids name, by position.
-template <class Scalar>
+// The rows that a span's ids name, by position. Unless kResolves, there is neither a remapping nor
+// a repair: their mere code costs narrow float rows a tenth of their speed.
+template <class Scalar, bool kResolves>
 class TableRows {
  public:
   TableRows(const Table& table, const ForwardProblem& problem, const BagSpan& span)
@@ -46,6 +47,7 @@ class TableRows {
   [[nodiscard]] HWY_INLINE const std::byte* peek(int64_t position) const {
     if (position >= end_) return nullptr;
     auto id = static_cast<uint64_t>(ids_[position]);
+    if constexpr (!kResolves) return id < rows_ ? address_of(id) : nullptr;
     if (HWY_LIKELY(id < direct_ids_)) return address_of(id);
     if (id >= remapping_.size) return nullptr;
     id = static_cast<uint32_t>(batch_.remapping[remapping_.offset + id]);
@@ -55,6 +57,12 @@ class TableRows {
   HWY_INLINE const std::byte* row(int64_t position) {
     const int64_t id = ids_[position];
     if (HWY_LIKELY(static_cast<uint64_t>(id) < plain_ids_)) return address_of(id);
+    if constexpr (!kResolves) {
+      const uint32_t row = batch_.rule.row_of(id, static_cast<uint32_t>(rows_));
+      if (is_row(row)) return address_of(row);
+      if (row == kBadRow) saw_bad_id_ = true;
+      return nullptr;
+    }
     const ResolvedId found = batch_.resolve(id, static_cast<uint32_t>(rows_), remapping_);
     if (found.faults > 0) saw_bad_id_ = true;
     return is_row(found.row) ? address_of(found.row) : nullptr;
@@ -85,11 +93,11 @@ class TableRows {
   bool saw_bad_id_ = false;
 };
 
-template <class Reader, class Scalar>
-HWY_INLINE void copy_rows(const Reader& reader, TableRows<Scalar>& rows, Range range,
-                          const Table& table, const ForwardProblem& problem,
-                          const Results& results) {
+template <class Reader, class Rows>
+HWY_INLINE void copy_rows(const Reader& reader, Rows& rows, Range range, const Table& table,
+                          const ForwardProblem& problem, const Results& results) {
   const int32_t dim = table.dim;
+  using Scalar = typename Reader::Scalar;
   const FloatType type = problem.output.type;
   const size_t bytes = static_cast<size_t>(dim) * element_bytes(type);
   const bool is_stored_so = !table.coding.is_set() && table.type == type;
@@ -150,7 +158,7 @@ bool find_maxima(const Table& table, const ForwardProblem& problem, const BagSpa
   constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
   const Batch& batch = problem.batch;
   const ConvertRow encode = row_converter(kScalarType<Scalar>, problem.output.type);
-  TableRows<Scalar> rows(table, problem, span);
+  TableRows<Scalar, /*kResolves=*/false> rows(table, problem, span);
   Maxima<Scalar> maxima;
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
     const Range whole{batch.offset(bag), batch.offset(bag + 1)};
@@ -176,7 +184,7 @@ bool find_maxima(const Table& table, const ForwardProblem& problem, const BagSpa
   return !rows.saw_bad_id();
 }
 
-template <class Reader>
+template <bool kResolves, class Reader>
 bool look_up_bags(const Reader reader, const TableLayout& layout, const ForwardProblem& problem,
                   const BagSpan span) {
   using Scalar = typename Reader::Scalar;
@@ -187,7 +195,7 @@ bool look_up_bags(const Reader reader, const TableLayout& layout, const ForwardP
   const int32_t dim = table.dim;
   const int32_t first_bag_of_feature = span.feature * batch.batch_size;
   const Results results(layout, problem, span);
-  TableRows<Scalar> rows(table, problem, span);
+  TableRows<Scalar, kResolves> rows(table, problem, span);
   Range range{0, batch.offset(span.first_bag)};
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
     range = {range.end, batch.offset(bag + 1)};
@@ -214,8 +222,13 @@ bool look_up_span(const TableLayout& layout, const ForwardProblem& problem, BagS
       return find_maxima<decltype(format)>(table, problem, span);
     });
   }
-  return visit_reader(table,
-                      [&](auto reader) { return look_up_bags(reader, layout, problem, span); });
+  if (!table.coding.is_set() && table.remapping.size == 0 && !problem.batch.repairs) {
+    return visit_any_format(table.type, [&](auto format) {
+      return look_up_bags<false>(FloatReader<decltype(format)>{}, layout, problem, span);
+    });
+  }
+  return visit_reader(
+      table, [&](auto reader) { return look_up_bags<true>(reader, layout, problem, span); });
 }
 
 }  // namespace

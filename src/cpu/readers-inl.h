@@ -187,12 +187,12 @@ class CodeReader {
   bool has_wide_scales_;
 };
 
-// Calls visit(reader).
+// Calls visit(reader), for any type but float64.
 template <class Visitor>
 HWY_INLINE auto visit_reader(const Table& table, const Visitor& visit) {
   if (!table.coding.is_set()) {
-    return visit_any_format(table.type,
-                            [&](auto format) { return visit(FloatReader<decltype(format)>{}); });
+    return visit_format<float>(table.type,
+                               [&](auto format) { return visit(FloatReader<decltype(format)>{}); });
   }
   if (table.coding.codes == Codes::kFloat8) return visit(Float8Reader(table));
   if (table.coding.bits() == 8) return visit(CodeReader<8>(table));
