@@ -148,8 +148,9 @@ std::vector<Spoiler> clamped_spoilers() {
           [](Batch& batch) { batch.offsets[0] = batch.offsets[1] = batch.offsets[2] = INT64_MIN; },
           [](Batch& batch) { batch.offsets.back() = -1; },
           [](Batch& batch) {
-            for (size_t at = 4; at < batch.offsets.size(); ++at)
+            for (size_t at = 4; at < batch.offsets.size(); ++at) {
               batch.offsets[at] += int64_t{1} << 32;
+            }
           }};
 }
 
@@ -179,8 +180,9 @@ TEST_P(BadServingInput, OffsetsAreClampedInABatchThatFillsTheDevice) {
       .check();
   Tester(tester)
       .spoil([](Batch& batch) {
-        for (int64_t at = 1; at < batch.num_bags(); at += 101)
+        for (int64_t at = 1; at < batch.num_bags(); at += 101) {
           batch.offsets[at] = at % 2 == 0 ? -1 : at + 3;
+        }
       })
       .check();
 }

@@ -77,8 +77,9 @@ Values Tester::draw(Random& random, int64_t count, double grid, rowpool_dtype dt
 
 Bytes Tester::draw_row(Random& random, const Table& table) const {
   const rowpool_dtype dtype = table.dtype;
-  if (!is_quantized(dtype))
+  if (!is_quantized(dtype)) {
     return encode(dtype, draw(random, table.dim, 1.0 / 16, dtype, row_factor_));
+  }
   if (dtype == ROWPOOL_FLOAT8 && !inexact_) {
     return encode_rows(table, draw(random, table.dim, 1.0 / 16, ROWPOOL_FLOAT32));
   }

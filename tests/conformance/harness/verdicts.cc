@@ -73,8 +73,9 @@ AssertionResult is_int8_result(const Bytes& actual, const Estimates& expected) {
   double error = 0;
   for (const Estimate& element : expected) {
     values.push_back(round_to(ROWPOOL_FLOAT32, element.value));
-    if (element.error > 0)
+    if (element.error > 0) {
       error = std::max(error, element.error + (kRoundoff * std::abs(element.value)));
+    }
   }
   const ScaledRow found = unpack(shape, actual.data());
   const std::optional<Bytes> stored = quantize_row(shape, values);
