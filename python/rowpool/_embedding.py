@@ -13,7 +13,13 @@ from torch.compiler import is_compiling, is_exporting
 from rowpool._checks import FLOAT_DTYPES, check_sample_weights
 from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, count_rows
 from rowpool._faults import FUNCTION_FAULTS, FaultRecord
-from rowpool._lookup import Lookup, mark_changed, raise_as_torch_does, refuse_non_tensors
+from rowpool._lookup import (
+    SCALAR_TYPES,
+    Lookup,
+    mark_changed,
+    raise_as_torch_does,
+    refuse_non_tensors,
+)
 from rowpool._quantized import QuantizedRows
 from rowpool._quantized_ops import QUANTIZED_EMBEDDING, QUANTIZED_EMBEDDING_BAG
 
@@ -114,7 +120,7 @@ def _describe_quantized(
     scale_grad_by_freq: bool,
     sparse: bool,
     output_dtype: torch.dtype | None,
-) -> tuple[Tensor, int, int, torch.dtype]:
+) -> tuple[Tensor, int, int, int]:
     """The operators' first arguments. Refuses the options that need trainable rows."""
     if max_norm is not None or scale_grad_by_freq or sparse:
         name = "max_norm" if max_norm is not None else "sparse" if sparse else "scale_grad_by_freq"
@@ -123,7 +129,7 @@ def _describe_quantized(
         output_dtype = torch.float32
     elif output_dtype not in FLOAT_DTYPES:
         raise RuntimeError(f"output_dtype is {output_dtype}; it must be one of {FLOAT_DTYPES}")
-    return weight._data, weight._code, weight._dim, output_dtype
+    return weight._data, weight._code, weight._dim, SCALAR_TYPES[output_dtype]
 
 
 def _check_lookup(

@@ -16,6 +16,10 @@ from rowpool._faults import BadIndexError, FaultRecord
 # PastFault's message: the poll found a fault, and nothing ran.
 PAST_FAULT = "an earlier lookup had a fault"
 
+# c10::ScalarType's numbers, which saved TorchScript fixes. An operator takes one a microsecond
+# sooner than it takes the dtype.
+SCALAR_TYPES = {torch.uint8: 0, torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}
+
 _library = torch.library.Library("rowpool", "FRAGMENT")
 
 

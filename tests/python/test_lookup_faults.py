@@ -82,7 +82,7 @@ def test_a_polled_fault_is_raised_unless_capturing(monkeypatch, capturing):
         return real(record, poll, *arguments)
 
     monkeypatch.setattr(EMBEDDING, "eager", with_past_fault)
-    monkeypatch.setattr(_ops, "take_faults", lambda _: (1, "id 7 is bad"))
+    monkeypatch.setattr(_ops, "take_faults", lambda _: (1, "id 7 is bad", 4))
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
     ids, rows = good_and_bad("cpu")[0], torch.randn(3, 2)
     if capturing:

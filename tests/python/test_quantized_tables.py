@@ -266,6 +266,21 @@ def test_a_bad_id_is_raised_once(device):
     assert tables.fault_count == 0
 
 
+@pytest.mark.parametrize("capturing", [False, True])
+def test_the_operator_polls_for_a_past_fault(monkeypatch, capturing):
+    """A GPU's route, on the CPU, whose repairs are its only recorded faults."""
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
+    tables, good = make_quantized("cpu", on_fault="repair"), make_batch("cpu")
+    expected = tables(*good)
+    tables(torch.tensor([7]), torch.tensor([0, 0, 1, 1]))
+    tables._faults.raises = True
+    if not capturing:
+        with pytest.raises(IndexError, match="earlier lookup on the GPU, id 7"):
+            tables(*good)
+    assert_same(tables(*good), expected)
+    assert tables.fault_count == int(capturing)
+
+
 def test_a_gpu_can_only_count_bad_ids(cuda):
     tables = make_quantized(cuda, on_fault="count")
     bad = Batch(torch.tensor([7]), torch.tensor([0, 0, 1, 1])).to(cuda)

@@ -98,7 +98,7 @@ class QuantizedTables(torch.nn.Module):
         """
         if not isinstance(tables, EmbeddingTables):
             raise TypeError(f"tables is of type {type(tables).__name__}, not EmbeddingTables")
-        kept = {
+        kept: dict[str, Any] = {
             "feature_tables": tables._layout.feature_tables,
             "pooling": tables._layout.pooling,
             "output_dtype": tables._output_dtype,

@@ -1,5 +1,7 @@
 """The table-batched lookup that has no backward. Its eager route is written for host time."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch._C import _is_tracing
@@ -9,7 +11,7 @@ from torch.fx import Proxy
 from rowpool import _ops
 from rowpool._checks import check_batch, check_sample_weights
 from rowpool._faults import FaultRecord
-from rowpool._lookup import PAST_FAULT, raise_as_torch_does, without_autograd
+from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, raise_as_torch_does, without_autograd
 from rowpool.nn._autograd import look_up
 
 _eager = without_autograd(torch.ops.rowpool.tables_forward.eager, _ops.trace_forward)._op
@@ -38,7 +40,7 @@ def serve(
                 ids,
                 offsets,
                 weights,
-                dtype,
+                SCALAR_TYPES[dtype],
                 faults.number,
                 faults.raises,
                 remapping,
@@ -55,9 +57,7 @@ def serve(
     arguments = (layout, storage, ids, offsets, weights, dtype)
     if not is_compiling() and (isinstance(ids, Proxy) or _is_tracing()):
         # No overload is named, since TorchScript could not compile an fx graph that named one.
-        output = torch.ops.rowpool.tables_forward(
-            *arguments, faults.portable_number, False, remapping
-        )
-        return output
+        operator: Callable[..., Tensor] = torch.ops.rowpool.tables_forward
+        return operator(*arguments, faults.portable_number, False, remapping)
     check_batch(ids, offsets, weights)
     return look_up(*arguments, faults.begin_forward(), False, remapping)
