@@ -268,8 +268,9 @@ TEST_P(QuantizedLookup, EveryFloat8CodeOfEachFormat) {
     Values expected;
     for (int64_t table = 0; table < model.num_features(); ++table) {
       tables.write_stored_rows(table, codes);
-      for (const int code : codes)
+      for (const int code : codes) {
         expected.push_back(float8_value(model.tables[table].float8, code));
+      }
     }
     const Values output = forward(tables, batch);
     EXPECT_TRUE(is_rounded(output, unchanged(expected), 256, ROWPOOL_FLOAT32)) << pooling;
