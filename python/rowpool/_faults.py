@@ -91,7 +91,10 @@ class FaultRecord:
 
     def traced_number(self) -> int:
         """The number to record under, also in a compiled or exported graph."""
-        return self.portable_number if torch.compiler.is_exporting() else self.number
+        if self.raises and torch.compiler.is_exporting():
+            return _SHARED
+        # Under torch.compile is_exporting() is true as well, which would lose every count.
+        return UNRECORDED if torch.compiler._is_exporting_flag else self.number
 
     def raise_unless_deferred(self) -> None:
         """Raises a past fault, except during backward or capture."""

@@ -449,6 +449,15 @@ def test_fatal_outlives_tracers_and_compilers(device, transform):
         rowpool.check()
 
 
+@pytest.mark.compile
+def test_a_compiled_module_counts_its_repairs(device):
+    module = Case([(5, 8, "INT8")], [0]).build(device)
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
+    for ids in ([9, 9, 0], [0, 0, 9]):
+        compiled(*tensors(device, ids, [0, 3]))
+        assert module.bounds_check_warning.item() == ids.count(9)
+
+
 def test_a_scripted_module_has_live_views(device):
     case = mixed()
     module = case.build(device)
