@@ -143,11 +143,11 @@ class PooledLookup:
 def _decode(rows: torch.Tensor, dim: int, row_format: str) -> torch.Tensor:
     halves = rows.view(torch.float16)
     if row_format == "fp16":
-        return halves[:, :dim].double()
-    scale, bias, codes = halves[:, :1].double(), halves[:, 1:2].double(), rows[:, 4:]
+        return halves[:, :dim].float()
+    scale, bias, codes = halves[:, :1].float(), halves[:, 1:2].float(), rows[:, 4:]
     if row_format == "int4":
-        codes = torch.stack([codes % 16, codes // 16], dim=2).flatten(1)
-    return codes[:, :dim] * scale + bias
+        codes = torch.stack([codes & 15, codes >> 4], dim=2).flatten(1)
+    return codes[:, :dim].float().mul_(scale).add_(bias)
 
 
 def _bag_of_each_id(bags: Bags) -> torch.Tensor:

@@ -7,7 +7,7 @@ import torch
 from rowpool.compat.fbgemm._enums import BoundsCheckMode
 from rowpool.nn import QuantizedTables
 
-# Looking at a GPU's record in every call would take a tenth of the call's time on the host.
+# Looking at the record takes microseconds, which a GPU's calls cannot each spare.
 _GPU_CALLS_PER_LOOK = 64
 
 _logger = logging.getLogger("rowpool")
@@ -44,8 +44,8 @@ class Warnings:
         return self._count
 
     def _collect(self, tables: QuantizedTables) -> None:
-        count, message = tables.take_faults()
-        if count:
+        if tables.fault_count:
+            count, message = tables.take_faults()
             # Compiled calls and replays do not pass after_call, so they restart the count here.
             self._count = count if self._restart else self._count + count
             _logger.warning("repaired %d bad indices or offsets: %s", count, message)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 from torch._C import _is_tracing
+from torch._jit_internal import is_scripting
 from torch.compiler import is_compiling
 
 from rowpool._faults import BadIndexError, FaultRecord
@@ -208,7 +209,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     ) -> Tensor:
         if not self.weight_initialized:
             self._require_weights()
-        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test.
+        if not is_scripting():  # noqa: SIM102 - TorchScript would compile a joined test.
             if not is_compiling() and type(indices) is Tensor and not _is_tracing():
                 return self._eager_forward(indices, offsets, per_sample_weights)
         inputs = _inputs_beside(
@@ -224,8 +225,8 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         output: Tensor = tables.forward(*inputs)
         if self._warnings is not None:
             self._warnings.after_call(tables, output.is_cuda)
-        elif self._is_fatal and output.is_cpu and (taken := tables.take_faults())[0]:
-            raise BadIndexError(taken[1])
+        elif self._is_fatal and output.is_cpu and tables.fault_count:
+            raise BadIndexError(tables.take_faults()[1])
         return output
 
     @torch.jit.export
@@ -238,7 +239,10 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     def initialize_weights(self) -> None:
         """Allocates the tables, as zeros, unless that has been done."""
         if not self.weight_initialized:
-            self.tables.to_empty(device=self.current_device).storage.zero_()
+            device = self.current_device  # to_empty would take seconds, to import the compiler.
+            self.tables._apply(
+                lambda meta: torch.zeros(meta.shape, dtype=meta.dtype, device=device)
+            )
             self.weight_initialized = True
 
     def fill_random_weights(self) -> None:

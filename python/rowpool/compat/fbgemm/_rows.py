@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch._jit_internal import is_scripting
 
 from rowpool.compat.fbgemm._enums import SparseType, member_of
 
@@ -55,7 +56,7 @@ def split_rows(
 def _as_float16(pairs: Tensor) -> Tensor:
     if pairs.stride(0) % 2 == 1 or pairs.storage_offset() % 2 == 1:
         raise ValueError("split_scale_bias_mode 2 needs rows at even addresses: set row_alignment")
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         return pairs.view(torch.float16)
     raise RuntimeError("split_scale_bias_mode 2 needs a view that TorchScript lacks: use mode 1")
 
