@@ -1,4 +1,7 @@
-"""Trains a click model on MovieLens ratings with Rowpool, and again with torch.nn.EmbeddingBag."""
+"""Trains a click model on MovieLens ratings with Rowpool, and again with torch.nn.EmbeddingBag.
+
+It then quantizes Rowpool's tables for serving.
+"""
 
 import argparse
 import copy
@@ -19,6 +22,8 @@ BATCH_SIZE = 512
 TABLE_LR = 0.1
 DENSE_LR = 0.003
 WARM_UP_STEPS = 3
+SERVING_BATCH_SIZE = 65_536  # Large, so that the lookups take the time and Python does not.
+SERVING_CALLS = 50
 
 
 class ClickModel(torch.nn.Module):
@@ -91,6 +96,34 @@ def held_out_auc(model: ClickModel, batches: list[Batch]) -> float:
     return float((ranks[clicked].mean() - (clicked.sum() + 1) / 2) / (~clicked).sum())
 
 
+@torch.no_grad()
+def lookups_a_second(tables: torch.nn.Module, batch: Batch) -> float:
+    """Each id is one lookup."""
+    tables(batch.ids, batch.offsets)
+    rowpool.check()
+    start = time.perf_counter()
+    for _ in range(SERVING_CALLS):
+        tables(batch.ids, batch.offsets)
+    rowpool.check()
+    return SERVING_CALLS * len(batch.ids) / (time.perf_counter() - start)
+
+
+def compare_formats(model: ClickModel, held_out: list[Batch], timed: Batch) -> None:
+    """Serves the trained model from its float tables, and from quantized copies of them."""
+
+    def report(name: str, tables: torch.nn.Module, size: int) -> None:
+        auc = held_out_auc(ClickModel(tables, model.dense), held_out)
+        print(f"{name:<10}{size:>12,}{auc:>14.4f}{lookups_a_second(tables, timed):>18,.0f}")
+
+    trained = model.tables
+    assert isinstance(trained, rowpool.nn.EmbeddingTables)
+    print(f"\n{'tables':<10}{'bytes':>12}{'held-out AUC':>14}{'lookups a second':>18}")
+    report("float32", trained, sum(trained.weight(table).nbytes for table in set(FEATURE_TABLES)))
+    for row_format in ("int8", "int4"):
+        quantized = rowpool.nn.QuantizedTables.from_tables(trained, row_format, row_alignment=4)
+        report(row_format, quantized, quantized.nbytes)
+
+
 def parse_arguments() -> argparse.Namespace:
     devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -127,9 +160,12 @@ def main() -> None:
     print(f"{args.epochs} x {len(batches):,} steps of {size} on {where}, ", end="")
     print("each model's step one CUDA graph" if graphed else "both models eager")
     print(f"\n{'':<22}{'held-out AUC':>14}{'steps a second':>16}")
-    for name, model in make_models(log.table_rows, device).items():
+    models = make_models(log.table_rows, device)
+    for name, model in models.items():
         speed = train(model, batches * args.epochs, graphed)
         print(f"{name:<22}{held_out_auc(model, held_out):>14.4f}{speed:>16,.0f}")
+    timed = log.batch(log.held_out[:SERVING_BATCH_SIZE], device)
+    compare_formats(models["rowpool"], held_out, timed)
 
 
 if __name__ == "__main__":

@@ -64,14 +64,31 @@ def generated(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_both_models_learn_the_planted_tastes(generated, device):
-    result = run_example(generated, "--device", device)
+@pytest.fixture(scope="module", params=DEVICES)
+def printed(generated, request):
+    """The lines of the example's two tables, as the figures after each name."""
+    result = run_example(generated, "--device", request.param)
     assert result.returncode == 0, result.stderr
-    assert ("CUDA graph" in result.stdout) == (device == "cuda")
-    ours, theirs = map(float, re.findall(r" (0\.\d{4}) ", result.stdout))
+    assert ("CUDA graph" in result.stdout) == (request.param == "cuda")
+    lines = re.findall(r"^(\S+) +([\d,. ]+)$", result.stdout, re.MULTILINE)
+    return {name: list(map(float, rest.replace(",", "").split())) for name, rest in lines}
+
+
+def test_both_models_learn_the_planted_tastes(printed):
+    ours, theirs = printed["rowpool"][0], printed["torch.nn.EmbeddingBag"][0]
     assert min(ours, theirs) > 0.8  # Each film's mean rating alone gives 0.65.
     assert ours == pytest.approx(theirs, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("name", "row_bytes", "auc_loss"),
+    [("float32", 64, 0), ("int8", 20, 0.0005), ("int4", 12, 0.01)],
+)
+def test_quantized_tables_are_smaller_and_as_good(printed, name, row_bytes, auc_loss):
+    size, auc, lookups = printed[name]
+    assert size == pytest.approx((1500 + 600 + 8) * row_bytes, abs=3 * 128)
+    assert auc == pytest.approx(printed["rowpool"][0], abs=auc_loss)
+    assert lookups > 0
 
 
 @pytest.mark.parametrize("device", DEVICES)
