@@ -175,7 +175,7 @@ class CodeReader {
     }
     const auto low = hn::Set(kWords, words[0]);
     if constexpr (kBytes <= 4) return low;
-    return hn::IfThenElse(hn::FirstN(kWords, 4 * kCodesPerByte), low, hn::Set(kWords, words[1]));
+    return hn::IfThenElse(hn::FirstN(kWords, 32 / kBits), low, hn::Set(kWords, words[1]));
   }
 
   HWY_INLINE const std::byte* codes_from(const std::byte* row, int32_t first) const {

@@ -132,6 +132,8 @@ class CpuTarget : public testing::TestWithParam<int64_t> {
     ASSERT_STREQ(rowpool::Context(ROWPOOL_BACKEND_CPU).device_name(), hwy::TargetName(GetParam()));
   }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  std::minstd_rand random{1};  // NOLINT(bugprone-random-generator-seed): tests must repeat.
 };
 
 TEST_P(CpuTarget, ReadsEvery16BitValue) {
@@ -201,7 +203,6 @@ TEST_P(CpuTarget, SumsRowsOfEveryWidth) {
 }
 
 TEST_P(CpuTarget, ReadsAndSumsCodesOfEveryWidth) {
-  std::minstd_rand random(1);
   for (const Codes& format : kCodes) {
     for (int dim = 1; dim <= 260; ++dim) {
       Bytes rows;
@@ -227,7 +228,6 @@ TEST_P(CpuTarget, ReadsAndSumsCodesOfEveryWidth) {
 }
 
 TEST_P(CpuTarget, RoundsCodesToNearestEvenAtEveryWidth) {
-  std::minstd_rand random(2);
   std::vector<int> dims(130);
   std::iota(dims.begin(), dims.end(), 2);
   dims.insert(dims.end(), {1023, 1024, 1025, 2051});
@@ -286,7 +286,6 @@ TEST_P(CpuTarget, ReadsAndWritesEveryFloat8) {
 TEST_P(CpuTarget, QuantizesToTheBestTargetsBytes) {
   constexpr int kRows = 400;
   constexpr int kDim = 37;
-  std::minstd_rand random(3);
   std::normal_distribution<float> normal;
   std::vector<float> values(size_t{kRows} * kDim);
   for (int index = 0; index < kRows * kDim; ++index) {
