@@ -63,8 +63,9 @@ void run_backward(const Call& call, rowpool_embedding_backward_args args);
 // formula, for tracers. `eager` has none, which would cost more host time than the lookup does.
 template <class Library>
 void define_overloads(Library& library, const std::string& name, const std::string& signature) {
-  for (const char* overload : {"", ".eager"})
+  for (const char* overload : {"", ".eager"}) {
     library.def(concat(name, overload, signature).c_str());
+  }
 }
 
 template <class Library>

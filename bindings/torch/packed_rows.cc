@@ -3,7 +3,8 @@
 namespace rowpool::binding {
 
 PackedRows::PackedRows(const Tensor& data, int64_t format_code, int64_t dim) {
-  require(format_code >= INT32_MIN && format_code <= INT32_MAX, "format is ", format_code, "; there is none such");
+  require(format_code >= INT32_MIN && format_code <= INT32_MAX, "format is ", format_code,
+          "; there is none such");
   const Format format(static_cast<int32_t>(format_code));
   int64_t row_bytes = 0;
   check(rowpool_row_bytes(format.dtype, dim, &row_bytes));

@@ -10,7 +10,8 @@ from quantized_support import make_quantized, make_remapping
 from rowpool import QuantizedRows, quantize
 from rowpool._formats import format_code
 from rowpool._layout import PackedLayout
-from support import SHAPES, assert_same, capture, make_batch, need_caching_allocator
+from rowpool.nn import QuantizedTables
+from support import SHAPES, assert_same, capture, make_batch, need_caching_allocator, peak_bytes
 
 
 class Model(torch.nn.Module):
@@ -98,9 +99,12 @@ def test_the_compiler_knows_that_the_tables_stay_in_place(device):
 @pytest.mark.compile
 def test_compiled_code_updates_rows_and_follows_new_remappings(device):
     model, batch = Model(device), make_batch(device)
+    large = QuantizedTables([(3, 5), (2**18, 5)], "int4", device=device)
     ids, values = torch.tensor([1], device=device), torch.ones(1, 5, device=device)
-    torch.compile(model.tables.update, fullgraph=True)(1, ids, values)
-    assert model.tables.dequantize(1)[1].tolist() == [1] * 5
+    update = torch.compile(large.update, fullgraph=True)
+    update(1, ids, values)
+    assert peak_bytes(device, lambda: update(1, ids + 1, values)) < large.nbytes / 4
+    assert large.dequantize(1)[:4, 0].tolist() == [0, 1, 1, 0]
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     for remappings in (
         None,
