@@ -15,7 +15,7 @@ if(ROWPOOL_GPU STREQUAL "none")
   return()
 endif()
 
-file(GLOB gpu_sources CONFIGURE_DEPENDS src/gpu/*.cu)
+file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS src/gpu/*.cu)
 file(GLOB tuning_sources CONFIGURE_DEPENDS src/gpu/tuning/*.cc)
 target_sources(rowpool PRIVATE ${gpu_sources} ${tuning_sources})
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_GPU)

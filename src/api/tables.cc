@@ -24,7 +24,8 @@ rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tables, const ro
   return guarded(__func__, [&] {
     const auto& [context, layout, kernels] = deref(tables, "tables");
     const Batch shape = check_batch_sizes(layout, read_struct(batch, "batch"));
-    const auto [plan, plan_workspace] = kernels->plan_bytes(shape.num_ids);
+    const auto [plan, plan_workspace] =
+        layout.only_serves() ? PlanBytes{} : kernels->plan_bytes(shape.num_ids);
     write_struct(sizes, "sizes",
                  {0, kernels->forward_workspace_bytes(shape, /*int8_output=*/false), plan,
                   plan_workspace, kernels->forward_workspace_bytes(shape, /*int8_output=*/true)});

@@ -43,4 +43,9 @@ struct IdRule {
   }
 };
 
+// The row that an entry of a remapping names.
+ROWPOOL_HOST_DEVICE inline uint32_t row_of_entry(int32_t entry, uint32_t rows) {
+  return IdRule{}.row_in_whole_table(int64_t{entry}, rows);
+}
+
 }  // namespace rowpool

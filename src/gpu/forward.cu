@@ -3,156 +3,210 @@
 #include <tuple>
 
 #include "gpu/fault_record.h"
-#include "gpu/kernels/copy_rows.h"
-#include "gpu/kernels/pool_bags.h"
-#include "gpu/kernels/pool_long_bags.h"
+#include "gpu/forward_launch.h"
 #include "gpu/tables.h"
 
 namespace rowpool::gpu {
 namespace {
 
-template <class Combiner>
-void launch_pool(const PoolBagsArgs& args, int64_t blocks, const DeviceTraits& traits,
-                 Stream stream) {
-  launch(pool_bags<Combiner>, {"pool_bags", blocks, kPoolThreads}, stream, args);
-  const Batch& batch = args.batch;
-  const int64_t longest_bag = batch.num_offsets == 0 ? batch.bag_length : batch.num_ids;
-  if (longest_bag <= kIdsPerTicket) return;
-  launch<PoolArgs>(pool_long_bags<Combiner>,
-                   {"pool_long_bags", choose_finishing_blocks(args.long_bags.num_tickets, traits),
-                    kBlockThreads, traits.launches_early},
-                   stream, args);
+// The formats that the features use. Each keeps the wide loads only if all its tables allow them.
+std::vector<RowType> list_row_types(const TableLayout& layout) {
+  std::vector<RowType> types;
+  for (const Feature& feature : layout.features) {
+    const Table& table = layout.tables[feature.table];
+    const RowType type = RowType::of(table);
+    const auto known = std::find_if(types.begin(), types.end(),
+                                    [&](RowType other) { return other.has_format_of(table); });
+    if (known == types.end()) {
+      types.push_back(type);
+    } else {
+      known->wide_alignment = std::min(known->wide_alignment, type.wide_alignment);
+    }
+  }
+  return types;
 }
+
+struct ForwardWorkspace {
+  LongBagWorkspace long_bags;
+  Matrix<std::byte> results;  // For an int8 output that takes a launch of its own.
+
+  ForwardWorkspace(Arena& arena, const TableLayout& layout, const Batch& batch, int32_t slices,
+                   bool holds_results)
+      : long_bags(arena, layout.pooling == Pooling::kNone ? 0 : batch.num_ids, layout, slices),
+        results{nullptr, layout.output_columns, FloatType::kFloat32} {
+    if (!holds_results) return;
+    const int64_t rows = layout.pooling == Pooling::kNone ? batch.num_ids : batch.batch_size;
+    results.data = reinterpret_cast<std::byte*>(arena.take<float>(rows * layout.output_columns));
+  }
+};
 
 }  // namespace
 
 GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
                      const TableLayout& layout)
     : device_(device), traits_(traits), layout_(layout), fingerprint_(fingerprint_of(layout)) {
+  const FloatType first_type = layout.tables[0].type;
+  const auto has_other_type = [&](const Table& table) { return table.type != first_type; };
+  serves_ = layout.only_serves() ||
+            std::any_of(layout.tables.begin(), layout.tables.end(), has_other_type);
+  lane_columns_ = serves_ ? kServedColumns : kPieceBytes / element_bytes(first_type);
+  most_slices_ = ceil_div(layout.widest_dim, lane_columns_ << lanes_log2_of(layout.widest_dim));
   if (layout.tables.size() == 1 && layout.features.size() == 1) {
-    const Table& table = layout.tables[0];
-    const int lanes_log2 = piece_lanes_log2(table.row_bytes(), traits_.warp_size);
-    const int32_t slices = ceil_div(table.row_bytes(), kPieceBytes << lanes_log2);
-    formats_ = {{table.type, {{lanes_log2, 0, slices}}}};
-    lanes_per_sample_ = int64_t{slices} << lanes_log2;
+    widths_ = {{lanes_log2_of(layout.widest_dim), 0, most_slices_}};
     return;
   }
   tables_ = channel.upload(layout.tables);
   features_ = channel.upload(layout.features);
-  slices_ = channel.upload(cut_slices());
+  if (layout.pooling == Pooling::kNone) {
+    const std::vector<RowType> types = list_row_types(layout);
+    num_row_types_ = static_cast<uint32_t>(types.size());
+    row_types_ = channel.upload(types);
+  } else {
+    slices_ = channel.upload(cut_slices());
+  }
+}
+
+int GpuTables::lanes_log2_of(int32_t dim) const {
+  return lanes_log2_for(ceil_div(dim, lane_columns_), traits_.warp_size);
 }
 
 // Slow bags start first, so that the launch has a short tail: narrow rows before wide ones, and
 // large tables before those that stay cached. Features that share a table run together.
 std::vector<Slice> GpuTables::cut_slices() {
-  std::map<FloatType, std::map<int, std::vector<Slice>>> sorted;
+  std::map<int, std::vector<Slice>> by_width;
   for (size_t index = 0; index < layout_.features.size(); ++index) {
     const Feature& feature = layout_.features[index];
     const Table& table = layout_.tables[feature.table];
-    const int lanes_log2 = piece_lanes_log2(table.row_bytes(), traits_.warp_size);
-    // Without pooling, only the formats and their groups are needed.
-    const int32_t cut_bytes = layout_.pooling == Pooling::kNone ? 1 : table.row_bytes();
-    for (int32_t byte = 0; byte < cut_bytes; byte += kPieceBytes << lanes_log2) {
-      sorted[table.type][lanes_log2].push_back(
-          Slice::of(table, feature, static_cast<int32_t>(index), byte));
-      lanes_per_sample_ += 1 << lanes_log2;
+    const int lanes_log2 = lanes_log2_of(table.dim);
+    for (int32_t column = 0; column < table.dim; column += lane_columns_ << lanes_log2) {
+      by_width[lanes_log2].push_back(
+          Slice::of(table, feature, static_cast<int32_t>(index), column));
     }
   }
+  const auto rank = [&](const Slice& slice) {
+    return std::tuple(-int64_t{slice.rows}, layout_.features[slice.feature].table, slice.feature,
+                      slice.first_column);
+  };
   std::vector<Slice> all;
-  for (auto& [type, widths] : sorted) {
-    formats_.push_back({type, {}});
-    for (auto& [lanes_log2, slices] : widths) {
-      const auto rank = [](const Slice& slice) {
-        return std::tuple(-int64_t{slice.rows}, slice.storage_offset - slice.first_byte,
-                          slice.feature, slice.first_byte);
-      };
-      std::sort(slices.begin(), slices.end(),
-                [&](const Slice& a, const Slice& b) { return rank(a) < rank(b); });
-      formats_.back().widths.push_back(
-          {lanes_log2, static_cast<int32_t>(all.size()), static_cast<int32_t>(slices.size())});
-      all.insert(all.end(), slices.begin(), slices.end());
-    }
+  for (auto& [lanes_log2, slices] : by_width) {
+    std::sort(slices.begin(), slices.end(),
+              [&](const Slice& a, const Slice& b) { return rank(a) < rank(b); });
+    widths_.push_back(
+        {lanes_log2, static_cast<int32_t>(all.size()), static_cast<int32_t>(slices.size())});
+    all.insert(all.end(), slices.begin(), slices.end());
   }
   return all;
 }
 
-size_t GpuTables::forward_workspace_bytes(int32_t num_ids) const {
-  if (layout_.pooling == Pooling::kNone) return 0;
-  return bytes_of<LongBagWorkspace>(num_ids, layout_);
+size_t GpuTables::forward_workspace_bytes(const Batch& batch, bool int8_output) const {
+  return bytes_of<ForwardWorkspace>(layout_, batch, most_slices_, int8_output && !writes_int8());
 }
 
-void GpuTables::forward(const ForwardProblem& problem, void* stream) const {
+void GpuTables::forward(const ForwardProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
-  if (layout_.pooling == Pooling::kNone) {
-    copy(problem, static_cast<Stream>(stream));
-  } else if (problem.batch.batch_size > 0) {
-    pool(problem, static_cast<Stream>(stream));
+  auto* const stream = static_cast<Stream>(raw_stream);
+  const bool quantizes_later = problem.int8_output && !writes_int8();
+  Arena arena(problem.workspace);
+  const ForwardWorkspace workspace(arena, layout_, problem.batch, most_slices_, quantizes_later);
+  ForwardProblem lookup = problem;
+  if (quantizes_later) {
+    lookup.output = workspace.results;
+    lookup.int8_output = false;
   }
+  if (layout_.pooling == Pooling::kNone) {
+    copy(lookup, stream);
+  } else if (problem.batch.batch_size > 0) {
+    pool(lookup, workspace.long_bags, stream);
+  }
+  if (quantizes_later) write_int8_output(problem, workspace.results, stream);
 }
 
-void GpuTables::pool(const ForwardProblem& problem, Stream stream) const {
+void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
+                     Stream stream) const {
   const Batch& batch = problem.batch;
-  const PoolTuning tuning = choose_pool_tuning(
-      {batch.batch_size, batch.num_bags, batch.num_ids, lanes_per_sample_}, traits_);
-  Arena workspace(problem.workspace);
-  const PoolArgs shared{batch,
-                        device_layout(),
-                        problem.storage,
-                        problem.output,
-                        GpuFaultRecord::sink_of(problem.faults),
-                        problem.op,
-                        {workspace, batch.num_ids, layout_},
-                        tuning,
-                        ceil_log2(traits_.resident_threads() / 2),
-                        layout_.pooling == Pooling::kMean};
-
-  for (const FormatSlices& format : formats_) {
-    PoolBagsArgs args{shared, slices_.get(), {}};
-    int64_t blocks = 0;
-    WidthClass* next_class = args.classes;
-    for (const auto& [lanes_log2, first, count] : format.widths) {
-      const int team_log2 = team_log2_for(lanes_log2, tuning, traits_.warp_size);
-      const int bags = (1 << lanes_log2) >= kLeastLanesForSeveralBags ? tuning.bags_per_group : 1;
-      const int32_t per_slice = ceil_div(batch.batch_size, (kPoolThreads >> team_log2) * bags);
-      const auto first_block = static_cast<int32_t>(blocks);
-      blocks += int64_t{per_slice} * count;  // launch() refuses more than 32 bits hold.
-      *next_class++ = {
-          static_cast<int32_t>(blocks), first_block, per_slice, first, lanes_log2, team_log2, bags};
-      log_line(kVendorName, " pool ", name_of(format.type), ": ", count, " slices, ",
-               1 << lanes_log2, " lanes a row, ", 1 << team_log2, " lanes a bag, ", bags,
-               " bags in turn");
-    }
-    visit_format(format.type, [&](auto tag) {
-      using Format = decltype(tag);
-      if (layout_.pooling == Pooling::kMax) {
-        launch_pool<Max<Format>>(args, blocks, traits_, stream);
-      } else if (batch.weights != nullptr) {
-        launch_pool<Sum<Format, true>>(args, blocks, traits_, stream);
-      } else {
-        launch_pool<Sum<Format, false>>(args, blocks, traits_, stream);
-      }
-    });
+  int64_t slices = 0;
+  int64_t lanes_per_sample = 0;
+  for (const SliceRange& width : widths_) {
+    slices += width.count;
+    lanes_per_sample += int64_t{width.count} << width.lanes_log2;
   }
+  const PoolTuning tuning = choose_pool_tuning(
+      {batch.batch_size, batch.num_bags, batch.num_ids, lanes_per_sample}, traits_);
+  const int64_t longest_bag = batch.num_offsets == 0 ? batch.bag_length : batch.num_ids;
+  PoolArgs args{
+      batch,
+      slices_.get(),
+      problem.storage,
+      OutputRows::of(problem),
+      tuning,
+      0,
+      layout_.pooling == Pooling::kMean,
+      {},
+      device_layout(),
+      GpuFaultRecord::sink_of(problem.faults),
+      problem.op,
+      long_bags,
+      choose_long_bag_blocks(longest_bag > kIdsPerTicket ? long_bags.num_tickets : 0,
+                             ceil_div<int64_t>(slices, device_layout().num_features), traits_),
+      ceil_log2(traits_.resident_threads() / 2)};
+
+  int64_t blocks = 0;
+  WidthClass* next_class = args.classes;
+  for (const auto& [lanes_log2, first, count] : widths_) {
+    const int team_log2 = team_log2_for(lanes_log2, tuning, traits_.warp_size);
+    const int bags = (1 << lanes_log2) >= kLeastLanesForSeveralBags ? tuning.bags_per_group : 1;
+    const int32_t per_slice = ceil_div(batch.batch_size, (kPoolThreads >> team_log2) * bags);
+    const auto first_block = static_cast<int32_t>(blocks);
+    blocks += int64_t{per_slice} * count;  // launch() refuses more than 32 bits hold.
+    *next_class++ = {static_cast<int32_t>(blocks),
+                     first_block,
+                     Divider<uint32_t>::by(per_slice),
+                     first,
+                     lanes_log2,
+                     team_log2,
+                     bags};
+    log_line(kVendorName, " pool ", family_name(), ": ", count, " slices, ", 1 << lanes_log2,
+             " lanes a row, ", 1 << (team_log2 - lanes_log2), " rows of a bag at once, ",
+             traits_.warp_size >> team_log2, " bags a warp, ", bags, " in turn, ",
+             per_slice * int64_t{count}, " blocks");
+  }
+  args.first_long_bag_block = static_cast<int32_t>(blocks);
+  blocks += int64_t{args.long_bag_blocks.per_section} * args.long_bag_blocks.sections;
+
+  const auto launch_sum = [&](auto family) {
+    using Family = decltype(family);
+    batch.weights == nullptr ? launch_pool<Sum<Family, false>>(args, blocks, stream)
+                             : launch_pool<Sum<Family, true>>(args, blocks, stream);
+  };
+  if (serves_) return launch_sum(AnyType{});
+  visit_format(layout_.tables[0].type, [&](auto format) {
+    using Family = OneType<decltype(format)>;
+    layout_.pooling == Pooling::kMax ? launch_pool<Max<Family>>(args, blocks, stream)
+                                     : launch_sum(Family{});
+  });
 }
 
 void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
   const Batch& batch = problem.batch;
-  for (const FormatSlices& format : formats_) {
-    const int lanes_log2 = format.widths.front().lanes_log2;  // All have one dim.
-    const int ids_per_block = choose_ids_per_copy_block(batch.num_ids, lanes_log2, traits_);
-    const CopyRowsArgs args{
-        {batch, device_layout(), GpuFaultRecord::sink_of(problem.faults), problem.op},
-        problem.storage,
-        problem.output,
-        layout_.widest_dim,
-        lanes_log2,
-        ids_per_block,
-        &format == &formats_.front()};
-    const int blocks = blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags);
-    visit_format_below_64_bits(format.type, [&](auto tag) {
-      launch(copy_rows<decltype(tag)>, {"copy_rows", blocks, kBlockThreads}, stream, args);
-    });
-  }
+  const int lanes_log2 = lanes_log2_of(layout_.widest_dim);
+  const int ids_per_block = choose_ids_per_copy_block(batch.num_ids, lanes_log2, traits_);
+  const CopyRowsArgs args{
+      {batch, device_layout(), GpuFaultRecord::sink_of(problem.faults), problem.op},
+      problem.storage,
+      OutputRows::of(problem),
+      layout_.widest_dim,
+      lanes_log2,
+      ids_per_block,
+      problem.scale,
+      row_types_.get(),
+      num_row_types_};
+  const int64_t blocks =
+      int64_t{blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags)} * num_row_types_;
+  log_line(kVendorName, " copy ", family_name(), ": ", 1 << lanes_log2, " lanes a row");
+  if (serves_) return launch_copy<AnyType>(args, blocks, stream);
+  visit_format_below_64_bits(layout_.tables[0].type, [&](auto format) {
+    launch_copy<OneType<decltype(format)>>(args, blocks, stream);
+  });
 }
 
 }  // namespace rowpool::gpu

@@ -4,22 +4,25 @@
 #include <cstdint>
 #include <vector>
 
-#include "gpu/kernels/row_reader.h"
+#include "gpu/kernels/batch_checks.h"
+#include "gpu/kernels/slice.h"
 #include "gpu/runtime.h"
 #include "gpu/tuning/tables.h"
 #include "ops/backend.h"
 
 namespace rowpool::gpu {
 
+struct LongBagWorkspace;
 struct UpdateArgs;
 
-// The table operators' launches. They are in forward.cu, backward.cu and single_table.cu.
+// The table operators' launches. They are in forward.cu, backward.cu, single_table.cu and
+// quantize.cu.
 class GpuTables final : public TableKernels {
  public:
   GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
             const TableLayout& layout);
 
-  [[nodiscard]] size_t forward_workspace_bytes(int32_t num_ids) const override;
+  [[nodiscard]] size_t forward_workspace_bytes(const Batch& batch, bool int8_output) const override;
   [[nodiscard]] PlanBytes plan_bytes(int32_t num_ids) const override;
   [[nodiscard]] size_t update_workspace_bytes(int64_t num_pieces, int64_t num_ids) const override;
 
@@ -31,23 +34,30 @@ class GpuTables final : public TableKernels {
   void weight_gradients(const WeightGradientProblem& problem, void* stream) const override;
   void renorm(const RenormProblem& problem, void* stream) const override;
 
+  void quantize(const QuantizeProblem& problem, void* stream) const override;
+  void dequantize(const std::byte* storage, const Matrix<std::byte>& output,
+                  void* stream) const override;
+
  private:
-  // The slices of one format that need one size of lane group.
+  // The slices that need one size of lane group.
   struct SliceRange {
     int lanes_log2;
     int32_t first;
     int32_t count;
   };
 
-  // One launch serves all the features of a format.
-  struct FormatSlices {
-    FloatType type;
-    std::vector<SliceRange> widths;
-  };
+  [[nodiscard]] int lanes_log2_of(int32_t dim) const;
+  // Whether forward's own kernel can: one lane group must see a whole result.
+  [[nodiscard]] bool writes_int8() const { return serves_ && most_slices_ == 1; }
+  [[nodiscard]] const char* family_name() const {
+    return serves_ ? "any type" : name_of(layout_.tables[0].type);
+  }
 
   std::vector<Slice> cut_slices();
-  void pool(const ForwardProblem& problem, Stream stream) const;
+  void pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags, Stream stream) const;
   void copy(const ForwardProblem& problem, Stream stream) const;
+  void write_int8_output(const ForwardProblem& problem, const Matrix<std::byte>& results,
+                         Stream stream) const;
   void write_gradient(const UpdateArgs& shared, const GradientOutput& output, Stream stream) const;
 
   [[nodiscard]] DeviceLayout device_layout() const {
@@ -59,12 +69,16 @@ class GpuTables final : public TableKernels {
   DeviceTraits traits_;
   const TableLayout& layout_;
   uint64_t fingerprint_;
-  std::vector<FormatSlices> formats_;
-  int64_t lanes_per_sample_ = 0;
+  bool serves_;  // Forward takes the kernels of the family AnyType.
+  int32_t lane_columns_;
+  int32_t most_slices_;  // Of a table.
+  std::vector<SliceRange> widths_;
+  uint32_t num_row_types_ = 1;
   // Null for one table with one feature.
   Owned<Table> tables_;
   Owned<Feature> features_;
-  Owned<Slice> slices_;
+  Owned<Slice> slices_;       // Only with pooling.
+  Owned<RowType> row_types_;  // Only without.
 };
 
 }  // namespace rowpool::gpu

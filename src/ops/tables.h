@@ -131,17 +131,19 @@ struct Batch {
     return batch;
   }
 
+  // `row` is one of `rows`, or stands in for one.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t repaired(uint32_t row, uint32_t rows) const {
+    return row == kBadRow && repairs && rows != 0 ? 0 : row;
+  }
+
   [[nodiscard]] ROWPOOL_HOST_DEVICE ResolvedId resolve(int64_t id, uint32_t rows,
                                                        const Remapping& part) const {
-    ResolvedId found{rule.row_of(id, part.size == 0 ? rows : part.size), 0, ROWPOOL_FAULT_ID};
-    if (found.row == kBadRow) {
-      found.faults = 1;
-      if (repairs && (rows != 0 || part.size != 0)) found.row = 0;
-    }
+    const uint32_t limit = part.size == 0 ? rows : part.size;
+    const uint32_t named = rule.row_of(id, limit);
+    const ResolvedId found{repaired(named, limit), named == kBadRow ? 1U : 0U, ROWPOOL_FAULT_ID};
     if (part.size == 0 || !is_row(found.row)) return found;
-    found.row = IdRule{}.row_in_whole_table(int64_t{remapping[part.offset + found.row]}, rows);
-    if (found.row != kBadRow) return found;
-    return {repairs && rows != 0 ? 0 : kBadRow, found.faults + 1,
+    const uint32_t row = row_of_entry(remapping[part.offset + found.row], rows);
+    return {repaired(row, rows), found.faults + (row == kBadRow ? 1 : 0),
             found.faults == 0 ? ROWPOOL_FAULT_REMAPPING : ROWPOOL_FAULT_ID};
   }
 

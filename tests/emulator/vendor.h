@@ -71,6 +71,8 @@ namespace rowpool::gpu {
 
 constexpr const char* kVendorName = "emulator";
 constexpr size_t kMostArgumentBytes = 32764;
+constexpr int kWidestWarp = 128;
+constexpr bool kKeepsSubnormals = true;
 
 using Stream = emulator::Stream;
 using RuntimeStatus = emulator::Status;
@@ -130,6 +132,11 @@ inline unsigned long long atomic_add(unsigned long long* at, unsigned long long 
 inline uint32_t atomic_max(uint32_t* at, uint32_t value) {
   return std::exchange(*at, *at < value ? value : *at);
 }
+inline void atomic_replace(unsigned long long* at, unsigned long long expected,
+                           unsigned long long value) {
+  if (*at == expected) *at = value;
+}
+inline void read_memory_anew() {}
 inline void fence_device() {}
 inline void fence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void release_next_kernel() {}
@@ -163,9 +170,14 @@ inline const std::byte* address_of(const void* first, uint32_t index, uint32_t s
                                             (uint64_t{index} * stride));
 }
 
+inline int known_late(int value) { return value; }
 inline void prefetch(const void* /*at*/) {}
 
-// ---- Device: two 16-bit floats in a word ----
+// ---- Device: the parts of a word ----
+
+inline uint32_t with_low_byte(uint32_t word, uint32_t from, int index) {
+  return (word & ~0xFFU) | ((from >> (8 * index)) & 0xFF);
+}
 
 inline float unpack_float16(uint32_t pair, int half) {
   return emulator::from_float16(static_cast<uint16_t>(pair >> (16 * half)));

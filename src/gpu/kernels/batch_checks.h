@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "gpu/primitives/fault_sink.h"
 #include "gpu/primitives/indices.h"
+#include "gpu/primitives/lane_group.h"
 #include "gpu/primitives/search.h"
 #include "ops/tables.h"
 
@@ -46,6 +47,27 @@ ROWPOOL_DEVICE BagBounds load_bounds(const Batch& batch, int32_t bag) {
     return {load_index(at, true), load_index(at + sizeof(int64_t), true)};
   }
   return {load_index(at, false), load_index(at + sizeof(int32_t), false)};
+}
+
+struct CheckedBag {
+  Range ids;  // Within the buffer. None if the bag is faulty, unless it was repaired.
+  bool is_faulty;
+};
+
+template <bool kMayRepair>
+ROWPOOL_DEVICE CheckedBag check_bag(const Batch& batch, int32_t bag) {
+  const auto [begin, end] = load_bounds(batch, bag);
+  const bool repairs = kMayRepair && batch.repairs;
+  const bool ends_the_ids = repairs && bag + 1 == batch.num_bags;
+  if (batch.is_sound(bag, begin, end) && !ends_the_ids) {
+    return {{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)}, false};
+  }
+  if (!repairs) return {{}, true};
+  const int64_t first = smaller<int64_t>(larger<int64_t>(begin, 0), batch.num_ids);
+  const int64_t last =
+      ends_the_ids ? batch.num_ids : smaller<int64_t>(larger(end, first), batch.num_ids);
+  return {{static_cast<uint32_t>(first), static_cast<uint32_t>(last)},
+          first != begin || last != end};
 }
 
 // The ids in use. Within the buffer even if the offsets are bad.
@@ -94,13 +116,15 @@ struct BatchChecker {
   FaultSink faults;
   rowpool_operator op;
 
-  // The row that the id at `position` names, as IdRule gives it.
-  [[nodiscard]] ROWPOOL_DEVICE uint32_t row_at(int32_t position, int32_t table) const {
+  // The row that the id at `position` names, as Batch::resolve gives it.
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t row_at(int32_t position, int32_t table_index) const {
     const int64_t id = load_index(batch.ids, position);
-    const uint32_t rows = layout.table(table).rows;
-    const uint32_t row = batch.rule.row_of(id, rows);
-    if (row == kBadRow) faults.report({op, ROWPOOL_FAULT_ID, table, position, id, rows});
-    return row;
+    const Table table = layout.table(table_index);
+    const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
+    if (found.faults > 0) {
+      faults.report(found.fault(op, table_index, table, position, id), found.faults);
+    }
+    return found.row;
   }
 
   // The grid shares the bags out. Returns whether this thread's were sound.
@@ -108,15 +132,17 @@ struct BatchChecker {
   [[nodiscard]] ROWPOOL_DEVICE bool check_offsets() const {
     const int64_t thread = (int64_t{block_index()} * kThreads) + thread_index();
     if (batch.num_bags == 0) {
-      const int64_t only = load_offset(batch, 0);
-      if (only != 0 && thread == 0) faults.report(batch.offset_fault(op, table_of(0), 0));
-      return only == 0;
+      const bool sound = load_offset(batch, 0) == (batch.repairs ? batch.num_ids : 0);
+      if (!sound && thread == 0) {
+        faults.report(
+            {op, ROWPOOL_FAULT_OFFSET, table_of(0), 0, load_offset(batch, 0), batch.num_ids});
+      }
+      return sound;
     }
     bool sound = true;
     for (int64_t next = thread; next < batch.num_bags; next += int64_t{block_count()} * kThreads) {
       const auto bag = static_cast<int32_t>(next);
-      const auto [begin, end] = load_bounds(batch, bag);
-      if (batch.is_sound(bag, begin, end)) continue;
+      if (!check_bag<true>(batch, bag).is_faulty) continue;
       faults.report(batch.offset_fault(op, table_of(bag / batch.batch_size), bag));
       sound = false;
     }

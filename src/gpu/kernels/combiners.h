@@ -1,59 +1,98 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "core/id_rule.h"
-#include "gpu/primitives/formats.h"
-#include "gpu/tuning/tables.h"
+#include "gpu/primitives/row_formats.h"
 
 // A combiner is one lane's part of a bag's result so far. It starts zeroed, takes rows with add(),
 // and takes in the combiner of another part of the bag with merge().
 namespace rowpool::gpu {
 
 // A lane's piece of the row that an id names: zeros unless is_row(row).
-template <class Format>
+template <class Row, class Scalar>
 struct LoadedRow {
-  Piece<Format, kPieceElements<Format>> piece;
-  typename Format::Scalar weight;
+  Row piece;
+  Scalar weight;
   uint32_t row;
   uint32_t position;
 };
 
 // Also the mean, which divides when it is stored.
-template <class RowFormat, bool kHasWeights>
+template <class RowFamily, bool kHasWeights>
 struct alignas(16) Sum {
-  using Format = RowFormat;
+  using Family = RowFamily;
+  using Scalar = typename Family::Scalar;
   static constexpr bool kWeighted = kHasWeights;
   static constexpr bool kHasWinners = false;
 
-  Values<typename Format::Scalar, kPieceElements<Format>> values;
+  Values<Scalar, Family::kColumns> values;
 
-  ROWPOOL_DEVICE void add(const LoadedRow<Format>& loaded) {
+  template <class Row>
+  ROWPOOL_DEVICE void add(const LoadedRow<Row, Scalar>& loaded) {
     loaded.piece.add_to(values, kWeighted ? loaded.weight : 1);
   }
 
   ROWPOOL_DEVICE void merge(const Sum& other) { values.merge(other.values); }
 };
 
-template <class RowFormat>
+// Stands in for a Sum while it takes rows of integer codes, to add a bias once a row.
+template <class Result, class Row>
+struct CodeSum {
+  // Subnormal codes need a scale that is 2^100 times as large. Only a float16 always leaves room.
+  static constexpr bool kSubnormal = kKeepsSubnormals && Row::kHasHalfScales && !Result::kWeighted;
+
+  ServedValues scaled_codes;
+  float bias;
+
+  ROWPOOL_DEVICE void add(const LoadedRow<Row, float>& loaded) {
+    const Row& row = loaded.piece;
+    const float weight = Result::kWeighted ? loaded.weight : 1;
+    const float scale = row.scale() * (kSubnormal ? 0x1p100F : weight);
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kServedColumns; ++i) {
+      const float code = kSubnormal ? row.subnormal_code(i) : row.code(i);
+      scaled_codes.at[i] = multiply_add(code, scale, scaled_codes.at[i]);
+    }
+    bias = multiply_add(row.bias(), weight, bias);
+  }
+
+  ROWPOOL_DEVICE explicit operator Result() const {
+    Result result;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kServedColumns; ++i) {
+      const float unit = kSubnormal ? 0x1p49F / static_cast<float>(1 << Row::shift_of(i)) : 1;
+      result.values.at[i] = multiply_add(scaled_codes.at[i], unit, bias);
+    }
+    return result;
+  }
+};
+
+// What takes rows of one format, and then converts to the Combiner.
+template <class Combiner, class Row>
+using CombinerOf = std::conditional_t<Row::kHasScales, CodeSum<Combiner, Row>, Combiner>;
+
+template <class RowFamily>
 struct alignas(8) Max {
-  using Format = RowFormat;
-  using Scalar = typename Format::Scalar;
+  using Family = RowFamily;
+  using Scalar = typename Family::Scalar;
   static constexpr bool kWeighted = false;
   static constexpr bool kHasWinners = true;
 
-  Values<Scalar, kPieceElements<Format>> values;
-  uint32_t ordinals[kPieceElements<Format>];  // Each winner's position plus 1, or 0.
+  Values<Scalar, Family::kColumns> values;
+  uint32_t ordinals[Family::kColumns];  // Each winner's position plus 1, or 0.
 
-  ROWPOOL_DEVICE void add(const LoadedRow<Format>& loaded) {
+  template <class Row>
+  ROWPOOL_DEVICE void add(const LoadedRow<Row, Scalar>& loaded) {
     if (loaded.row == kNoRow) return;
     ROWPOOL_UNROLL
-    for (int i = 0; i < kPieceElements<Format>; ++i) offer(i, loaded.piece[i], loaded.position + 1);
+    for (int i = 0; i < Family::kColumns; ++i) offer(i, loaded.piece[i], loaded.position + 1);
   }
 
   ROWPOOL_DEVICE void merge(const Max& other) {
     ROWPOOL_UNROLL
-    for (int i = 0; i < kPieceElements<Format>; ++i) {
+    for (int i = 0; i < Family::kColumns; ++i) {
       if (other.ordinals[i] != 0) offer(i, other.values.at[i], other.ordinals[i]);
     }
   }
@@ -75,6 +114,6 @@ struct alignas(8) Max {
 // Only the common combiners get a second copy of their loops, for aligned rows.
 template <class Combiner>
 constexpr bool kHasWideLoop =
-    !Combiner::kHasWinners && Combiner::Format::kType != FloatType::kFloat64;
+    !Combiner::kHasWinners && std::is_same_v<typename Combiner::Scalar, float>;
 
 }  // namespace rowpool::gpu

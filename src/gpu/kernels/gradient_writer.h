@@ -34,11 +34,12 @@ ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t range
   }
   sync_block();
 
-  const LaneGroup group(piece_lanes_log2(table.row_bytes(), warp_size()));
+  const int32_t row_bytes = table.dim * element_bytes(table.type);
+  const LaneGroup group(lanes_log2_for(ceil_div(row_bytes, kPieceBytes), warp_size()));
   for (int row = group.index(); row < count; row += group.count_in(kBlockThreads)) {
     if (touched[row]) continue;
     std::byte* data = args.storage + table.row_offset(first + row);
-    for (int byte = group.lane() * kPieceBytes; byte < table.row_bytes();
+    for (int byte = group.lane() * kPieceBytes; byte < row_bytes;
          byte += group.size() * kPieceBytes) {
       WriteOnce::store(data + byte, Word128{0, 0, 0, 0});
     }

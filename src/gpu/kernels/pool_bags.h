@@ -3,129 +3,144 @@
 #include <cstdint>
 
 #include "gpu/kernels/pool_args.h"
+#include "gpu/kernels/pool_long_bags.h"
+#include "gpu/kernels/row_reader.h"
 
 namespace rowpool::gpu {
 
-// The slices that need one size of lane group, and the blocks that serve them. A block takes
-// adjacent bags of one slice, and a slice's blocks are adjacent, so that its hot rows stay cached.
-struct WidthClass {
-  int32_t end_block;
-  int32_t first_block;
-  int32_t blocks_per_slice;
-  int32_t first_slice;
-  int32_t lanes_log2;
-  int32_t team_log2;
-  int32_t bags_per_team;
+// A block's bags.
+struct Tile {
+  Slice slice;
+  WidthClass width;
+  uint32_t first_sample;
+  uint32_t end_sample;
+
+  ROWPOOL_DEVICE static Tile of_this_block(const PoolArgs& args, int lane_columns) {
+    int class_index = 0;
+    while (block_index() >= args.classes[class_index].end_block) ++class_index;
+    const WidthClass width = args.classes[class_index];
+    const auto block = static_cast<uint32_t>(block_index() - width.first_block);
+    const auto index = static_cast<int32_t>(width.blocks_per_slice.quotient(block));
+    const uint32_t samples = (kPoolThreads >> width.team_log2) * width.bags_per_team;
+    const uint32_t first_sample = (block - (index * width.blocks_per_slice.divisor)) * samples;
+    return {args.slices != nullptr ? args.slices[width.first_slice + index]
+                                   : Slice::of(args.layout.only_table, {}, 0,
+                                               index * lane_columns << width.lanes_log2),
+            width, first_sample, smaller<uint32_t>(first_sample + samples, args.batch.batch_size)};
+  }
 };
 
-constexpr int kMostWidthClasses = 8;  // 1 to 128 lanes.
-
-struct PoolBagsArgs : PoolArgs {
-  const Slice* slices;  // Null for one table with one feature.
-  WidthClass classes[kMostWidthClasses];
-};
-
-// One team's bags of one slice.
-template <class Reader>
+// One team's bags of a tile.
+template <class Combiner>
 class BagPooler {
  public:
-  ROWPOOL_DEVICE BagPooler(const PoolArgs& args, const WidthClass& width, const Slice& slice)
-      : args_(args),
-        width_(width),
-        slice_(slice),
-        reader_(args.batch, args.storage, slice, LaneGroup(width.lanes_log2)) {}
+  ROWPOOL_DEVICE BagPooler(const PoolArgs& args, const Tile& tile)
+      : args_(args), tile_(tile), width_(tile.width), slice_(tile.slice) {}
 
-  ROWPOOL_DEVICE void pool(int32_t first_sample) {
-    if constexpr (Reader::kInFlight == kRowsInFlight) {
-      if (width_.bags_per_team > 1 && copy_single_rows(first_sample)) return;
+  ROWPOOL_DEVICE void pool() const {
+    if constexpr (kHasWideLoop<Combiner>) {
+      if (width_.bags_per_team > 1 && copy_single_rows(sample_of(0))) return;
     }
     ROWPOOL_NO_UNROLL
-    for (int i = 0; i < width_.bags_per_team; ++i) pool_bag(first_sample + i);
+    for (int turn = 0; turn < width_.bags_per_team; ++turn) {
+      read_memory_anew();
+      pool_bag(turn);
+    }
   }
 
  private:
+  static constexpr bool kServes = Combiner::Family::kServes;
+
+  // A bag's ids, as far as they are summed here, and whether its result is written here.
+  struct Claim {
+    Range ids;
+    bool writes;
+  };
+
+  [[nodiscard]] ROWPOOL_DEVICE LaneGroup group() const { return LaneGroup(width_.lanes_log2); }
   [[nodiscard]] ROWPOOL_DEVICE LaneGroup team() const { return LaneGroup(width_.team_log2); }
+
+  [[nodiscard]] ROWPOOL_DEVICE RowReader<Combiner> make_reader() const {
+    return {args_.batch, args_.storage, slice_, group()};
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE int32_t sample_of(int turn) const {
+    return static_cast<int32_t>(tile_.first_sample) + (team().index() * width_.bags_per_team) +
+           turn;
+  }
 
   [[nodiscard]] ROWPOOL_DEVICE int32_t bag_of(int32_t sample) const {
     return (slice_.feature * args_.batch.batch_size) + sample;
   }
 
-  ROWPOOL_DEVICE void pool_bag(int32_t sample) {
-    const bool exists = sample < args_.batch.batch_size;
-    const Range ids = exists ? claim_bag(bag_of(sample)) : Range{};
+  // Which of its team's groups this lane is in.
+  [[nodiscard]] ROWPOOL_DEVICE int way() const { return team().lane() >> width_.lanes_log2; }
+
+  [[nodiscard]] ROWPOOL_DEVICE Range own_share(Range ids) const {
     const int ways_log2 = width_.team_log2 - width_.lanes_log2;
-    const int way = team().lane() >> width_.lanes_log2;
-    const Range own_ids = ways_log2 == 0 ? ids : ids.part(way, 1 << ways_log2);
-    auto result = reader_.combine(own_ids);
-    LaneGroup(width_.lanes_log2).merge_across(team().size(), result);
-    if (exists && way == 0) args_.store(reader_, bag_of(sample), sample, ids.length(), result);
-    args_.report_bad_ids(reader_, slice_, own_ids);
+    return ways_log2 == 0 ? ids : ids.part(way(), 1 << ways_log2);
   }
 
-  // The ids to sum here. A bad bag has none. Nor has a long one: its output is zero until
-  // pool_long_bags, which bad offsets elsewhere could keep from finishing it, writes it again.
-  [[nodiscard]] ROWPOOL_DEVICE Range claim_bag(int32_t bag) const {
+  ROWPOOL_DEVICE void pool_bag(int turn) const {
+    const bool exists = sample_of(turn) < args_.batch.batch_size;
+    const Claim bag = exists ? claim(bag_of(sample_of(turn))) : Claim{};
+    RowReader<Combiner> reader = make_reader();
+    Combiner result = reader.combine(own_share(bag.ids));
+    read_memory_anew();
+    group().merge_across(team().size(), result);
+    // Reading the offsets again, in these rarer cases, leaves two more registers to the rows.
+    const auto ids_again = [&] {
+      return bag.writes ? check_bag<kServes>(args_.batch, known_late(bag_of(sample_of(turn)))).ids
+                        : Range{};
+    };
+    args_.store(slice_, group(), sample_of(turn), args_.mean ? ids_again().length() : 1, result,
+                bag.writes && way() == 0);
+    if (any_in_warp(reader.saw_bad_id())) {
+      args_.report_bad_ids<kServes>(slice_, group(), own_share(ids_again()));
+    }
+  }
+
+  // A bad bag gives zeros. So does a long one that bad offsets hide from pool_long_bags.
+  [[nodiscard]] ROWPOOL_DEVICE Claim claim(int32_t bag) const {
     const Batch& batch = args_.batch;
-    const auto [begin, end] = load_bounds(batch, bag);
-    if (!batch.is_sound(bag, begin, end)) {
-      if (slice_.first_byte == 0 && team().lane() == 0) {
-        args_.faults.report(
-            batch.offset_fault(args_.op, args_.layout.feature(slice_.feature).table, bag));
-      }
-      return {};
+    const auto [ids, is_faulty] = check_bag<kServes>(batch, bag);
+    if (is_faulty && slice_.first_column == 0 && team().lane() == 0) {
+      args_.faults.report(
+          batch.offset_fault(args_.op, args_.layout.feature(slice_.feature).table, bag));
     }
-    const Range ids{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
-    if (args_.is_long(ids, slice_.first_byte + slice_.bytes_left, width_.lanes_log2,
-                      width_.team_log2)) {
-      if (slice_.first_byte == 0) announce(bag, LongBag(ids, width_.lanes_log2));
-      return {};
-    }
-    return ids;
-  }
-
-  ROWPOOL_DEVICE void announce(int32_t bag, const LongBag& long_bag) const {
-    ROWPOOL_NO_UNROLL
-    for (uint32_t chunk = team().lane(); chunk < long_bag.chunks(); chunk += team().size()) {
-      args_.long_bags.tickets[long_bag.ticket_of(chunk)] = {static_cast<uint32_t>(bag), 0};
-    }
+    if (!args_.is_long(ids, width_.lanes_log2, width_.team_log2)) return {ids, true};
+    return {{}, !LongBag(ids, width_.lanes_log2).is_found(batch, bag)};
   }
 
   // Bags of at most one id need no sum, which leaves registers to have all of a team's bags in
   // flight at once. Does nothing, and returns false, unless all the warp's bags are such.
-  ROWPOOL_DEVICE bool copy_single_rows(int32_t first_sample) {
-    const Batch& batch = args_.batch;
+  [[nodiscard]] ROWPOOL_DEVICE bool copy_single_rows(int32_t first_sample) const {
+    RowReader<Combiner> reader = make_reader();
+    if (!reader.is_wide() || (kServes && args_.output.is_int8)) return false;
     const int count = width_.bags_per_team;
-    const bool exists = first_sample + count <= batch.batch_size;
-    const int32_t first_bag = bag_of(first_sample);
-    const int lane = team().lane();
+    const bool exists = first_sample + count <= args_.batch.batch_size;
     // Lane i of the team looks after bag i.
-    const bool has_bag = exists && lane < count;
-    const auto [begin, end] = has_bag ? load_bounds(batch, first_bag + lane) : BagBounds{};
-    const bool single =
-        exists && (!has_bag || (batch.is_sound(first_bag + lane, begin, end) && end - begin <= 1));
-    if (any_in_warp(!single)) return false;
-    const auto own_position = static_cast<uint32_t>(begin);
-    const uint32_t own_row = reader_.row_at(own_position, static_cast<uint32_t>(end));
-    if (any_in_warp(reader_.saw_bad_id())) return false;
+    const int lane = team().lane();
+    const auto [ids, is_faulty] = exists && lane < count
+                                      ? check_bag<kServes>(args_.batch, bag_of(first_sample) + lane)
+                                      : CheckedBag{};
+    if (any_in_warp(!exists || is_faulty || ids.length() > 1)) return false;
+    const uint32_t own_row = reader.template rows_at<1>(ids.begin, ids.end).at[0];
+    if (any_in_warp(reader.saw_bad_id())) return false;
 
-    typename Reader::Loaded rows[kRowsInFlight];
+    Combiner results[kRowsInFlight];
+    reader.combine_singly(own_row, ids.begin, results);
     ROWPOOL_UNROLL
     for (int i = 0; i < kRowsInFlight; ++i) {
-      rows[i] = reader_.load(team().read(own_row, i), team().read(own_position, i));
-    }
-    ROWPOOL_UNROLL
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      typename Reader::Combiner result{};
-      result.add(rows[i]);
-      if (i < count) args_.store(reader_, first_bag + i, first_sample + i, 1, result);
+      if (i < count) args_.store_floats(slice_, group(), first_sample + i, 1, results[i]);
     }
     return true;
   }
 
   const PoolArgs& args_;
+  const Tile& tile_;
   const WidthClass& width_;
   const Slice& slice_;
-  Reader reader_;
 };
 
 // A bag waits for its offsets, then for its ids, then for its rows. One warp of each block shortens
@@ -150,46 +165,39 @@ ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) 
   fetch(batch.ids, {begin, smaller(end, begin + kMostIds)}, args.tuning.ids_ahead, batch.num_ids);
 }
 
+template <class Combiner>
+ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile& tile) {
+  if (thread_index() < warp_size()) {
+    const uint32_t first_bag = tile.slice.feature * args.batch.batch_size;
+    prefetch_for_later_blocks(args, {first_bag + tile.first_sample, first_bag + tile.end_sample});
+  }
+  BagPooler<Combiner>(args, tile).pool();
+}
+
 // Occupancy hides the waits, so the registers are capped as low as each variant goes unspilled.
 template <class Combiner>
 constexpr int resident_pool_blocks() {
-  if (!kHasWideLoop<Combiner>) return 6;
-  return (Combiner::Format::kType == FloatType::kFloat32 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
+  if (!kHasWideLoop<Combiner>) return Combiner::Family::kColumns == 8 ? 5 : 6;
+  return (Combiner::Family::kColumns == 4 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
 }
 
 template <class Combiner>
 ROWPOOL_KERNEL(kPoolThreads, resident_pool_blocks<Combiner>())
-void pool_bags(const PoolBagsArgs args) {
-  release_next_kernel();
-  int class_index = 0;
-  while (block_index() >= args.classes[class_index].end_block) ++class_index;
-  const WidthClass width = args.classes[class_index];
-  const auto block = static_cast<uint32_t>(block_index() - width.first_block);
-  const uint32_t slice_index = block / width.blocks_per_slice;
-  const Slice slice =
-      args.slices != nullptr
-          ? args.slices[width.first_slice + slice_index]
-          : Slice::of(args.layout.only_table, {}, 0,
-                      static_cast<int32_t>(slice_index * kPieceBytes) << width.lanes_log2);
-  const uint32_t tile = block - (slice_index * width.blocks_per_slice);
-
-  const LaneGroup team(width.team_log2);
-  const uint32_t tile_samples = team.count_in(kPoolThreads) * width.bags_per_team;
-  const uint32_t first_sample = tile * tile_samples;
-  if (thread_index() < warp_size()) {
-    const uint32_t batch_size = args.batch.batch_size;
-    const uint32_t first_bag = slice.feature * batch_size;
-    prefetch_for_later_blocks(args, {first_bag + first_sample,
-                                     first_bag + smaller(first_sample + tile_samples, batch_size)});
+void pool_bags(const PoolArgs args) {
+  if (block_index() >= args.first_long_bag_block) {
+    pool_long_bags<Combiner>(args);
+    return;
   }
-  const auto sample = static_cast<int32_t>(first_sample + (team.index() * width.bags_per_team));
-  if constexpr (kHasWideLoop<Combiner>) {
-    if (slice.is_wide(args.storage)) {
-      BagPooler<RowReader<Combiner, true>>(args, width, slice).pool(sample);
-      return;
-    }
+  constexpr int kColumns = Combiner::Family::kColumns;
+  if constexpr (Combiner::Family::kServes) {
+    // With so many formats, there are no registers left for it.
+    ROWPOOL_SHARED Tile tile;
+    if (thread_index() == 0) tile = Tile::of_this_block(args, kColumns);
+    sync_block();
+    pool_tile<Combiner>(args, tile);
+  } else {
+    pool_tile<Combiner>(args, Tile::of_this_block(args, kColumns));
   }
-  BagPooler<RowReader<Combiner, false>>(args, width, slice).pool(sample);
 }
 
 }  // namespace rowpool::gpu

@@ -4,148 +4,184 @@
 #include <cstdint>
 
 #include "gpu/kernels/pool_args.h"
+#include "gpu/kernels/row_reader.h"
 
 namespace rowpool::gpu {
 
-// A ticket, with what the offsets and the layout say about its bag.
-struct LongBagChunk {
-  Range bag_ids;
+// One slice of one chunk. It is kept in shared memory, to leave the registers to the rows.
+struct LongBagPart {
+  Slice slice;
+  LongBag bag;
   uint32_t ticket;
-  int32_t feature;
   int32_t sample;
   int32_t lanes_log2;
+  int32_t slice_index;
 };
 
-// Returns whether the ticket was written by this call, for a table of `type`.
-ROWPOOL_DEVICE bool read_ticket(const PoolArgs& args, FloatType type, uint32_t ticket,
-                                LongBagChunk& chunk) {
+// Returns whether the bag is long and the ticket one of its own.
+template <class Family>
+ROWPOOL_DEVICE bool describe_part(const PoolArgs& args, int32_t bag, uint32_t ticket,
+                                  int32_t slice_index, LongBagPart& part) {
   const Batch& batch = args.batch;
-  const auto bag = static_cast<int32_t>(args.long_bags.tickets[ticket].bag);
-  if (bag < 0 || bag >= batch.num_bags) return false;
-  const auto [begin, end] = load_bounds(batch, bag);
-  if (!batch.is_sound(bag, begin, end) || end - begin <= kIdsPerTicket) return false;
-
-  const Range ids{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)};
-  const int32_t feature = bag / batch.batch_size;
-  const Table table = args.layout.table(args.layout.feature(feature).table);
-  const int lanes_log2 = piece_lanes_log2(table.row_bytes(), warp_size());
-  const LongBag long_bag(ids, lanes_log2);
-  chunk = {ids, ticket, feature, bag % batch.batch_size, lanes_log2};
-  return table.type == type && long_bag.chunk_of(ticket) < long_bag.chunks() &&
-         args.is_long(ids, table.row_bytes(), lanes_log2,
-                      team_log2_for(lanes_log2, args.tuning, warp_size()));
+  const Range ids = check_bag<Family::kServes>(batch, bag).ids;
+  if (ids.length() <= kIdsPerTicket) return false;
+  const int32_t index = bag / batch.batch_size;
+  const Feature feature = args.layout.feature(index);
+  const Table table = args.layout.table(feature.table);
+  const int lanes_log2 = lanes_log2_for(ceil_div(table.dim, Family::kColumns), warp_size());
+  const int32_t first_column = slice_index * Family::kColumns << lanes_log2;
+  part = {Slice::of(table, feature, index, first_column),
+          LongBag(ids, lanes_log2),
+          ticket,
+          bag % batch.batch_size,
+          lanes_log2,
+          slice_index};
+  return first_column < table.dim && part.bag.chunk_of(ticket) < part.bag.chunks() &&
+         args.is_long(ids, lanes_log2, team_log2_for(lanes_log2, args.tuning, warp_size()));
 }
 
-// A whole block works on one chunk.
+// A whole block works on one part.
 template <class Combiner>
-class ChunkPooler {
+class PartPooler {
  public:
-  ROWPOOL_DEVICE ChunkPooler(const PoolArgs& args, const LongBagChunk& chunk)
-      : args_(args),
-        chunk_(chunk),
-        bag_(chunk.bag_ids, chunk.lanes_log2),
-        group_(chunk.lanes_log2),
-        feature_(args.layout.feature(chunk.feature)),
-        table_(args.layout.table(feature_.table)) {}
+  ROWPOOL_DEVICE PartPooler(const PoolArgs& args, const LongBagPart& part)
+      : args_(args), part_(part) {}
 
   ROWPOOL_DEVICE void pool() const {
-    for (int32_t byte = 0; byte < table_.row_bytes(); byte += group_.size() * kPieceBytes) {
-      const Slice slice = Slice::of(table_, feature_, chunk_.feature, byte);
-      if constexpr (kHasWideLoop<Combiner>) {
-        if (slice.is_wide(args_.storage)) {
-          combine_chunk<RowReader<Combiner, true>>(slice);
-          continue;
-        }
-      }
-      combine_chunk<NarrowReader>(slice);
+    Combiner result = combine_chunk();
+    if (part_.bag.chunks() > 1) {
+      if (group().index() == 0 && has_columns()) partial(part_.ticket) = result;
+      if (!is_last_to_finish()) return;
+      result = merge_partials();
     }
-    if (bag_.chunks() == 1 || !is_last_to_finish()) return;
-    for (int32_t byte = 0; byte < table_.row_bytes(); byte += group_.size() * kPieceBytes) {
-      merge_partials(Slice::of(table_, feature_, chunk_.feature, byte));
-    }
+    args_.store(part_.slice, group(), part_.sample, part_.bag.length(), result,
+                group().index() == 0);
   }
 
  private:
-  using NarrowReader = RowReader<Combiner, false>;
+  static constexpr int kColumns = Combiner::Family::kColumns;
 
-  [[nodiscard]] ROWPOOL_DEVICE Range own_part(Range range) const {
-    return range.part(group_.index(), group_.count_in(kBlockThreads));
+  [[nodiscard]] ROWPOOL_DEVICE LaneGroup group() const { return LaneGroup(part_.lanes_log2); }
+
+  [[nodiscard]] ROWPOOL_DEVICE bool has_columns() const {
+    return group().lane() * kColumns < part_.slice.columns_left;
   }
 
-  // This lane's, if it is not idle.
-  [[nodiscard]] ROWPOOL_DEVICE Combiner& partial(uint32_t ticket, const Slice& slice) const {
+  [[nodiscard]] ROWPOOL_DEVICE Range own_share(Range range) const {
+    return range.part(group().index(), group().count_in(kPoolThreads));
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE Range own_ids() const {
+    return own_share(part_.bag.ids_of(part_.bag.chunk_of(part_.ticket)));
+  }
+
+  // This lane's, if it has_columns.
+  [[nodiscard]] ROWPOOL_DEVICE Combiner& partial(uint32_t ticket) const {
     const LongBagWorkspace& space = args_.long_bags;
     auto* combiners = reinterpret_cast<Combiner*>(space.partials + (ticket * space.partial_bytes));
-    return combiners[(slice.first_byte / kPieceBytes) + group_.lane()];
+    return combiners[(part_.slice.first_column / kColumns) + group().lane()];
   }
 
-  template <class Reader>
-  ROWPOOL_DEVICE void store(const Reader& reader, const Combiner& result) const {
-    const int32_t bag = (chunk_.feature * args_.batch.batch_size) + chunk_.sample;
-    args_.store(reader, bag, chunk_.sample, chunk_.bag_ids.length(), result);
+  // A warp at a time: shared memory comes out of the cache that holds the hot rows.
+  ROWPOOL_DEVICE void merge_across_block(Combiner& result) const {
+    group().template merge_across_block<kPoolThreads, kWidestWarp>(result);
   }
 
-  template <class Reader>
-  ROWPOOL_DEVICE void combine_chunk(const Slice& slice) const {
-    Reader reader(args_.batch, args_.storage, slice, group_);
-    const Range ids = own_part(bag_.ids_of(bag_.chunk_of(chunk_.ticket)));
-    Combiner result = reader.combine(ids);
-    args_.report_bad_ids(reader, slice, ids);
-    group_.merge_across_block<kBlockThreads>(result);
-    if (group_.index() != 0 || reader.elements_left() <= 0) return;
-    if (bag_.chunks() == 1) {
-      store(reader, result);
-    } else {
-      partial(chunk_.ticket, slice) = result;
+  [[nodiscard]] ROWPOOL_DEVICE Combiner combine_chunk() const {
+    RowReader<Combiner> reader(args_.batch, args_.storage, part_.slice, group());
+    Combiner result = reader.combine(own_ids());
+    merge_across_block(result);
+    if (any_in_warp(reader.saw_bad_id())) {
+      args_.report_bad_ids<Combiner::Family::kServes>(part_.slice, group(), own_ids());
     }
+    return result;
   }
 
   // The last block to finish adds up the bag's chunks, in their order, whichever block it is.
   [[nodiscard]] ROWPOOL_DEVICE bool is_last_to_finish() const {
     fence_device();
     sync_block();
-    uint32_t& finished = args_.long_bags.tickets[bag_.ticket_of(0)].finished_chunks;
-    const bool last = thread_index() == 0 && atomic_add(&finished, 1) == bag_.chunks() - 1;
+    const LongBagWorkspace& space = args_.long_bags;
+    ChunkCounter& counter =
+        space.counters[(int64_t{part_.bag.ticket_of(0)} * space.slices) + part_.slice_index];
+    const bool last = thread_index() == 0 && counter.count(part_.bag.chunks());
     fence_device();
     return count_in_block(last) != 0;
   }
 
-  ROWPOOL_DEVICE void merge_partials(const Slice& slice) const {
-    const NarrowReader reader(args_.batch, args_.storage, slice, group_);
-    const Range chunks = reader.elements_left() > 0 ? own_part({0, bag_.chunks()}) : Range{};
+  [[nodiscard]] ROWPOOL_DEVICE Combiner merge_partials() const {
+    const Range chunks = has_columns() ? own_share({0, part_.bag.chunks()}) : Range{};
     Combiner result{};
     for (uint32_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-      result.merge(partial(bag_.ticket_of(chunk), slice));
+      result.merge(partial(part_.bag.ticket_of(chunk)));
     }
-    group_.merge_across_block<kBlockThreads>(result);
-    if (group_.index() == 0) store(reader, result);
+    merge_across_block(result);
+    return result;
   }
 
   const PoolArgs& args_;
-  LongBagChunk chunk_;
-  LongBag bag_;
-  LaneGroup group_;
-  Feature feature_;
-  Table table_;
+  const LongBagPart& part_;
+};
+
+// A block's work: the bag of each thread's ticket, and how far it has come.
+template <class Family>
+struct LongBagQueue {
+  static constexpr int32_t kNoBag = -1;
+
+  int32_t bags[kPoolThreads];
+  uint32_t first_ticket;
+  int32_t section;
+  uint32_t next_bag;
+  int32_t next_slice;
+  LongBagPart part;
+
+  [[nodiscard]] ROWPOOL_DEVICE static int32_t find_bag(const PoolArgs& args, uint32_t ticket,
+                                                       int32_t section) {
+    if (ticket >= static_cast<uint32_t>(args.long_bags.num_tickets)) return kNoBag;
+    const int32_t bag = bag_of_ticket(args.batch, ticket);
+    LongBagPart part;
+    const bool is_work = describe_part<Family>(args, bag, ticket, section, part);
+    return is_work && part.bag.is_found(args.batch, bag) ? bag : kNoBag;
+  }
+
+  // One thread moves `part` on. Returns false at the end.
+  ROWPOOL_DEVICE bool advance(const PoolArgs& args) {
+    const LongBagBlocks& blocks = args.long_bag_blocks;
+    ROWPOOL_NO_UNROLL
+    for (;; ++next_bag, next_slice = section) {
+      const uint32_t ticket = first_ticket + (next_bag * blocks.per_section);
+      if (next_bag == kPoolThreads || ticket >= static_cast<uint32_t>(args.long_bags.num_tickets)) {
+        return false;
+      }
+      const int32_t bag = bags[next_bag];
+      if (bag != kNoBag && describe_part<Family>(args, bag, ticket, next_slice, part)) {
+        next_slice += blocks.sections;
+        return true;
+      }
+    }
+  }
 };
 
 template <class Combiner>
-ROWPOOL_KERNEL(kBlockThreads, kHasWideLoop<Combiner> ? kResidentFinishingBlocks : 2)
-void pool_long_bags(const PoolArgs args) {
-  ROWPOOL_SHARED LongBagChunk chunks[kBlockThreads];
-  ROWPOOL_SHARED uint32_t listed;
-  if (thread_index() == 0) listed = 0;
-  wait_for_previous_kernel();
-
-  const int ticket = (thread_index() * block_count()) + block_index();
-  LongBagChunk chunk{};
-  const bool found = ticket < args.long_bags.num_tickets &&
-                     read_ticket(args, Combiner::Format::kType, ticket, chunk);
-  const int count = count_in_block(found);
-  if (count == 0) return;
-  if (found) chunks[atomic_add(&listed, 1)] = chunk;
-  sync_block();
-  for (int i = 0; i < count; ++i) ChunkPooler<Combiner>(args, chunks[i]).pool();
+ROWPOOL_DEVICE void pool_long_bags(const PoolArgs& args) {
+  using Queue = LongBagQueue<typename Combiner::Family>;
+  ROWPOOL_SHARED Queue queue;
+  const uint32_t per_section = args.long_bag_blocks.per_section;
+  const auto block = static_cast<uint32_t>(block_index() - args.first_long_bag_block);
+  const auto section = static_cast<int32_t>(block / per_section);
+  const uint32_t first_ticket = block % per_section;
+  const int32_t bag = Queue::find_bag(args, first_ticket + (thread_index() * per_section), section);
+  queue.bags[thread_index()] = bag;
+  if (count_in_block(bag != Queue::kNoBag) == 0) return;
+  if (thread_index() == 0) {
+    queue.first_ticket = first_ticket;
+    queue.section = queue.next_slice = section;
+    queue.next_bag = 0;
+  }
+  while (count_in_block(thread_index() == 0 && queue.advance(args)) != 0) {
+    PartPooler<Combiner>(args, queue.part).pool();
+    sync_block();
+  }
 }
 
 }  // namespace rowpool::gpu

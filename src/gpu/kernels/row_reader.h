@@ -5,148 +5,178 @@
 
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/kernels/combiners.h"
+#include "gpu/kernels/slice.h"
 #include "gpu/primitives/lane_group.h"
 
 namespace rowpool::gpu {
 
-// As many columns of one feature as a lane group covers. Most features are one slice; the slices
-// of a wider one are pooled independently.
-struct alignas(16) Slice {
-  int64_t storage_offset;  // Of its part of row 0.
-  uint32_t rows;
-  uint32_t stride;
-  int32_t first_byte;  // Within a row.
-  int32_t bytes_left;  // From there to the row's end.
-  int32_t first_output_column;
-  int32_t feature;
-
-  ROWPOOL_HOST_DEVICE static Slice of(const Table& table, const Feature& feature,
-                                      int32_t feature_index, int32_t first_byte) {
-    return {table.storage_offset + first_byte,
-            table.rows,
-            table.stride,
-            first_byte,
-            table.row_bytes() - first_byte,
-            feature.first_column + (first_byte / element_bytes(table.type)),
-            feature_index};
-  }
-
-  [[nodiscard]] ROWPOOL_DEVICE bool is_wide(const std::byte* storage) const {
-    return is_multiple(storage + storage_offset,
-                       bytes_left | static_cast<int>(stride % kPieceBytes), kPieceBytes);
-  }
-};
-
-// One lane's view of a slice: it turns ids into its 16 bytes of their rows, and combines those.
-// With kWide, the slice is_wide.
-template <class RowCombiner, bool kWide>
+// One lane's view of a slice: it turns ids into its piece of their rows, and combines those.
+template <class Combiner>
 class RowReader {
  public:
-  using Combiner = RowCombiner;
-  using Format = typename Combiner::Format;
-  using Loaded = LoadedRow<Format>;
-  static constexpr int kElements = kPieceElements<Format>;
-  // Narrow loads take more registers each.
-  static constexpr int kInFlight = kWide ? kRowsInFlight : 2;
+  using Family = typename Combiner::Family;
+  using Scalar = typename Family::Scalar;
 
   ROWPOOL_DEVICE RowReader(const Batch& batch, const std::byte* storage, const Slice& slice,
                            LaneGroup group)
       : batch_(batch),
         slice_(slice),
         group_(group),
-        // An idle lane repeats the loads of the first, which spares every load a test.
-        first_row_(storage + slice.storage_offset + (elements_left() > 0 ? lane_byte() : 0)) {}
+        first_row_(offset_by(storage, slice.storage_offset)),
+        plain_ids_(remaps() ? 0 : smaller(slice.rows, batch.rule.padding_row)) {}
 
-  // The elements from this lane's first to the row's end; below 1 if the lane is idle.
-  [[nodiscard]] ROWPOOL_DEVICE int elements_left() const {
-    return (slice_.bytes_left - lane_byte()) >> ceil_log2(element_bytes(Format::kType));
-  }
-
-  [[nodiscard]] ROWPOOL_DEVICE int32_t output_column() const {
-    return slice_.first_output_column + (group_.lane() * kElements);
+  [[nodiscard]] ROWPOOL_DEVICE bool is_wide() const {
+    return kHasWideLoop<Combiner> && slice_.row_type.is_wide(first_row_);
   }
 
   [[nodiscard]] ROWPOOL_DEVICE bool saw_bad_id() const { return saw_bad_id_; }
 
-  ROWPOOL_DEVICE uint32_t row_at(uint32_t position, uint32_t end) {
-    const int64_t id = position < end ? load_index(batch_.ids, position) : 0;
-    const uint32_t row = position < end ? batch_.rule.row_in_whole_table(id, slice_.rows) : kNoRow;
-    saw_bad_id_ |= row == kBadRow;
-    return row;
-  }
-
-  // The weight is read only for a row: otherwise it may lie past the buffer, or be NaN.
-  [[nodiscard]] ROWPOOL_DEVICE Loaded load(uint32_t row, uint32_t position) const {
-    const std::byte* at = address_of(first_row_, row, slice_.stride);
-    const int count = kWide ? kElements : elements_left();
-    Loaded loaded{
-        Piece<Format, kElements>::template load<ReadOnly, kWide>(at, is_row(row) ? count : 0), 0,
-        row, position};
-    if (Combiner::kWeighted && is_row(row)) {
-      using Scalar = typename Format::Scalar;
-      loaded.weight = load_read_only(static_cast<const Scalar*>(batch_.weights) + position);
+  // The rows of the ids from `first`, as Batch::resolve gives them. Reporting is left for later.
+  template <int kCount>
+  ROWPOOL_DEVICE Words<kCount> rows_at(uint32_t first, uint32_t end) {
+    int64_t ids[kCount];
+    load_indices(batch_.ids, first, end, ids);
+    Words<kCount> rows;
+    bool are_plain = true;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      are_plain &= static_cast<uint64_t>(ids[i]) < plain_ids_;
+      rows.at[i] = first + i < end ? static_cast<uint32_t>(ids[i]) : kNoRow;
     }
-    return loaded;
+    if (are_plain) return rows;
+
+    const uint32_t limit = remaps() ? slice_.remapping.size : slice_.rows;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      rows.at[i] =
+          accept(first + i < end ? batch_.rule.row_in_whole_table(ids[i], limit) : kNoRow, limit);
+    }
+    if (remaps()) remap(rows);
+    return rows;
   }
 
   // Takes the rows of `ids` in order. The whole warp calls it, each group with its own range.
   ROWPOOL_DEVICE Combiner combine(Range ids) {
-    Combiner total{};
-    if (group_.size() < kInFlight) {
-      ROWPOOL_NO_UNROLL
-      for (uint32_t first = ids.begin; first < ids.end; first += kInFlight) {
-        add_rows(total, first, [&](int i) { return row_at(first + i, ids.end); });
-      }
-      return total;
+    const auto in_format = [&](auto row) { return combine_as<decltype(row)>(ids); };
+    if constexpr (kHasWideLoop<Combiner>) {
+      if (is_wide()) return Family::template visit<true>(slice_.row_type, in_format);
     }
-    // Each lane fetches and checks one id for the group.
-    for (uint32_t first = ids.begin; any_in_warp(first < ids.end); first += group_.size()) {
-      const uint32_t own_row = row_at(first + group_.lane(), ids.end);
-      int lane = 0;
-      ROWPOOL_NO_UNROLL
-      do {
-        add_rows(total, first + lane, [&](int i) { return group_.read(own_row, lane + i); });
-        lane += kInFlight;
-      } while (lane < group_.size() && any_in_warp(first + lane < ids.end));
-    }
-    return total;
+    return Family::template visit<false>(slice_.row_type, in_format);
   }
 
-  // After combine(ids), by the whole warp. Finding the bad ids again keeps reporting out of the
-  // loop. report(position, count) gets this lane's first one and their number.
-  template <class Report>
-  ROWPOOL_DEVICE void report_bad_ids(Range ids, const Report& report) {
-    if (!any_in_warp(saw_bad_id_) || slice_.first_byte != 0) return;
-    uint32_t count = 0;
-    uint32_t first_bad = 0;
-    ROWPOOL_NO_UNROLL
-    for (uint32_t position = ids.begin + group_.lane(); position < ids.end;
-         position += group_.size()) {
-      if (row_at(position, ids.end) == kBadRow && count++ == 0) first_bad = position;
-    }
-    saw_bad_id_ = false;
-    if (count > 0) report(first_bad, count);
+  // For a slice that is_wide: result i is that of a bag with just the id of the group's lane i.
+  ROWPOOL_DEVICE void combine_singly(uint32_t own_row, uint32_t own_position,
+                                     Combiner (&results)[kRowsInFlight]) const {
+    Family::template visit<true>(slice_.row_type, [&](auto row) {
+      using Row = decltype(row);
+      const RowLoader<Row> load = make_loader<Row>();
+      LoadedRow<Row, Scalar> loaded[kRowsInFlight];
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kRowsInFlight; ++i) {
+        loaded[i] = load(group_.read(own_row, i), group_.read(own_position, i));
+      }
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kRowsInFlight; ++i) {
+        CombinerOf<Combiner, Row> total{};
+        total.add(loaded[i]);
+        results[i] = static_cast<Combiner>(total);
+      }
+    });
   }
 
  private:
-  [[nodiscard]] ROWPOOL_DEVICE int lane_byte() const { return group_.lane() * kPieceBytes; }
+  // Holds in registers what the loads need of the slice.
+  template <class Row>
+  struct RowLoader {
+    PieceAddress first;  // In row 0.
+    uint32_t stride;
+    const Scalar* weights;
 
-  template <class RowAt>
-  ROWPOOL_DEVICE void add_rows(Combiner& total, uint32_t first, const RowAt& nth_row) const {
-    uint32_t rows[kInFlight];
+    ROWPOOL_DEVICE LoadedRow<Row, Scalar> operator()(uint32_t row, uint32_t position) const {
+      PieceAddress at = first;
+      at.elements = address_of(first.elements, row, stride);
+      at.is_present = is_row(row);
+      // The weight is read only for a row: otherwise it may lie past the buffer, or be NaN.
+      const bool has_weight = Combiner::kWeighted && is_row(row);
+      return {Row::load(at), has_weight ? load_read_only(weights + position) : 0, row, position};
+    }
+  };
+
+  template <class Row>
+  [[nodiscard]] ROWPOOL_DEVICE RowLoader<Row> make_loader() const {
+    // An idle lane repeats the loads of the first, which spares every load a test.
+    const int own_column = known_late(group_.lane()) * Family::kColumns;
+    const int column = own_column < slice_.columns_left ? own_column : 0;
+    const int byte = column * Row::kBits / 8;
+    return {{offset_by(first_row_, byte), slice_.scales_offset - byte, slice_.columns_left - column,
+             slice_.row_type.coding, true},
+            slice_.stride,
+            static_cast<const Scalar*>(batch_.weights)};
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE bool remaps() const {
+    return Family::kServes && slice_.remapping.size != 0;
+  }
+
+  ROWPOOL_DEVICE uint32_t accept(uint32_t row, uint32_t limit) {
+    saw_bad_id_ |= row == kBadRow;
+    return Family::kServes ? batch_.repaired(row, limit) : row;
+  }
+
+  template <int kCount>
+  ROWPOOL_DEVICE void remap(Words<kCount>& rows) {
+    const int32_t* part = batch_.remapping + slice_.remapping.offset;
+    int32_t entries[kCount];
     ROWPOOL_UNROLL
-    for (int i = 0; i < kInFlight; ++i) rows[i] = nth_row(i);
-    Loaded loaded[kInFlight];
+    for (int i = 0; i < kCount; ++i) {
+      entries[i] = is_row(rows.at[i]) ? load_read_only(part + rows.at[i]) : ROWPOOL_PRUNED_ID;
+    }
     ROWPOOL_UNROLL
-    for (int i = 0; i < kInFlight; ++i) loaded[i] = load(rows[i], first + i);
-    ROWPOOL_UNROLL
-    for (const Loaded& row : loaded) total.add(row);
+    for (int i = 0; i < kCount; ++i) {
+      rows.at[i] = accept(row_of_entry(entries[i], slice_.rows), slice_.rows);
+    }
+  }
+
+  template <class Row>
+  ROWPOOL_DEVICE Combiner combine_as(Range ids) {
+    constexpr int kInFlight = Row::kInFlight;
+    const RowLoader<Row> load = make_loader<Row>();
+    CombinerOf<Combiner, Row> total{};
+    const auto add_rows = [&](uint32_t first, const Words<kInFlight>& rows) {
+      LoadedRow<Row, Scalar> loaded[kInFlight];
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = load(rows.at[i], first + i);
+      ROWPOOL_UNROLL
+      for (const auto& row : loaded) total.add(row);
+    };
+    if (group_.size() < kInFlight) {
+      ROWPOOL_NO_UNROLL
+      for (uint32_t first = ids.begin; first < ids.end; first += kInFlight) {
+        add_rows(first, rows_at<kInFlight>(first, ids.end));
+      }
+      return static_cast<Combiner>(total);
+    }
+    // Each lane fetches and checks one id for the group.
+    for (uint32_t first = ids.begin; any_in_warp(first < ids.end); first += group_.size()) {
+      const uint32_t own_row = rows_at<1>(first + group_.lane(), ids.end).at[0];
+      int lane = 0;
+      ROWPOOL_NO_UNROLL
+      do {
+        Words<kInFlight> rows;
+        ROWPOOL_UNROLL
+        for (int i = 0; i < kInFlight; ++i) rows.at[i] = group_.read(own_row, lane + i);
+        add_rows(first + lane, rows);
+        lane += kInFlight;
+      } while (lane < group_.size() && any_in_warp(first + lane < ids.end));
+    }
+    return static_cast<Combiner>(total);
   }
 
   const Batch& batch_;
   const Slice& slice_;
   LaneGroup group_;
   const std::byte* first_row_;
+  uint32_t plain_ids_;  // Those below it name the row of their own number.
   bool saw_bad_id_ = false;
 };
 

@@ -122,10 +122,7 @@ struct Piece {
     return values;
   }
 
-  ROWPOOL_DEVICE void add_to(Decoded& sum, Scalar scale) const {
-    ROWPOOL_UNROLL
-    for (int i = 0; i < kElements; ++i) sum.at[i] = multiply_add((*this)[i], scale, sum.at[i]);
-  }
+  ROWPOOL_DEVICE void add_to(Decoded& sum, Scalar weight) const { sum.add(decode(), weight); }
 };
 
 // Rounds to a type that is known only at run time, and stores the first `count` elements.

@@ -16,4 +16,17 @@ ROWPOOL_DEVICE int64_t load_index(const IndexArray& array, uint32_t position) {
   return load_index(address_of(array.data, position, array.bytes_each()), array.is_64_bit);
 }
 
+// Those from `first`, all in flight at once. From `end` on they are 0.
+template <int kCount>
+ROWPOOL_DEVICE void load_indices(const IndexArray& array, uint32_t first, uint32_t end,
+                                 int64_t (&indices)[kCount]) {
+  const auto load_as = [&](auto zero) {
+    using Index = decltype(zero);
+    const auto* at = reinterpret_cast<const Index*>(address_of(array.data, first, sizeof(Index)));
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; ++i) indices[i] = first + i < end ? load_read_only(at + i) : zero;
+  };
+  array.is_64_bit ? load_as(int64_t{}) : load_as(int32_t{});
+}
+
 }  // namespace rowpool::gpu

@@ -54,18 +54,22 @@ class LaneGroup {
   }
 
   // Merges, lane by lane, the parts of all the groups of a block, in a fixed order. The whole block
-  // calls it, and group 0 gets the result.
-  template <int kThreads, class Part>
+  // calls it, and group 0 gets the result. Shared memory holds kAtOnce parts: whole warps' worth.
+  template <int kThreads, int kAtOnce = kThreads, class Part>
   ROWPOOL_DEVICE void merge_across_block(Part& part) const {
-    ROWPOOL_SHARED Part of_warps[kThreads];
+    ROWPOOL_SHARED Part of_warps[kAtOnce];
     merge_across(warp_size(), part);
-    sync_block();  // An earlier call may still be reading.
-    of_warps[thread_index()] = part;
-    sync_block();
-    if (index() != 0) return;
     ROWPOOL_NO_UNROLL
-    for (int thread = lane() + warp_size(); thread < kThreads; thread += warp_size()) {
-      part.merge(of_warps[thread]);
+    for (int first = warp_size(); first < kThreads; first += kAtOnce) {
+      sync_block();  // An earlier round may still be reading.
+      const int slot = thread_index() - first;
+      if (slot >= 0 && slot < kAtOnce) of_warps[slot] = part;
+      sync_block();
+      if (index() != 0) continue;
+      ROWPOOL_NO_UNROLL
+      for (int other = lane(); other < smaller(kAtOnce, kThreads - first); other += warp_size()) {
+        part.merge(of_warps[other]);
+      }
     }
   }
 

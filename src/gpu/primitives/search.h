@@ -22,6 +22,25 @@ ROWPOOL_DEVICE int last_where(int first, int last, const Predicate& holds) {
   return first;
 }
 
+// For a long range: a round's probes are in flight together.
+template <class Predicate>
+ROWPOOL_DEVICE int last_where_in_few_rounds(int first, int last, const Predicate& holds) {
+  constexpr int kWays = 8;
+  ROWPOOL_NO_UNROLL
+  while (first < last) {
+    const int step = ((last - first) / kWays) + 1;
+    int passed = 0;
+    ROWPOOL_UNROLL
+    for (int i = 1; i < kWays; ++i) {
+      const int distance = smaller(i * step, last - first);
+      passed += holds(first + distance) ? 1 : 0;
+    }
+    first += smaller(passed * step, last - first);
+    last = first + smaller(last - first, step - 1);
+  }
+  return first;
+}
+
 // Quicker when the answer is usually near `first`.
 template <class Predicate>
 ROWPOOL_DEVICE int last_where_near(int first, int last, const Predicate& holds) {

@@ -16,7 +16,7 @@ struct Words {
 };
 
 template <int kCount>
-constexpr int kWideBytes = kCount < 4 ? 8 : 16;
+constexpr int kWideBytes = kCount < 4 ? 4 * kCount : 16;
 
 // Memory that nothing writes while the kernel runs.
 struct ReadOnly {
@@ -51,11 +51,19 @@ ROWPOOL_DEVICE bool is_multiple(const void* at, int bytes, int unit) {
   return ((reinterpret_cast<uintptr_t>(at) | static_cast<uintptr_t>(bytes)) & (unit - 1)) == 0;
 }
 
+// For an address that may never be used, such as that of an absent row, or of a table with no rows.
+ROWPOOL_DEVICE const std::byte* offset_by(const std::byte* at, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(at) + bytes);
+}
+
 // All the words, from an address that is aligned to kWideBytes.
 template <class Memory, int kCount>
 ROWPOOL_DEVICE Words<kCount> load_wide(const std::byte* at) {
   Words<kCount> words;
-  if constexpr (kCount == 2) {
+  if constexpr (kCount == 1) {
+    words = {{Memory::template load<uint32_t>(at)}};
+  } else if constexpr (kCount == 2) {
     const auto wide = Memory::template load<Word64>(at);
     words = {{wide.x, wide.y}};
   } else {
@@ -93,6 +101,32 @@ ROWPOOL_DEVICE Words<kCount> load_words(const std::byte* at, int bytes) {
   return words;
 }
 
+// The same for up to kBytes bytes of quantized rows, which may lie anywhere.
+template <int kBytes>
+ROWPOOL_DEVICE Words<(kBytes + 3) / 4> load_bytes(const std::byte* at, int bytes) {
+  Words<(kBytes + 3) / 4> words{};
+  ROWPOOL_UNROLL
+  for (int byte = 0; byte < kBytes; ++byte) {
+    const uint32_t value = byte < bytes ? ReadOnly::load<uint8_t>(at + byte) : 0;
+    words.at[byte / 4] |= value << (8 * (byte % 4));
+  }
+  return words;
+}
+
+// The low `bytes` of `packed`, to any address.
+template <class Memory>
+ROWPOOL_DEVICE void store_bytes(std::byte* at, int bytes, uint64_t packed) {
+  if (is_multiple(at, bytes, 4)) {
+    if (bytes > 0) Memory::store(at, static_cast<uint32_t>(packed));
+    if (bytes > 4) Memory::store(at + 4, static_cast<uint32_t>(packed >> 32));
+    return;
+  }
+  ROWPOOL_NO_UNROLL
+  for (int byte = 0; byte < bytes; ++byte) {
+    Memory::store(at + byte, static_cast<uint8_t>(packed >> (8 * byte)));
+  }
+}
+
 // Stores as many of the words as lie within `bytes`.
 template <class Memory, int kCount, int kElementBytes>
 ROWPOOL_DEVICE void store_words(std::byte* at, int bytes, const Words<kCount>& words) {
@@ -106,7 +140,10 @@ ROWPOOL_DEVICE void store_words(std::byte* at, int bytes, const Words<kCount>& w
                       Word128{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]});
       }
     }
-  } else if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
+    return;
+  }
+  bytes = known_late(bytes);
+  if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
     ROWPOOL_UNROLL
     for (int byte = 0; byte < 4 * kCount; byte += 4) {
       if (byte < bytes) Memory::store(at + byte, words.at[byte / 4]);

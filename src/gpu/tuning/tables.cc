@@ -27,6 +27,17 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   return tuning;
 }
 
+LongBagBlocks choose_long_bag_blocks(int32_t tickets, int64_t mean_slices,
+                                     const DeviceTraits& device) {
+  if (tickets == 0) return {};
+  // Idle ones run in the places that the last short bags leave free, and so cost little.
+  constexpr int kPerMultiprocessor = 8;
+  const auto sections = static_cast<int32_t>(std::min<int64_t>(mean_slices, 16));
+  const int filling = std::min(tickets, kPerMultiprocessor * device.multiprocessors / sections);
+  // Work tends to lie a power of two apart, so an odd number of blocks deals it out evenly.
+  return {static_cast<uint32_t>(std::max(filling, ceil_div(tickets, kPoolThreads)) | 1), sections};
+}
+
 int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device) {
   // A block finds all its rows first. Several rounds of copying repay that, if the ids suffice.
   const int per_round = (kBlockThreads >> lanes_log2) * kRowsInFlight;

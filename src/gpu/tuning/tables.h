@@ -8,7 +8,7 @@
 // Launch settings for the table kernels, as pure functions of the problem and the device.
 namespace rowpool::gpu {
 
-// What a lane loads of a row at once in forward.
+// What a lane loads of a row at once in forward, if all the tables have one floating-point type.
 constexpr int kPieceBytes = 16;
 // Loads that a lane issues before it waits. More costs more in occupancy than it hides.
 constexpr int kRowsInFlight = 4;
@@ -21,10 +21,11 @@ ROWPOOL_HOST_DEVICE constexpr int lanes_log2_for(int pieces, int warp_size) {
   return ceil_log2(smaller(pieces, warp_size));
 }
 
-// In forward, a lane holds kPieceBytes of a row.
-ROWPOOL_HOST_DEVICE constexpr int piece_lanes_log2(int32_t row_bytes, int warp_size) {
-  return lanes_log2_for(ceil_div(row_bytes, kPieceBytes), warp_size);
-}
+// A bag is long only above this many ids, so each long bag covers a multiple of it.
+constexpr uint32_t kIdsPerTicket = 128;
+
+// What a lane holds of a quantized row, or of any row when formats mix: 16 bytes of fp16 output.
+constexpr int kServedColumns = 8;
 
 // Where types mix, a lane holds four columns whatever their type: 16 bytes of fp32.
 constexpr int kQuad = 4;
@@ -53,6 +54,22 @@ struct PoolTuning {
 constexpr int kLeastLanesForSeveralBags = 16;
 
 PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device);
+
+// The lanes that share a bag: one group, or several if the batch is small.
+ROWPOOL_HOST_DEVICE constexpr int team_log2_for(int lanes_log2, const PoolTuning& tuning,
+                                                int warp_size) {
+  return smaller(lanes_log2 + tuning.ways_log2, ceil_log2(warp_size));
+}
+
+// The blocks at the end of a pooled launch, which look for long bags. Each section has a thread for
+// each ticket, and takes every so many slices. It changes no bit.
+struct LongBagBlocks {
+  uint32_t per_section;
+  int32_t sections;
+};
+
+LongBagBlocks choose_long_bag_blocks(int32_t tickets, int64_t mean_slices,
+                                     const DeviceTraits& device);
 
 // Ids that a block of the unpooled forward copies.
 constexpr int kMostIdsPerCopyBlock = 1024;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/kernels/copy_rows.h"
+#include "gpu/kernels/pool_bags.h"
+#include "gpu/runtime.h"
+
+namespace rowpool::gpu {
+
+template <class Combiner>
+void launch_pool(const PoolArgs& args, int64_t blocks, Stream stream) {
+  launch(pool_bags<Combiner>, {"pool_bags", blocks, kPoolThreads}, stream, args);
+}
+
+template <class Family>
+void launch_copy(const CopyRowsArgs& args, int64_t blocks, Stream stream) {
+  launch(copy_rows<Family>, {"copy_rows", blocks, kBlockThreads}, stream, args);
+}
+
+// These hold every row format, and compile slowly: each has a file in any_type/.
+extern template void launch_pool<Sum<AnyType, false>>(const PoolArgs&, int64_t, Stream);
+extern template void launch_pool<Sum<AnyType, true>>(const PoolArgs&, int64_t, Stream);
+extern template void launch_copy<AnyType>(const CopyRowsArgs&, int64_t, Stream);
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/primitives/row_formats.h"
+#include "ops/tables.h"
+
+namespace rowpool::gpu {
+
+// What chooses a table's row format.
+struct alignas(8) RowType {
+  Coding coding;
+  FloatType type;
+  // The wide loads need rows at a multiple of this. 0 if their length or stride rules them out.
+  uint8_t wide_alignment;
+  uint8_t bits;  // Of an element.
+
+  ROWPOOL_HOST_DEVICE static RowType of(const Table& table) {
+    const Coding coding = table.coding;
+    const uint8_t unit = coding.is_set() ? 4 : kPieceBytes;
+    const bool ends_in_gap = table.has_last_gap && coding.codes < Codes::kInt8Back;
+    const uint32_t lengths = table.stride | (ends_in_gap ? 0 : table.row_bytes());
+    return {coding, table.type, (lengths & (unit - 1)) == 0 ? unit : uint8_t{0},
+            static_cast<uint8_t>(coding.is_set() ? coding.bits() : 8 * element_bytes(table.type))};
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE bool has_format_of(const Table& table) const {
+    return type == table.type && coding.codes == table.coding.codes &&
+           coding.exponent_bits == table.coding.exponent_bits &&
+           coding.exponent_bias == table.coding.exponent_bias;
+  }
+
+  // Of the elements before a lane's first column.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t bytes_before(int32_t column) const {
+    return static_cast<int32_t>(uint64_t{static_cast<uint32_t>(column)} * bits / 8);
+  }
+
+  // With an alignment of 0, no address passes.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE bool is_wide(const std::byte* first_row) const {
+    return (reinterpret_cast<uintptr_t>(first_row) & (uintptr_t{wide_alignment} - 1)) == 0;
+  }
+};
+
+// As many columns of one feature as a lane group covers. Most features are one slice; the slices
+// of a wider one are pooled independently.
+struct alignas(16) Slice {
+  int64_t storage_offset;  // Of its part of row 0.
+  uint32_t rows;
+  uint32_t stride;
+  int32_t first_column;
+  int32_t columns_left;  // From there to the row's end.
+  int32_t first_output_column;
+  int32_t feature;
+  RowType row_type;
+  int32_t scales_offset;  // From storage_offset.
+  Remapping remapping;
+
+  ROWPOOL_HOST_DEVICE static Slice of(const Table& table, const Feature& feature,
+                                      int32_t feature_index, int32_t first_column) {
+    const RowType row_type = RowType::of(table);
+    const int32_t first_byte = table.coding.codes_offset() + row_type.bytes_before(first_column);
+    return {table.storage_offset + first_byte,
+            table.rows,
+            table.stride,
+            first_column,
+            table.dim - first_column,
+            feature.first_column + first_column,
+            feature_index,
+            row_type,
+            table.coding.scales_offset(table.dim) - first_byte,
+            table.remapping};
+  }
+};
+
+// A family is the row formats of one kernel. visit<kWide>(type, visitor) calls visitor(Row{}) with
+// the format of a table. All of them give a lane the same number of columns.
+
+// Tables of one floating-point type, which needs the fewest registers.
+template <class Format>
+struct OneType {
+  using Scalar = typename Format::Scalar;
+  static constexpr int kColumns = kPieceElements<Format>;
+  static constexpr bool kServes = false;
+
+  template <bool kWide, class Visitor>
+  ROWPOOL_DEVICE static auto visit(RowType /*type*/, const Visitor& visitor) {
+    return visitor(FloatRow<Format, kColumns, kWide>{});
+  }
+};
+
+// Any mix of tables. Only these kernels remap, repair and write int8.
+struct AnyType {
+  using Scalar = float;
+  static constexpr int kColumns = kServedColumns;
+  static constexpr bool kServes = true;
+
+  template <bool kWide, class Visitor>
+  ROWPOOL_DEVICE static auto visit(RowType type, const Visitor& visitor) {
+    switch (type.coding.codes) {
+      case Codes::kInt4Front:
+      case Codes::kInt4Back:
+        return visitor(IntegerRow<4, Float16, kWide>{});
+      case Codes::kInt8Front:
+        return visitor(IntegerRow<8, Float16, kWide>{});
+      case Codes::kInt8Back:
+        return visitor(IntegerRow<8, Float32, kWide>{});
+      case Codes::kInt2Front:
+      case Codes::kInt2Back:
+        return visitor(IntegerRow<2, Float16, kWide>{});
+      case Codes::kFloat8:
+        return visitor(Float8Row<kWide>{});
+      case Codes::kNone:
+        break;
+    }
+    if (type.type == FloatType::kFloat16) return visitor(FloatRow<Float16, kColumns, kWide>{});
+    if (type.type == FloatType::kBFloat16) return visitor(FloatRow<BFloat16, kColumns, kWide>{});
+    return visitor(FloatRow<Float32, kColumns, kWide>{});
+  }
+};
+
+}  // namespace rowpool::gpu
