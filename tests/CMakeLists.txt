@@ -17,6 +17,7 @@ add_subdirectory(conformance)
 add_subdirectory(api)
 if(TARGET rowpool_emulator)
   rowpool_add_test(emulator SOURCES emulator/emulator_test.cc LIBRARIES rowpool_emulator)
+  rowpool_add_test(launch SOURCES emulator/launch_test.cc LIBRARIES rowpool_harness)
 endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)

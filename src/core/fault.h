@@ -17,6 +17,7 @@ struct Fault {
   int64_t value;
   int64_t limit;  // The length of the ids for an offset; else the table's rows, before any
                   // remapping for an id.
+  bool must_reach_limit = false;  // The last offset, under ROWPOOL_BOUNDS_REPAIR.
 };
 
 inline std::string describe(const Fault& fault) {
@@ -38,6 +39,10 @@ inline std::string describe(const Fault& fault) {
   if (fault.kind == ROWPOOL_FAULT_PLAN) {
     return concat("pieces[", fault.position,
                   "].plan was not made for these tables and its batch's sizes");
+  }
+  if (fault.must_reach_limit) {
+    return concat("offset ", fault.value, " at position ", fault.position,
+                  " is bad: the last offset must be the number of ids, ", fault.limit);
   }
   return concat("offset ", fault.value, " at position ", fault.position, " (table ", fault.table,
                 ") is bad: offsets must start at 0, never fall and not pass the ", fault.limit,

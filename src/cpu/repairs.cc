@@ -25,8 +25,7 @@ RepairedOffsets repair_offsets(const TableLayout& layout, const ForwardProblem& 
     report.count += count;
   };
   const auto blame_offset = [&](int32_t table, int32_t position) {
-    add({problem.op, ROWPOOL_FAULT_OFFSET, table, position, batch.offset(position), batch.num_ids},
-        1);
+    add(batch.fault_of_offset(problem.op, table, position), 1);
   };
   const auto given = [&](int32_t bag) {
     return bag == batch.num_bags ? batch.num_ids : batch.offset(bag);

@@ -167,12 +167,18 @@ struct Batch {
            static_cast<uint64_t>(end) <= static_cast<uint32_t>(num_ids) && (bag != 0 || begin == 0);
   }
 
-  // Which of an unsound bag's two offsets to blame.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE Fault fault_of_offset(rowpool_operator op, int32_t table,
+                                                          int32_t position) const {
+    return {op,      ROWPOOL_FAULT_OFFSET,           table, position, offset(position),
+            num_ids, repairs && position == num_bags};
+  }
+
+  // Which of a faulty bag's two offsets to blame.
   [[nodiscard]] ROWPOOL_HOST_DEVICE Fault offset_fault(rowpool_operator op, int32_t table,
                                                        int32_t bag) const {
     const int64_t begin = offset(bag);
-    const int32_t position = is_sound(bag, begin, begin) ? bag + 1 : bag;
-    return {op, ROWPOOL_FAULT_OFFSET, table, position, offset(position), num_ids};
+    const bool begins_well = repairs ? begin >= 0 && begin <= num_ids : is_sound(bag, begin, begin);
+    return fault_of_offset(op, table, begins_well ? bag + 1 : bag);
   }
 };
 

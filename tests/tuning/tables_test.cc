@@ -54,6 +54,19 @@ TEST(PoolTuning, TheOrderOfSumsIgnoresTheLengthOfTheIdsBuffer) {
   }
 }
 
+TEST(LongBagBlocks, AreOddAndEachSectionHasAThreadForEachTicket) {
+  EXPECT_EQ(choose_long_bag_blocks(0, 1, kH100).per_section, 0U);
+  for (const int tickets : {2, 130, 20'480, 1 << 24}) {
+    for (const int64_t slices : {1, 3, 8192}) {
+      const LongBagBlocks blocks = choose_long_bag_blocks(tickets, slices, kH100);
+      EXPECT_EQ(blocks.per_section % 2, 1U);
+      EXPECT_GE(int64_t{blocks.per_section} * kPoolThreads, tickets);
+      EXPECT_GE(blocks.sections, 1);
+      EXPECT_LE(blocks.sections, slices);
+    }
+  }
+}
+
 TEST(CopyTuning, ABlockTakesWholeRoundsThatFitItsSharedMemory) {
   for (int lanes_log2 = 0; lanes_log2 <= 7; ++lanes_log2) {
     for (const int num_ids : {0, 1000, 300'000, 1 << 30}) {

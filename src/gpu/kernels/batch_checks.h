@@ -133,10 +133,7 @@ struct BatchChecker {
     const int64_t thread = (int64_t{block_index()} * kThreads) + thread_index();
     if (batch.num_bags == 0) {
       const bool sound = load_offset(batch, 0) == (batch.repairs ? batch.num_ids : 0);
-      if (!sound && thread == 0) {
-        faults.report(
-            {op, ROWPOOL_FAULT_OFFSET, table_of(0), 0, load_offset(batch, 0), batch.num_ids});
-      }
+      if (!sound && thread == 0) faults.report(batch.fault_of_offset(op, table_of(0), 0));
       return sound;
     }
     bool sound = true;

@@ -60,40 +60,44 @@ struct FoundRows {
 template <class Family>
 class ColumnCopier {
  public:
+  // Decoded rows take many registers, and more warps hide the waits better than more rows do.
+  static constexpr int kRows = Family::kColumns == 8 ? 2 : 4;
+
   ROWPOOL_DEVICE ColumnCopier(const CopyRowsArgs& args, const FoundRows& found, int32_t column)
       : args_(args), found_(found), column_(column) {}
 
-  // The whole warp calls it, for kRowsInFlight rows that lie `spacing` apart.
+  // The whole warp calls it, for kRows rows that lie `spacing` apart.
   ROWPOOL_DEVICE void copy(int first, int spacing, bool is_wide) const {
-    Decoded values[kRowsInFlight];
+    Decoded values[kRows];
     const auto read_as = [&](auto row) { read<decltype(row)>(first, spacing, values); };
     is_wide ? Family::template visit<true>(found_.type, read_as)
             : Family::template visit<false>(found_.type, read_as);
     read_memory_anew();
     ROWPOOL_UNROLL
-    for (int i = 0; i < kRowsInFlight; ++i) write(first + (i * spacing), values[i]);
+    for (int i = 0; i < kRows; ++i) write(first + (i * spacing), values[i]);
   }
 
  private:
   using Decoded = Values<float, Family::kColumns>;
 
   template <class Row>
-  ROWPOOL_DEVICE void read(int first, int spacing, Decoded (&values)[kRowsInFlight]) const {
+  ROWPOOL_DEVICE void read(int first, int spacing, Decoded (&values)[kRows]) const {
+    constexpr int kInFlight = smaller(Row::kInFlight, kRows);
     const int32_t byte =
         known_late(column_ / Family::kColumns) * (Family::kColumns * Row::kBits / 8);
     const std::byte* in_row_0 = offset_by(args_.storage, byte);
     ROWPOOL_UNROLL
-    for (int done = 0; done < kRowsInFlight; done += Row::kInFlight) {
-      Row pieces[Row::kInFlight];
+    for (int done = 0; done < kRows; done += kInFlight) {
+      Row pieces[kInFlight];
       ROWPOOL_UNROLL
-      for (int i = 0; i < Row::kInFlight; ++i) {
+      for (int i = 0; i < kInFlight; ++i) {
         const int64_t source = found_.sources[first + ((done + i) * spacing)];
         pieces[i] = Row::load({offset_by(in_row_0, source), found_.scales_offset - byte,
                                args_.dim - column_, found_.type.coding,
                                source >= 0 && column_ < args_.dim});
       }
       ROWPOOL_UNROLL
-      for (int i = 0; i < Row::kInFlight; ++i) values[done + i] = pieces[i].decode();
+      for (int i = 0; i < kInFlight; ++i) values[done + i] = pieces[i].decode();
     }
   }
 
@@ -120,7 +124,7 @@ class ColumnCopier {
 
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Family>
-ROWPOOL_KERNEL(kBlockThreads, 3)
+ROWPOOL_KERNEL(kBlockThreads, 5)
 void copy_rows(const CopyRowsArgs args) {
   ROWPOOL_SHARED FoundRows found;
   (void)args.checker.check_offsets<kBlockThreads>();
@@ -145,7 +149,8 @@ void copy_rows(const CopyRowsArgs args) {
 
   const LaneGroup group(args.lanes_log2);
   const int groups = group.count_in(kBlockThreads);
-  for (int next = group.index(); next < args.ids_per_block; next += groups * kRowsInFlight) {
+  for (int next = group.index(); next < args.ids_per_block;
+       next += groups * ColumnCopier<Family>::kRows) {
     for (int start = 0; start < args.dim; start += group.size() * Family::kColumns) {
       ColumnCopier<Family>(args, found, start + (group.lane() * Family::kColumns))
           .copy(next, groups, is_wide);

@@ -59,7 +59,6 @@ class LaneGroup {
   ROWPOOL_DEVICE void merge_across_block(Part& part) const {
     ROWPOOL_SHARED Part of_warps[kAtOnce];
     merge_across(warp_size(), part);
-    ROWPOOL_NO_UNROLL
     for (int first = warp_size(); first < kThreads; first += kAtOnce) {
       sync_block();  // An earlier round may still be reading.
       const int slot = thread_index() - first;

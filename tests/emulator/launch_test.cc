@@ -1,0 +1,105 @@
+// How forward divides its work at 64 lanes, as ROWPOOL_LOG tells it. The tester checks the results,
+// so the blocks that are logged did all the work.
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+namespace {
+
+constexpr int64_t kWarp = 64;
+constexpr int64_t kWarpsPerBlock = 2;
+
+class Launches : public testing::Test {
+ protected:
+  // The library reads it once.
+  static void SetUpTestSuite() { setenv("ROWPOOL_LOG", "1", 1); }  // NOLINT(concurrency-mt-unsafe)
+
+  static Tester tester() {
+    return Tester({ROWPOOL_BACKEND_GPU, 1, "emulator"}).forward_only().row_alignment(16);
+  }
+
+  void run(const Tester& problem) {
+    testing::internal::CaptureStderr();
+    problem.check();
+    log_ = testing::internal::GetCapturedStderr();
+  }
+
+  // A launch is logged as "emulator NAME: N blocks of M".
+  [[nodiscard]] std::vector<std::string> kernels() const {
+    std::vector<std::string> names;
+    for (size_t at = log_.find(" blocks of "); at != std::string::npos;
+         at = log_.find(" blocks of ", at + 1)) {
+      const size_t end = log_.rfind(':', at);
+      const size_t begin = log_.rfind(' ', end) + 1;
+      names.push_back(log_.substr(begin, end - begin));
+    }
+    return names;
+  }
+
+  [[nodiscard]] int64_t number_before(const std::string& words) const {
+    const size_t end = log_.find(' ' + words);
+    return std::stoll(log_.substr(log_.rfind(' ', end - 1)));
+  }
+
+ private:
+  std::string log_;
+};
+
+using Names = std::vector<std::string>;
+
+TEST_F(Launches, NarrowRowsPackSeveralBagsIntoAWarp) {
+  constexpr int64_t kBags = 2048;
+  for (const rowpool_dtype type : kRowTypes) {
+    SCOPED_TRACE(type);
+    run(tester().table(50, 32, type).bags(Integers(kBags, 2)));
+    const int64_t lanes = type == ROWPOOL_FLOAT32 ? 8 : 4;
+    EXPECT_EQ(number_before("lanes a row"), lanes);
+    EXPECT_EQ(number_before("bags a warp"), kWarp / lanes);
+    EXPECT_EQ(number_before("blocks\n"), kBags / (kWarp / lanes) / kWarpsPerBlock);
+  }
+}
+
+TEST_F(Launches, LongBagsPackSeveralOfTheirRowsIntoAWarp) {
+  constexpr int64_t kBags = 4;
+  for (const rowpool_dtype type : kRowTypes) {
+    SCOPED_TRACE(type);
+    run(tester().table(50, 32, type).bags(Integers(kBags, 200)));
+    EXPECT_EQ(number_before("rows of a bag at once"), type == ROWPOOL_FLOAT32 ? 8 : 16);
+    EXPECT_EQ(number_before("bags a warp"), 1);
+    EXPECT_EQ(number_before("blocks\n"), kBags / kWarpsPerBlock);
+  }
+}
+
+TEST_F(Launches, CheckRemapAndLookupOfEveryFormatTakeOne) {
+  Tester problem = tester().every_type(20, 24).remapped(40).bags({3, 0, 1});
+  for (const rowpool_dtype output : {ROWPOOL_FLOAT16, ROWPOOL_INT8_BACK}) {
+    run(problem.output(output).pooling(ROWPOOL_POOLING_SUM));
+    EXPECT_EQ(kernels(), Names{"pool_bags"});
+    run(problem.pooling(ROWPOOL_POOLING_NONE));
+    EXPECT_EQ(kernels(), Names{"copy_rows"});
+  }
+}
+
+TEST_F(Launches, MixedWidthsAndVeryLongBagsTakeOne) {
+  run(tester().table(9, 4, ROWPOOL_INT2_FRONT).table(9, 600, ROWPOOL_FLOAT8).bags({1, 5000}));
+  EXPECT_EQ(kernels(), Names{"pool_bags"});
+}
+
+TEST_F(Launches, OnlyAnInt8OutputWiderThanAWarpTakesASecond) {
+  run(tester().table(9, 8 * kWarp, ROWPOOL_INT4_FRONT).output(ROWPOOL_INT8_BACK).bags({2}));
+  EXPECT_EQ(kernels(), Names{"pool_bags"});
+  run(tester().table(9, (8 * kWarp) + 1, ROWPOOL_INT4_FRONT).output(ROWPOOL_INT8_BACK).bags({2}));
+  EXPECT_EQ(kernels(), (Names{"pool_bags", "quantize_results"}));
+}
+
+TEST_F(Launches, AnEmptyBatchTakesNone) {
+  run(tester().every_type(20, 1000).output(ROWPOOL_INT8_BACK).bags({}));
+  EXPECT_EQ(kernels(), Names{});
+}
+
+}  // namespace
+}  // namespace conformance
