@@ -298,8 +298,6 @@ inline void quantize(const Context& context, const rowpool_table& table, Storage
 inline void replace_rows(const Context& context, const rowpool_table& table, Storage storage,
                          Indices ids, ConstRows values, Workspace workspace,
                          QuantizeOptions options = {}, Launch launch = {}) {
-  // The C call would take that for the whole table.
-  if (ids.data == nullptr && ids.count != 0) throw Error(ROWPOOL_INVALID_ARGUMENT, "ids is NULL");
   QuantizeArgs args;
   args.count = ids.count;
   args.ids = ids.data;

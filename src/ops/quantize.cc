@@ -53,24 +53,30 @@ void quantize(const Device& device, const rowpool_quantize_args& args, FaultReco
   require(args.recipe == ROWPOOL_RECIPE_DEFAULT ||
               (args.recipe == ROWPOOL_RECIPE_ROUND_LAST && table.coding.codes == Codes::kInt8Front),
           "recipe is ", args.recipe, ", which ", table.type_name(), " rows do not have");
-  check_count(args.count, 0, args.ids == nullptr ? ROWPOOL_MAX_ROWS : ROWPOOL_MAX_COUNT, "count");
-  QuantizeProblem problem{};
-  problem.values = static_cast<const std::byte*>(args.values);
-  problem.type = check_float_type(args.value_dtype, "value_dtype");
-  problem.recipe = args.recipe;
-  problem.storage = static_cast<std::byte*>(args.storage);
-  problem.faults = faults;
+  // The pointer alone cannot tell: an empty array of ids may come as NULL.
+  const bool replaces = args.ids != nullptr || args.id_dtype != 0;
+  check_count(args.count, 0, replaces ? ROWPOOL_MAX_COUNT : ROWPOOL_MAX_ROWS, "count");
+  require(replaces || args.count == table.rows, "count is ", args.count,
+          "; without ids it must be the table's rows, ", table.rows);
+  require(!replaces || args.ids != nullptr || args.count == 0, "ids is NULL, but id_dtype is set");
+  QuantizeProblem problem{static_cast<const std::byte*>(args.values),
+                          check_float_type(args.value_dtype, "value_dtype"),
+                          /*row_stride=*/0,
+                          /*column_stride=*/0,
+                          args.recipe,
+                          static_cast<std::byte*>(args.storage),
+                          Batch{},
+                          /*plan=*/nullptr,
+                          faults};
   const Region values = check_values(args, table.dim, problem);
   // Only this table's part, so that the values may lie elsewhere in the storage.
   Region rows = check_storage(layout, args.storage, args.storage_bytes);
   rows.data = problem.storage + table.storage_offset;
   rows.bytes -= table.storage_offset;
-  if (args.count == 0) return;  // No ids may come as NULL.
+  if (args.count == 0) return;
 
   const auto kernels = device.make_table_kernels(layout);
-  if (args.ids == nullptr) {
-    require(args.count == table.rows, "count is ", args.count,
-            "; without ids it must be the table's rows, ", table.rows);
+  if (!replaces) {
     check_disjoint({rows}, {values});
   } else {
     Batch& batch = problem.batch;

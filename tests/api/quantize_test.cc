@@ -128,7 +128,7 @@ TEST_P(Quantizing, TheValues) {
   EXPECT_INVALID(with(whole.value_dtype, ROWPOOL_FLOAT64, quantize), "value_dtype is 6");
   EXPECT_INVALID(with(whole.value_dtype, ROWPOOL_FLOAT8, quantize), "value_dtype is 7");
   EXPECT_INVALID(with(whole.count, -1, quantize), "count is -1");
-  EXPECT_EQ(with(whole.count, 0, quantize), ROWPOOL_OK);  // No ids, which may come as NULL.
+  EXPECT_INVALID(with(whole.count, 0, quantize), "count is 0; without ids it must be the table's");
   EXPECT_INVALID(with(whole.count, 3, quantize), "count is 3; without ids it must be the table's");
   std::array<int64_t, 2> strides = {8, 1};
   whole.value_strides = strides.data();
@@ -160,6 +160,13 @@ TEST_P(Quantizing, TheIds) {
   expect_apart("storage", some.storage,
                {{"ids", &ids}, {"remapping", &remapping}, {"workspace", &workspace}}, replace);
   expect_apart("workspace", some.workspace, {{"values", &values}, {"ids", &ids}}, replace);
+  expect_nothing_happened();
+}
+
+TEST_P(Quantizing, NullIdsNeverMeanTheWholeTable) {
+  some.ids = nullptr;
+  EXPECT_INVALID(with(some.count, table.rows, replace), "ids is NULL, but id_dtype is set");
+  EXPECT_EQ(with(some.count, 0, replace), ROWPOOL_OK);
   expect_nothing_happened();
 }
 

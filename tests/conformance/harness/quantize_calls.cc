@@ -97,7 +97,7 @@ Quantization::Quantization(const Tables& tables, int64_t table, const NewRows& r
           rows.dtype,
           rows.recipe,
           ids.data(),
-          layout.id_dtype,
+          rows.ids ? layout.id_dtype : 0,
           tables.remapping.data<int32_t>(),
           tables.remapping.size(),
           workspace.data(),
