@@ -394,7 +394,7 @@ typedef struct rowpool_quantize_args {
   /* NULL, or [count]: the id whose row each row of values replaces. Of several that name one row,
    * the last counts. Pruned ids are passed over. */
   const void* ids;
-  rowpool_dtype id_dtype;
+  rowpool_dtype id_dtype;   /* 0 without ids. If it is set, ids may be NULL only if count is 0. */
   const int32_t* remapping; /* Read only with ids. */
   size_t remapping_bytes;
   void* workspace; /* Needed only with ids. */

@@ -60,4 +60,7 @@ struct Coding {
   }
 };
 
+// The rows of an int8 output. A function, since device code cannot refer to a host constant.
+ROWPOOL_HOST_DEVICE constexpr Coding int8_output_coding() { return {Codes::kInt8Back, 0, 0}; }
+
 }  // namespace rowpool

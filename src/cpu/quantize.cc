@@ -172,7 +172,7 @@ void store_result(const float* sums, int32_t dim, std::byte* row) {
   const Values values{reinterpret_cast<const std::byte*>(sums), FloatType::kFloat32, 1, dim};
   const RowScales scales = RowScales::in_float32(values.extent());
   if (scales.can_be_stored()) {
-    store_coded_row(values, kInt8Output, scales, row);
+    store_coded_row(values, int8_output_coding(), scales, row);
     return;
   }
   std::memset(row, 0, dim);

@@ -18,7 +18,7 @@ Results::Results(const TableLayout& layout, const ForwardProblem& problem, const
   const int64_t earlier_results = layout.pooling == Pooling::kNone ? 0 : span.feature;
   first_place_ =
       static_cast<std::byte*>(problem.workspace) + (span.task * int8_workspace_per_task(layout));
-  first_int8_ = output.data + column + (earlier_results * kInt8Output.scales_bytes());
+  first_int8_ = output.data + column + (earlier_results * int8_output_coding().scales_bytes());
   int8_stride_ = output.stride;
 }
 
@@ -35,7 +35,7 @@ std::byte* output_row(const ForwardProblem& problem, int64_t row) {
 void zero_rows(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
                Range rows) {
   const int32_t dim = layout.output_columns;
-  const size_t bytes = problem.int8_output ? kInt8Output.row_bytes(dim)
+  const size_t bytes = problem.int8_output ? int8_output_coding().row_bytes(dim)
                                            : int64_t{dim} * element_bytes(problem.output.type);
   threads.share(rows.end - rows.begin, least_rows_per_task(dim), [&](Range share) {
     for (int64_t row = rows.begin + share.begin; row < rows.begin + share.end; ++row) {

@@ -10,13 +10,12 @@ namespace rowpool::gpu {
 namespace {
 
 // The formats that the features use. Each keeps the wide loads only if all its tables allow them.
-std::vector<RowType> list_row_types(const TableLayout& layout) {
+std::vector<RowType> list_row_types(const std::vector<Slice>& slices) {
   std::vector<RowType> types;
-  for (const Feature& feature : layout.features) {
-    const Table& table = layout.tables[feature.table];
-    const RowType type = RowType::of(table);
+  for (const Slice& slice : slices) {
+    const RowType type = slice.row_type;
     const auto known = std::find_if(types.begin(), types.end(),
-                                    [&](RowType other) { return other.has_format_of(table); });
+                                    [&](RowType other) { return other.has_format_of(type); });
     if (known == types.end()) {
       types.push_back(type);
     } else {
@@ -58,7 +57,13 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
   tables_ = channel.upload(layout.tables);
   features_ = channel.upload(layout.features);
   if (layout.pooling == Pooling::kNone) {
-    const std::vector<RowType> types = list_row_types(layout);
+    std::vector<Slice> slices;
+    for (const Feature& feature : layout.features) {
+      slices.push_back(
+          Slice::of(layout.tables[feature.table], feature, static_cast<int32_t>(slices.size()), 0));
+    }
+    slices_ = channel.upload(slices);
+    const std::vector<RowType> types = list_row_types(slices);
     num_row_types_ = static_cast<uint32_t>(types.size());
     row_types_ = channel.upload(types);
   } else {
@@ -154,7 +159,8 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
   WidthClass* next_class = args.classes;
   for (const auto& [lanes_log2, first, count] : widths_) {
     const int team_log2 = team_log2_for(lanes_log2, tuning, traits_.warp_size);
-    const int bags = (1 << lanes_log2) >= kLeastLanesForSeveralBags ? tuning.bags_per_group : 1;
+    const int bags =
+        (1 << lanes_log2) >= tuning.least_lanes_for_several_bags ? tuning.bags_per_group : 1;
     const int32_t per_slice = ceil_div(batch.batch_size, (kPoolThreads >> team_log2) * bags);
     const auto first_block = static_cast<int32_t>(blocks);
     blocks += int64_t{per_slice} * count;  // launch() refuses more than 32 bits hold.
@@ -189,17 +195,25 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
 void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
   const Batch& batch = problem.batch;
   const int lanes_log2 = lanes_log2_of(layout_.widest_dim);
-  const int ids_per_block = choose_ids_per_copy_block(batch.num_ids, lanes_log2, traits_);
+  const OutputRows output = OutputRows::of(problem);
+  const int64_t row_bytes = int64_t{layout_.widest_dim} * output.bytes_each;
+  const int ids_per_block =
+      choose_ids_per_copy_block(batch.num_ids, lanes_log2, row_bytes, traits_);
+  const bool stores_wide =
+      !output.is_int8 && problem.scale == 1 && layout_.widest_dim % lane_columns_ == 0 &&
+      (reinterpret_cast<uintptr_t>(output.data) | output.stride) % kPieceBytes == 0;
   const CopyRowsArgs args{
       {batch, device_layout(), GpuFaultRecord::sink_of(problem.faults), problem.op},
       problem.storage,
-      OutputRows::of(problem),
+      output,
       layout_.widest_dim,
       lanes_log2,
       ids_per_block,
       problem.scale,
+      stores_wide,
+      slices_.get(),
       row_types_.get(),
-      num_row_types_};
+      Divider<uint32_t>::by(num_row_types_)};
   const int64_t blocks =
       int64_t{blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags)} * num_row_types_;
   log_line(kVendorName, " copy ", family_name(), ": ", 1 << lanes_log2, " lanes a row");

@@ -15,7 +15,7 @@ void launch_pool(const PoolArgs& args, int64_t blocks, Stream stream) {
 
 template <class Family>
 void launch_copy(const CopyRowsArgs& args, int64_t blocks, Stream stream) {
-  launch(copy_rows<Family>, {"copy_rows", blocks, kBlockThreads}, stream, args);
+  launch(copy_rows<Family>, {"copy_rows", blocks, kCopyThreads}, stream, args);
 }
 
 // These hold every row format, and compile slowly: each has a file in any_type/.

@@ -77,8 +77,8 @@ class GpuTables final : public TableKernels {
   // Null for one table with one feature.
   Owned<Table> tables_;
   Owned<Feature> features_;
-  Owned<Slice> slices_;       // Only with pooling.
-  Owned<RowType> row_types_;  // Only without.
+  Owned<Slice> slices_;       // Without pooling, each feature is one.
+  Owned<RowType> row_types_;  // Only without pooling.
 };
 
 }  // namespace rowpool::gpu

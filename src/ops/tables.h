@@ -59,8 +59,6 @@ struct Feature {
   int32_t first_column;  // In the output and its gradient; 0 without pooling.
 };
 
-constexpr Coding kInt8Output{Codes::kInt8Back, 0, 0};
-
 struct TableLayout {
   std::vector<Table> tables;
   std::vector<Feature> features;
@@ -86,7 +84,7 @@ struct TableLayout {
   // An int8 output has a scale and a bias after each result.
   [[nodiscard]] int64_t int8_output_columns() const {
     const auto results = pooling == Pooling::kNone ? 1 : static_cast<int64_t>(features.size());
-    return output_columns + (results * kInt8Output.scales_bytes());
+    return output_columns + (results * int8_output_coding().scales_bytes());
   }
 };
 
@@ -206,7 +204,7 @@ struct ForwardProblem {
   void* workspace;
   FaultRecord* faults;  // Of the same device, or null.
   rowpool_operator op;
-  // The output holds kInt8Output rows. Its stride then counts bytes, and its type is float32.
+  // The output holds int8 rows. Its stride then counts bytes, and its type is float32.
   bool int8_output = false;
   float scale = 1;  // Multiplies the rows of a single quantized table without bags.
 };

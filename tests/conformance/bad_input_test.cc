@@ -144,6 +144,20 @@ TEST_P(BadInput, OverlappingLongBagsEnd) {
       .check();
 }
 
+// Each bad id that is read counts, so the count bounds the work.
+TEST_P(BadInput, OverlappingLongBagsAreNotReadOverAndOver) {
+  constexpr int64_t kIds = 8192;
+  Batch batch{Integers(kIds, 99), {}};
+  for (int repeat = 0; repeat < 1000; ++repeat) {
+    batch.offsets.insert(batch.offsets.end(), {0, 1, kIds});
+  }
+  batch.offsets.push_back(0);
+  const Tables tables(GetParam(), {{{4, 4}}});
+  EXPECT_EQ(Lookup(tables, batch).forward(), GetParam().is_cpu() ? ROWPOOL_BAD_INDEX : ROWPOOL_OK);
+  GetParam().wait();
+  EXPECT_LT(tables.poll_fault().count, 2 * kIds);
+}
+
 TEST_P(BadInput, PollKeepsAndTakeClears) {
   const Tables tables(GetParam(), {{{4, 2}}});
   tables.write_rows(0, {1, 2, 3, 4, 5, 6, 7, 8});

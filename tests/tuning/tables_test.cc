@@ -33,6 +33,13 @@ TEST(PoolTuning, ShortBagsShareAGroupOnlyIfTheDeviceStaysFull) {
   EXPECT_EQ(choose_pool_tuning(shape_of(26, 32, 128, 1), kH100).bags_per_group, 1);
 }
 
+// A group that takes several one-id bags at once has a lane for each.
+TEST(PoolTuning, NarrowRowsTakeSeveralBagsOnlyIfTheseAreVeryShort) {
+  EXPECT_EQ(choose_pool_tuning(shape_of(64, 4, 4096, 1), kH100).least_lanes_for_several_bags,
+            kRowsInFlight);
+  EXPECT_EQ(choose_pool_tuning(shape_of(64, 4, 4096, 10), kH100).least_lanes_for_several_bags, 16);
+}
+
 TEST(PoolTuning, ASmallBatchSpreadsItsBagsUpToAWarp) {
   EXPECT_EQ(choose_pool_tuning(shape_of(16, 2, 256, 200), kH100).ways_log2, 4);
   EXPECT_EQ(choose_pool_tuning(shape_of(1, 1, 1, 200), kH100).ways_log2, 5);
@@ -70,10 +77,10 @@ TEST(LongBagBlocks, AreOddAndEachSectionHasAThreadForEachTicket) {
 TEST(CopyTuning, ABlockTakesWholeRoundsThatFitItsSharedMemory) {
   for (int lanes_log2 = 0; lanes_log2 <= 7; ++lanes_log2) {
     for (const int num_ids : {0, 1000, 300'000, 1 << 30}) {
-      const int ids = choose_ids_per_copy_block(num_ids, lanes_log2, kWideWarps);
+      const int ids = choose_ids_per_copy_block(num_ids, lanes_log2, 16 << lanes_log2, kWideWarps);
       EXPECT_GT(ids, 0);
       EXPECT_LE(ids, kMostIdsPerCopyBlock);
-      EXPECT_EQ(ids % ((kBlockThreads >> lanes_log2) * kRowsInFlight), 0);
+      EXPECT_EQ(ids % ((kCopyThreads >> lanes_log2) * kRowsInFlight), 0);
     }
   }
 }

@@ -72,9 +72,21 @@ ROWPOOL_DEVICE CheckedBag check_bag(const Batch& batch, int32_t bag) {
 
 // The ids in use. Within the buffer even if the offsets are bad.
 ROWPOOL_DEVICE int32_t live_ids(const Batch& batch) {
-  const int64_t last = load_offset(batch, batch.num_bags);
+  const int64_t last = load_offset(batch, known_late(batch.num_bags));
   if (batch.num_bags == 0 || last < 0) return 0;
   return static_cast<int32_t>(smaller<int64_t>(last, batch.num_ids));
+}
+
+// The last of the stored offsets 0, spacing, ... last * spacing that is at most `position`, as an
+// index from 0 to `last`.
+ROWPOOL_DEVICE int last_offset_by(const Batch& batch, int32_t position, int last, int spacing) {
+  const auto search = [&](const auto* offsets) {
+    return last_where_in_few_rounds(0, last, [&](int index) {
+      return load_read_only(offsets + static_cast<uint32_t>(index * spacing)) <= position;
+    });
+  };
+  return batch.offsets.is_64_bit ? search(static_cast<const int64_t*>(batch.offsets.data))
+                                 : search(static_cast<const int32_t*>(batch.offsets.data));
 }
 
 // Finds the bags of the ids that a block walks. The whole block makes it, to narrow the search.
@@ -121,10 +133,13 @@ struct BatchChecker {
     const int64_t id = load_index(batch.ids, position);
     const Table table = layout.table(table_index);
     const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
-    if (found.faults > 0) {
-      faults.report(found.fault(op, table_index, table, position, id), found.faults);
-    }
+    if (found.faults > 0) report(found, table_index, position, id);
     return found.row;
+  }
+
+  ROWPOOL_DEVICE void report(const ResolvedId& found, int32_t table, int32_t position,
+                             int64_t id) const {
+    faults.report(found.fault(op, table, layout.table(table), position, id), found.faults);
   }
 
   // The grid shares the bags out. Returns whether this thread's were sound.

@@ -7,7 +7,7 @@
 #include "gpu/kernels/output_rows.h"
 #include "gpu/kernels/slice.h"
 #include "gpu/primitives/code_writer.h"
-#include "gpu/primitives/search.h"
+#include "gpu/primitives/divider.h"
 #include "gpu/tuning/tables.h"
 
 namespace rowpool::gpu {
@@ -20,35 +20,37 @@ struct CopyRowsArgs {
   int32_t lanes_log2;
   int32_t ids_per_block;
   float scale;
+  bool stores_wide;     // The output takes whole, aligned pieces of floats, with no scale.
+  const Slice* slices;  // Each feature whole. Null for one table with one feature.
   // Each range of ids has a block for each type of row. The first also zeroes the unused rows.
   const RowType* types;  // Null for one table with one feature.
-  uint32_t num_types;
+  Divider<uint32_t> num_types;
 };
 
 // In place of a row's offset in the storage.
 constexpr int64_t kZeroRow = -1;
 constexpr int64_t kOtherBlock = -2;
 
+// Each load that depends on another waits behind the other blocks' rows, so most start at once.
 ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, RowType type, bool is_first_type,
                                 int32_t position) {
   const BatchChecker& checker = args.checker;
   const Batch& batch = checker.batch;
-  if (position >= batch.num_ids) return kOtherBlock;
-  if (batch.ids.data == nullptr) return checker.layout.only_table.row_offset(position);
-  const bool is_live = batch.repairs ? batch.num_bags > 0 && position >= load_offset(batch, 0)
-                                     : position < live_ids(batch);
+  const int64_t id = batch.ids.data == nullptr ? position : load_index(batch.ids, position);
+  const int64_t bound = load_offset(batch, batch.repairs ? 0 : batch.num_bags);
+  const int32_t feature =
+      last_offset_by(batch, position, checker.layout.num_features - 1, batch.batch_size);
+  const Slice slice = args.slices == nullptr ? Slice::of(checker.layout.only_table, {}, 0, 0)
+                                             : args.slices[feature];
+  const bool is_live = batch.num_bags > 0 && (position < bound) != batch.repairs;
   if (!is_live) return is_first_type ? kZeroRow : kOtherBlock;
-  const int32_t table_index =
-      checker.table_of(last_where(0, checker.layout.num_features - 1, [&](int feature) {
-        return load_offset(batch, feature * batch.batch_size) <= position;
-      }));
-  const Table table = checker.layout.table(table_index);
-  if (args.num_types > 1 && !type.has_format_of(table)) return kOtherBlock;
-  const uint32_t row = checker.row_at(position, table_index);
-  return is_row(row) ? table.row_offset(row) : kZeroRow;
+  if (!type.has_format_of(slice.row_type)) return kOtherBlock;
+  const ResolvedId found = batch.resolve(id, slice.rows, slice.remapping);
+  if (found.faults > 0) checker.report(found, checker.table_of(feature), position, id);
+  return is_row(found.row) ? slice.storage_offset + (int64_t{found.row} * slice.stride) : kZeroRow;
 }
 
-// A block's ids.
+// A block's ids. All of it is in shared memory, to leave the registers to the rows.
 struct FoundRows {
   int64_t sources[kMostIdsPerCopyBlock];  // Where each row's elements are in the storage.
   RowType type;
@@ -56,55 +58,73 @@ struct FoundRows {
   uint32_t first_position;
 };
 
-// One lane's columns of the rows that a block has found.
+// Copies one lane's columns of kRows found rows, which lie `spacing` apart.
 template <class Family>
-class ColumnCopier {
+class PieceCopier {
  public:
   // Decoded rows take many registers, and more warps hide the waits better than more rows do.
   static constexpr int kRows = Family::kColumns == 8 ? 2 : 4;
 
-  ROWPOOL_DEVICE ColumnCopier(const CopyRowsArgs& args, const FoundRows& found, int32_t column)
-      : args_(args), found_(found), column_(column) {}
-
-  // The whole warp calls it, for kRows rows that lie `spacing` apart.
-  ROWPOOL_DEVICE void copy(int first, int spacing, bool is_wide) const {
-    Decoded values[kRows];
-    const auto read_as = [&](auto row) { read<decltype(row)>(first, spacing, values); };
-    is_wide ? Family::template visit<true>(found_.type, read_as)
-            : Family::template visit<false>(found_.type, read_as);
-    read_memory_anew();
+  ROWPOOL_DEVICE PieceCopier(const CopyRowsArgs& args, const FoundRows& found, int first,
+                             int spacing, int32_t column)
+      : args_(args),
+        type_(found.type),
+        scales_offset_(found.scales_offset),
+        position_(found.first_position + first),
+        spacing_(spacing),
+        column_(column) {
     ROWPOOL_UNROLL
-    for (int i = 0; i < kRows; ++i) write(first + (i * spacing), values[i]);
+    for (int i = 0; i < kRows; ++i) sources_[i] = found.sources[first + (i * spacing)];
+  }
+
+  // The whole warp calls it.
+  ROWPOOL_DEVICE void copy(bool is_wide) const {
+    Decoded values[kRows];
+    const auto read_as = [&](auto row) { read<decltype(row)>(values); };
+    is_wide ? Family::template visit<true>(type_, read_as)
+            : Family::template visit<false>(type_, read_as);
+    if (args_.stores_wide) return write_wide(values);
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kRows; ++i) write(sources_[i], position_ + (i * spacing_), values[i]);
   }
 
  private:
   using Decoded = Values<float, Family::kColumns>;
 
   template <class Row>
-  ROWPOOL_DEVICE void read(int first, int spacing, Decoded (&values)[kRows]) const {
+  ROWPOOL_DEVICE void read(Decoded (&values)[kRows]) const {
     constexpr int kInFlight = smaller(Row::kInFlight, kRows);
-    const int32_t byte =
-        known_late(column_ / Family::kColumns) * (Family::kColumns * Row::kBits / 8);
+    constexpr int kBytesPerLane = Family::kColumns * Row::kBits / 8;
+    const int32_t byte = known_late(column_ / Family::kColumns) * kBytesPerLane;
     const std::byte* in_row_0 = offset_by(args_.storage, byte);
     ROWPOOL_UNROLL
     for (int done = 0; done < kRows; done += kInFlight) {
       Row pieces[kInFlight];
       ROWPOOL_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int64_t source = found_.sources[first + ((done + i) * spacing)];
-        pieces[i] = Row::load({offset_by(in_row_0, source), found_.scales_offset - byte,
-                               args_.dim - column_, found_.type.coding,
-                               source >= 0 && column_ < args_.dim});
+        const int64_t source = sources_[done + i];
+        pieces[i] =
+            Row::load({offset_by(in_row_0, source), scales_offset_ - byte, args_.dim - column_,
+                       type_.coding, source >= 0 && column_ < args_.dim});
       }
       ROWPOOL_UNROLL
       for (int i = 0; i < kInFlight; ++i) values[done + i] = pieces[i].decode();
     }
   }
 
-  ROWPOOL_DEVICE void write(int index, Decoded values) const {
-    const int64_t source = found_.sources[index];
+  ROWPOOL_DEVICE void write_wide(const Decoded (&values)[kRows]) const {
+    switch_format<float>(args_.output.type, [&](auto format) {
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        if (sources_[i] == kOtherBlock || column_ >= args_.dim) continue;
+        store_wide<WriteOnce>(args_.output.at(position_ + (i * spacing_), column_),
+                              Piece<decltype(format), Family::kColumns>::encode(values[i]).words);
+      }
+    });
+  }
+
+  ROWPOOL_DEVICE void write(int64_t source, uint32_t position, Decoded values) const {
     const bool writes = source != kOtherBlock;
-    const uint32_t position = found_.first_position + index;
     if constexpr (Family::kServes) {
       if (args_.output.is_int8) {
         store_int8_output(LaneGroup(args_.lanes_log2),
@@ -118,44 +138,65 @@ class ColumnCopier {
   }
 
   const CopyRowsArgs& args_;
-  const FoundRows& found_;
+  RowType type_;
+  int32_t scales_offset_;
+  uint32_t position_;
+  int spacing_;
   int32_t column_;
+  int64_t sources_[kRows];
 };
+
+// Shortens the first wait of the block a fixed distance after this one.
+ROWPOOL_DEVICE void prefetch_later_ids(const Batch& batch, uint32_t first, int count) {
+  constexpr uint32_t kAhead = 8192;
+  constexpr uint32_t kPerLine = 16;
+  if (batch.ids.data == nullptr) return;
+  const uint32_t end = smaller<uint32_t>(first + kAhead + count, batch.num_ids);
+  ROWPOOL_NO_UNROLL
+  for (uint32_t next = first + kAhead; next < end; next += kPerLine) {
+    prefetch(address_of(batch.ids.data, next, batch.ids.bytes_each()));
+  }
+}
 
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Family>
-ROWPOOL_KERNEL(kBlockThreads, 5)
+ROWPOOL_KERNEL(kCopyThreads, 10)
 void copy_rows(const CopyRowsArgs args) {
   ROWPOOL_SHARED FoundRows found;
-  (void)args.checker.check_offsets<kBlockThreads>();
-  const uint32_t type_index = block_index() % args.num_types;
-  const int64_t first = int64_t{block_index() / args.num_types} * args.ids_per_block;
-  if (first >= args.checker.batch.num_ids) return;
+  const Batch& batch = args.checker.batch;
+  const uint32_t range = args.num_types.quotient(block_index());
+  const uint32_t type_index = block_index() - (range * args.num_types.divisor);
+  const uint32_t first = range * args.ids_per_block;
   const RowType type =
       args.types == nullptr ? RowType::of(args.checker.layout.only_table) : args.types[type_index];
-  const int codes_offset = type.coding.codes_offset();
-  if (thread_index() == 0) {
+  if (thread_index() == kCopyThreads - 1) {
     found.type = type;
-    found.scales_offset = type.coding.scales_offset(args.dim) - codes_offset;
-    found.first_position = static_cast<uint32_t>(first);
+    found.scales_offset = type.coding.scales_offset(args.dim) - type.coding.codes_offset();
+    found.first_position = first;
+    prefetch_later_ids(batch, first, args.ids_per_block);
   }
   bool has_narrow = false;
-  for (int i = thread_index(); i < args.ids_per_block; i += kBlockThreads) {
-    const int64_t row = find_row(args, type, type_index == 0, static_cast<int32_t>(first + i));
-    found.sources[i] = row < 0 ? row : row + codes_offset;
-    has_narrow |= row >= 0 && !type.is_wide(args.storage + row);
+  for (int i = thread_index(); i < args.ids_per_block; i += kCopyThreads) {
+    const bool exists = int64_t{range} * args.ids_per_block + i < batch.num_ids;
+    const int64_t source =
+        exists ? find_row(args, type, type_index == 0, static_cast<int32_t>(first + i))
+               : kOtherBlock;
+    found.sources[i] = source;
+    has_narrow |= source >= 0 && !type.is_wide(args.storage + source);
   }
   const bool is_wide = count_in_block(has_narrow) == 0;
 
   const LaneGroup group(args.lanes_log2);
-  const int groups = group.count_in(kBlockThreads);
+  const int groups = group.count_in(kCopyThreads);
   for (int next = group.index(); next < args.ids_per_block;
-       next += groups * ColumnCopier<Family>::kRows) {
+       next += groups * PieceCopier<Family>::kRows) {
     for (int start = 0; start < args.dim; start += group.size() * Family::kColumns) {
-      ColumnCopier<Family>(args, found, start + (group.lane() * Family::kColumns))
-          .copy(next, groups, is_wide);
+      read_memory_anew();
+      PieceCopier<Family>(args, found, next, groups, start + (group.lane() * Family::kColumns))
+          .copy(is_wide);
     }
   }
+  (void)args.checker.check_offsets<kCopyThreads>();
 }
 
 }  // namespace rowpool::gpu

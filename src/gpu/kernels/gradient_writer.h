@@ -92,7 +92,7 @@ class GradientWriter {
     auto sweep = static_cast<int>(first % sweeps);
     ROWPOOL_NO_UNROLL
     for (uint32_t done = 0; done < args_.sections.sweeps_each && layer < args_.layers; ++done) {
-      visit(Spot{layer, ((sweep * group.size()) + group.lane()) * kQuad});
+      visit(Spot{layer, ((sweep * group.size()) + known_late(group.lane())) * kQuad});
       if (++sweep < sweeps) continue;
       sweep = 0;
       ++layer;

@@ -13,7 +13,8 @@
 namespace rowpool::gpu {
 
 // Counts finished chunks, in a workspace that nobody clears: a word that lacks the mark counts as
-// 0, and the last chunk wipes the mark. Chance imitates it once in 2^53, and no sum can.
+// 0, and the last chunk wipes the mark. So the mark never outlives a call that has its workspace to
+// itself, and other data imitates it once in 2^53.
 class ChunkCounter {
  public:
   static constexpr uint32_t kMostChunks = 2047;
@@ -28,7 +29,8 @@ class ChunkCounter {
   }
 
  private:
-  static constexpr unsigned long long kMark = 0xFFA7'3C5D'7F93'A800;  // Two signalling NaNs.
+  static constexpr unsigned long long kMark =
+      0xFFA7'3C5D'7F93'A800;  // As float32, two signalling NaNs.
 
   unsigned long long word_;
 };
@@ -55,12 +57,7 @@ struct LongBagWorkspace {
 ROWPOOL_DEVICE int32_t bag_of_ticket(const Batch& batch, uint32_t ticket) {
   const auto position = static_cast<int32_t>(ticket * kIdsPerTicket);
   if (batch.num_offsets == 0) return position / batch.bag_length;
-  const auto search = [&](const auto* offsets) {
-    return last_where_in_few_rounds(
-        0, batch.num_bags - 1, [&](int bag) { return load_read_only(offsets + bag) <= position; });
-  };
-  return batch.offsets.is_64_bit ? search(static_cast<const int64_t*>(batch.offsets.data))
-                                 : search(static_cast<const int32_t*>(batch.offsets.data));
+  return last_offset_by(batch, position, batch.num_bags - 1, 1);
 }
 
 // How a long bag is cut. Chunks are a power of two long, and the last takes the remainder.

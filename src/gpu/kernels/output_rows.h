@@ -22,17 +22,20 @@ struct OutputRows {
     return {data, stride * bytes_each, bytes_each, type, problem.int8_output};
   }
 
+  [[nodiscard]] ROWPOOL_DEVICE std::byte* at(uint32_t row, uint32_t column) const {
+    return data + (row * stride) + (uint64_t{column} * bytes_each);
+  }
+
   // The first `count` values, as floats.
   template <class Decoded>
   ROWPOOL_DEVICE void store(uint32_t row, uint32_t column, int count, const Decoded& values) const {
-    store_as<WriteOnce>(type, data + (row * stride) + (uint64_t{column} * bytes_each), count,
-                        values);
+    store_as<WriteOnce>(type, at(row, column), count, values);
   }
 
   // Where a feature's int8 result lies. Each one before it has a scale and a bias.
   [[nodiscard]] ROWPOOL_DEVICE std::byte* int8_result(uint32_t row, int32_t feature,
                                                       int32_t first_column) const {
-    return data + (row * stride) + first_column + (int64_t{feature} * 2 * sizeof(float));
+    return at(row, first_column) + (int64_t{feature} * int8_output_coding().scales_bytes());
   }
 };
 

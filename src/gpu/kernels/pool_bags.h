@@ -81,6 +81,10 @@ class BagPooler {
     return ways_log2 == 0 ? ids : ids.part(way(), 1 << ways_log2);
   }
 
+  [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids) const {
+    return args_.is_long(ids, width_.lanes_log2, width_.team_log2);
+  }
+
   ROWPOOL_DEVICE void pool_bag(int turn) const {
     const bool exists = sample_of(turn) < args_.batch.batch_size;
     const Claim bag = exists ? claim(bag_of(sample_of(turn))) : Claim{};
@@ -95,9 +99,9 @@ class BagPooler {
     };
     args_.store(slice_, group(), sample_of(turn), args_.mean ? ids_again().length() : 1, result,
                 bag.writes && way() == 0);
-    if (any_in_warp(reader.saw_bad_id())) {
-      args_.report_bad_ids<kServes>(slice_, group(), own_share(ids_again()));
-    }
+    if (!any_in_warp(reader.saw_bad_id())) return;
+    const Range ids = ids_again();
+    if (!is_long(ids)) args_.report_bad_ids<kServes>(slice_, group(), own_share(ids));
   }
 
   // A bad bag gives zeros. So does a long one that bad offsets hide from pool_long_bags.
@@ -108,7 +112,7 @@ class BagPooler {
       args_.faults.report(
           batch.offset_fault(args_.op, args_.layout.feature(slice_.feature).table, bag));
     }
-    if (!args_.is_long(ids, width_.lanes_log2, width_.team_log2)) return {ids, true};
+    if (!is_long(ids)) return {ids, true};
     return {{}, !LongBag(ids, width_.lanes_log2).is_found(batch, bag)};
   }
 

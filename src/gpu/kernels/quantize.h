@@ -145,8 +145,8 @@ void quantize_results(const QuantizeResultsArgs args) {
   const int32_t dim = next < args.count ? args.layout.table(feature.table).dim : 0;
   const ValueRow source{args.results.at(row, feature.first_column), 1, dim, FloatType::kFloat32};
   const RowScales scales = int8_output_scales(source.extent(group));
-  const CodeWriter writer{
-      args.output.int8_result(row, index, feature.first_column), dim, {Codes::kInt8Back, 0, 0}};
+  const CodeWriter writer{args.output.int8_result(row, index, feature.first_column), dim,
+                          int8_output_coding()};
   source.for_each_piece(group, [&](int32_t column, const ServedValues& values) {
     writer.store_codes(column, values, scales);
     if (column == 0) writer.store_scales(scales);

@@ -25,10 +25,10 @@ struct alignas(8) RowType {
             static_cast<uint8_t>(coding.is_set() ? coding.bits() : 8 * element_bytes(table.type))};
   }
 
-  [[nodiscard]] ROWPOOL_HOST_DEVICE bool has_format_of(const Table& table) const {
-    return type == table.type && coding.codes == table.coding.codes &&
-           coding.exponent_bits == table.coding.exponent_bits &&
-           coding.exponent_bias == table.coding.exponent_bias;
+  [[nodiscard]] ROWPOOL_HOST_DEVICE bool has_format_of(RowType other) const {
+    return type == other.type && coding.codes == other.coding.codes &&
+           coding.exponent_bits == other.coding.exponent_bits &&
+           coding.exponent_bias == other.coding.exponent_bias;
   }
 
   // Of the elements before a lane's first column.

@@ -68,7 +68,7 @@ ROWPOOL_DEVICE void store_int8_output(LaneGroup group, std::byte* row, int32_t d
   const Extent extent = extent_of_row(group, own);
   if (column >= dim) return;
   const RowScales scales = int8_output_scales(extent);
-  const CodeWriter writer{row, dim, {Codes::kInt8Back, 0, 0}};
+  const CodeWriter writer{row, dim, int8_output_coding()};
   writer.store_codes(column, values, scales);
   if (column == 0) writer.store_scales(scales);
 }

@@ -105,12 +105,16 @@ struct Piece {
     }
   }
 
+  ROWPOOL_DEVICE static Piece encode(const Decoded& values) {
+    Piece piece;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kWords; ++i) piece.words.at[i] = Format::encode(values.at, i);
+    return piece;
+  }
+
   template <class Memory>
   ROWPOOL_DEVICE static void store(std::byte* at, int count, const Decoded& values) {
-    Words<kWords> encoded;
-    ROWPOOL_UNROLL
-    for (int i = 0; i < kWords; ++i) encoded.at[i] = Format::encode(values.at, i);
-    store_words<Memory, kWords, kElementBytes>(at, count * kElementBytes, encoded);
+    store_words<Memory, kWords, kElementBytes>(at, count * kElementBytes, encode(values).words);
   }
 
   ROWPOOL_DEVICE Scalar operator[](int i) const { return Format::decode(words.at, i); }
@@ -125,19 +129,27 @@ struct Piece {
   ROWPOOL_DEVICE void add_to(Decoded& sum, Scalar weight) const { sum.add(decode(), weight); }
 };
 
+// Calls visit(Format{}) inside a kernel, for a type that decodes to Scalar.
+template <class Scalar, class Visitor>
+ROWPOOL_DEVICE void switch_format([[maybe_unused]] FloatType type, const Visitor& visit) {
+  if constexpr (std::is_same_v<Scalar, double>) {
+    visit(Float64{});
+  } else if (type == FloatType::kFloat32) {
+    visit(Float32{});
+  } else if (type == FloatType::kFloat16) {
+    visit(Float16{});
+  } else {
+    visit(BFloat16{});
+  }
+}
+
 // Rounds to a type that is known only at run time, and stores the first `count` elements.
 template <class Memory, class Scalar, int kElements>
-ROWPOOL_DEVICE void store_as([[maybe_unused]] FloatType type, std::byte* at, int count,
+ROWPOOL_DEVICE void store_as(FloatType type, std::byte* at, int count,
                              const Values<Scalar, kElements>& values) {
-  if constexpr (std::is_same_v<Scalar, double>) {
-    Piece<Float64, kElements>::template store<Memory>(at, count, values);
-  } else if (type == FloatType::kFloat32) {
-    Piece<Float32, kElements>::template store<Memory>(at, count, values);
-  } else if (type == FloatType::kFloat16) {
-    Piece<Float16, kElements>::template store<Memory>(at, count, values);
-  } else {
-    Piece<BFloat16, kElements>::template store<Memory>(at, count, values);
-  }
+  switch_format<Scalar>(type, [&](auto format) {
+    Piece<decltype(format), kElements>::template store<Memory>(at, count, values);
+  });
 }
 
 template <class Scalar>

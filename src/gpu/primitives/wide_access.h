@@ -127,23 +127,26 @@ ROWPOOL_DEVICE void store_bytes(std::byte* at, int bytes, uint64_t packed) {
   }
 }
 
+// All the words, to an address that is aligned to kWideBytes.
+template <class Memory, int kCount>
+ROWPOOL_DEVICE void store_wide(std::byte* at, const Words<kCount>& words) {
+  if constexpr (kCount == 2) {
+    Memory::store(at, Word64{words.at[0], words.at[1]});
+  } else {
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; i += 4) {
+      Memory::store(at + (i * sizeof(uint32_t)),
+                    Word128{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]});
+    }
+  }
+}
+
 // Stores as many of the words as lie within `bytes`.
 template <class Memory, int kCount, int kElementBytes>
 ROWPOOL_DEVICE void store_words(std::byte* at, int bytes, const Words<kCount>& words) {
   if (bytes >= 4 * kCount && is_multiple(at, 0, kWideBytes<kCount>)) {
-    if constexpr (kCount == 2) {
-      Memory::store(at, Word64{words.at[0], words.at[1]});
-    } else {
-      ROWPOOL_UNROLL
-      for (int i = 0; i < kCount; i += 4) {
-        Memory::store(at + (i * sizeof(uint32_t)),
-                      Word128{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]});
-      }
-    }
-    return;
-  }
-  bytes = known_late(bytes);
-  if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
+    store_wide<Memory>(at, words);
+  } else if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
     ROWPOOL_UNROLL
     for (int byte = 0; byte < 4 * kCount; byte += 4) {
       if (byte < bytes) Memory::store(at + byte, words.at[byte / 4]);

@@ -8,7 +8,7 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   const int64_t threads = shape.batch_size * shape.lanes_per_sample;
   const auto mean_length = ceil_div<int64_t>(shape.num_ids, std::max(shape.num_bags, 1));
   // Further ahead, a prefetch runs past the end of its feature, which may not be the next to run.
-  PoolTuning tuning{0, 1, /*ids_ahead=*/8192, /*bags_ahead=*/4096};
+  PoolTuning tuning{0, 1, 16, /*ids_ahead=*/8192, /*bags_ahead=*/4096};
 
   // A batch too small to fill half the device spreads each bag over several groups.
   while ((2 << tuning.ways_log2) <= device.warp_size &&
@@ -20,6 +20,8 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   int most_bags = 1;
   if (mean_length <= 12) most_bags = 2;
   if (mean_length <= 2) most_bags = kRowsInFlight;
+  // Narrower rows already put many bags in a warp, and lose to uneven bags if they take more.
+  if (mean_length <= 4) tuning.least_lanes_for_several_bags = kRowsInFlight;
   while (tuning.bags_per_group < most_bags &&
          threads >= device.resident_threads() * tuning.bags_per_group) {
     tuning.bags_per_group *= 2;
@@ -38,12 +40,16 @@ LongBagBlocks choose_long_bag_blocks(int32_t tickets, int64_t mean_slices,
   return {static_cast<uint32_t>(std::max(filling, ceil_div(tickets, kPoolThreads)) | 1), sections};
 }
 
-int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device) {
-  // A block finds all its rows first. Several rounds of copying repay that, if the ids suffice.
-  const int per_round = (kBlockThreads >> lanes_log2) * kRowsInFlight;
-  const int64_t resident_blocks = device.resident_threads() / kBlockThreads;
-  const int64_t rounds = std::clamp<int64_t>(num_ids / (per_round * resident_blocks), 1, 4);
-  return std::min(per_round * static_cast<int>(rounds), kMostIdsPerCopyBlock);
+int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, int64_t output_row_bytes,
+                              const DeviceTraits& device) {
+  // A block finds all its rows first, which several rounds of copying repay. But memory takes the
+  // output fastest in the order of its addresses, which long blocks lose.
+  constexpr int64_t kBytesPerBlock = 1 << 14;
+  const int per_round = (kCopyThreads >> lanes_log2) * kRowsInFlight;
+  const int64_t filling = num_ids / (device.resident_threads() / kCopyThreads);
+  const int64_t rounds = std::min(filling, kBytesPerBlock / output_row_bytes) / per_round;
+  return per_round *
+         static_cast<int>(std::clamp<int64_t>(rounds, 1, kMostIdsPerCopyBlock / per_round));
 }
 
 Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes) {

@@ -45,13 +45,11 @@ struct PoolTuning {
   // How many groups share each bag, if that many fit in a warp. This orders the sums, so it must
   // not follow the hint.
   int ways_log2;
-  int bags_per_group;  // For rows of at least kLeastLanesForSeveralBags lanes.
-  int ids_ahead;       // How far ahead of itself a block prefetches.
+  int bags_per_group;
+  int least_lanes_for_several_bags;
+  int ids_ahead;  // How far ahead of itself a block prefetches.
   int bags_ahead;
 };
-
-// Narrower rows already put many bags in a warp, and lose to uneven bags if they take more.
-constexpr int kLeastLanesForSeveralBags = 16;
 
 PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device);
 
@@ -72,8 +70,10 @@ LongBagBlocks choose_long_bag_blocks(int32_t tickets, int64_t mean_slices,
                                      const DeviceTraits& device);
 
 // Ids that a block of the unpooled forward copies.
-constexpr int kMostIdsPerCopyBlock = 1024;
-int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
+constexpr int kCopyThreads = 128;
+constexpr int kMostIdsPerCopyBlock = kCopyThreads * kRowsInFlight;
+int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, int64_t output_row_bytes,
+                              const DeviceTraits& device);
 
 // Ids that a block takes when it lists a plan's entries.
 int choose_ids_per_list_block(int32_t num_ids, const DeviceTraits& device);
