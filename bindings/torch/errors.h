@@ -78,4 +78,11 @@ inline void poll_faults(rowpool_faults* faults) {
   if (fault.count > 0) throw PastFault();
 }
 
+// Clears the record, and throws one of its faults as a bad index.
+inline void raise_faults(rowpool_faults* faults) {
+  auto fault = sized<rowpool_fault>();
+  check(rowpool_faults_take(faults, &fault));
+  if (fault.count > 0) throw std::out_of_range(fault.message);
+}
+
 }  // namespace rowpool::binding

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 
@@ -53,6 +54,12 @@ DeviceHandles& open(Device device) {
   return handles;
 }
 
+rowpool_faults* make_faults(const rowpool_context* context) {
+  rowpool_faults* faults = nullptr;
+  check(rowpool_faults_create(context, &faults));
+  return faults;
+}
+
 }  // namespace
 
 void check_built_for(Device device) {
@@ -85,9 +92,14 @@ rowpool_faults* find_faults(Device device, int64_t record, bool repairs) {
   if (const auto found = handles.faults.find(record); found != handles.faults.end()) {
     return found->second;
   }
-  rowpool_faults* faults = nullptr;
-  check(rowpool_faults_create(handles.context, &faults));
+  rowpool_faults* faults = make_faults(handles.context);
   return handles.faults[record] = faults;
+}
+
+rowpool_faults* cpu_faults_of_this_thread() {
+  thread_local const std::unique_ptr<rowpool_faults, decltype(&rowpool_faults_destroy)> kFaults(
+      make_faults(find_context(torch::headeronly::DeviceType::CPU)), rowpool_faults_destroy);
+  return kFaults.get();
 }
 
 std::vector<rowpool_faults*> faults_on_every_device(int64_t record) {

@@ -21,6 +21,8 @@ const Tables& find_tables(Device device, std::string_view layout, rowpool_dtype 
 // Fault records go by number, and a number has one record on each device that has used it.
 // Null for a negative number, and on the CPU, which raises at once unless the call `repairs`.
 rowpool_faults* find_faults(Device device, int64_t record, bool repairs = false);
+// For a CPU call that raises its own repairs, which no other thread's call must see.
+rowpool_faults* cpu_faults_of_this_thread();
 std::vector<rowpool_faults*> faults_on_every_device(int64_t record);
 std::vector<int64_t> gpus_with_fault_records();
 

@@ -75,7 +75,9 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
     features.push_back(read<int32_t>(words, "an entry of feature_tables"));
   }
   options.feature_tables = features.data();
-  if (packed) options.bounds = read<rowpool_bounds>(words, "bounds");
+  const auto bounds = packed ? Bounds{read<uint8_t>(words, "bounds")} : Bounds::kReport;
+  options.bounds =
+      bounds == Bounds::kRefuse ? ROWPOOL_BOUNDS_REPAIR : static_cast<rowpool_bounds>(bounds);
 
   rowpool_tables* descriptor = nullptr;
   check(rowpool_tables_create(context, &options, &descriptor));
@@ -86,7 +88,7 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
           options.num_features,
           pooled ? total_dim : tables[0].dim,
           pooled,
-          options.bounds == ROWPOOL_BOUNDS_REPAIR};
+          bounds};
 }
 
 }  // namespace rowpool::binding

@@ -87,7 +87,7 @@ void implement(Library& library) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def(
-      "quantize_rows(int fault_record, Tensor(a!) data, int format, int dim, Tensor values, "
+      "quantize_rows(SymInt fault_record, Tensor(a!) data, int format, int dim, Tensor values, "
       "int recipe, Tensor? ids, Tensor? remapping) -> ()");
   library.def("dequantize_rows(Tensor data, int format, int dim, ScalarType dtype) -> Tensor");
 }

@@ -40,8 +40,8 @@ int64_t count_faults(int64_t record) {
   return count;
 }
 
-// Clears the record, and returns its count, one of its faults, and that fault's rowpool_operator.
-std::tuple<int64_t, std::string, int64_t> take_faults(int64_t record) {
+// Clears the record, and returns its count, and one fault's message, operator and kind.
+std::tuple<int64_t, std::string, int64_t, int64_t> take_faults(int64_t record) {
   int64_t count = 0;
   auto found = sized<rowpool_fault>();
   for (rowpool_faults* faults : faults_on_every_device(record)) {
@@ -50,7 +50,7 @@ std::tuple<int64_t, std::string, int64_t> take_faults(int64_t record) {
     if (fault.count > 0) found = fault;
     count += fault.count;
   }
-  return {count, found.message, found.op};
+  return {count, found.message, found.op, found.kind};
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("_backend_info(bool gpu) -> (str, str, int)");
   library.def("_device_name(bool gpu, int index) -> str");
   library.def("_count_faults(int record) -> int");
-  library.def("_take_faults(int record) -> (int, str, int)");
+  library.def("_take_faults(int record) -> (int, str, int, int)");
   library.def("_gpus_with_fault_records() -> int[]");
 }
 

@@ -126,7 +126,11 @@ Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& 
                       const std::optional<Tensor>& remapping) {
   const Lookup lookup(Text(layout), storage, ids, offsets, per_sample_weights);
   auto args = sized<rowpool_forward_args>();
-  args.faults = find_faults(lookup.device, fault_record, lookup.tables.repairs);
+  const Bounds bounds = lookup.tables.bounds;
+  const bool raises_repairs = bounds == Bounds::kRefuse && lookup.device.is_cpu();
+  args.faults = raises_repairs
+                    ? cpu_faults_of_this_thread()
+                    : find_faults(lookup.device, fault_record, bounds == Bounds::kRepair);
   if (poll) poll_faults(args.faults);
   if (remapping) {
     check_buffer(*remapping, "remapping", lookup.device, ScalarType::Int);
@@ -148,6 +152,7 @@ Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& 
   args.workspace = workspace.data();
   void* stream = current_stream(lookup.device);
   check(rowpool_tables_forward(lookup.tables.descriptor.get(), &args, stream));
+  if (raises_repairs) raise_faults(args.faults);
   return output;
 }
 
@@ -192,11 +197,10 @@ void implement(Library& library) {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
-  define_overloads(
-      library, "tables_forward",
-      "(str layout, Tensor storage, Tensor ids, Tensor offsets, "
-      "Tensor? per_sample_weights, ScalarType output_dtype, int fault_record, bool poll=False, "
-      "Tensor? remapping=None) -> Tensor");
+  define_overloads(library, "tables_forward",
+                   "(str layout, Tensor storage, Tensor ids, Tensor offsets, "
+                   "Tensor? per_sample_weights, ScalarType output_dtype, ",
+                   "bool poll=False, Tensor? remapping=None) -> Tensor");
   library.def(
       "tables_update(str layout, Tensor(a!) storage, Tensor ids, Tensor offsets, "
       "Tensor? per_sample_weights, Tensor gradient, Tensor(b!)? row_state, Tensor(c!) step, "

@@ -1,5 +1,7 @@
 """Embeddings for PyTorch: drop-in lookups, and table-batched lookup to train and to serve."""
 
+from torch.serialization import add_safe_globals as _add_safe_globals
+
 from rowpool import _ops, compat, nn, optim
 from rowpool._embedding import embedding, embedding_bag
 from rowpool._faults import check
@@ -20,5 +22,6 @@ __all__ = [
 ]
 
 QuantizedRows.__module__ = __name__  # For pickles, as in rowpool.nn.
+_add_safe_globals([QuantizedRows])  # Or torch.load would refuse it.
 
 __version__: str = _ops.version()

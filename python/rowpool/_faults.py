@@ -1,12 +1,13 @@
-"""Turns the bad ids, offsets and values that a GPU recorded into exceptions."""
+"""Turns the bad ids, offsets and values that were recorded into exceptions."""
 
 import itertools
 import threading
 import weakref
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.sym_node import DynamicInt
 
 from rowpool import _ops
 
@@ -16,6 +17,7 @@ _SHARED = 0
 UNRECORDED = -1
 
 _QUANTIZE = 6  # ROWPOOL_OPERATOR_QUANTIZE.
+_BAD_VALUES = (5, 6)  # ROWPOOL_FAULT_NOT_FINITE and ROWPOOL_FAULT_RANGE.
 
 # A dead module's kernels may still be queued, and check() still reports them, so its number waits
 # behind this many others before it is used again.
@@ -42,22 +44,34 @@ def _claim_number(raises: bool) -> int:
     return number
 
 
-def _take(number: int) -> tuple[int, str, str]:
-    """Clears a record, and returns its count, one of its faults, and the call that met it."""
-    count, fault, operator = _ops.take_faults(number)
+class _Taken(NamedTuple):
+    """What a record held. The fields after `total` are of one of its faults."""
+
+    total: int
+    message: str
+    call: str
+    error: type[Exception]
+
+
+def _take(number: int) -> _Taken:
+    total, message, operator, kind = _ops.take_faults(number)
+    error = ValueError if kind in _BAD_VALUES else BadIndexError
     if operator == _QUANTIZE:  # It sees one table, and so does not know its number.
-        return count, fault.replace("table 0", "the table"), "update of rows"
-    return count, fault, "lookup"
+        return _Taken(total, message.replace("table 0", "the table"), "update of rows", error)
+    return _Taken(total, message, "lookup", error)
 
 
 def _raise_any(numbers: list[int]) -> None:
     """Clears all the records, and raises if one held a fault."""
-    found = [taken for taken in map(_take, numbers) if taken[0]]
-    if found:
-        total = sum(count for count, _, _ in found)
-        _, fault, call = found[0]
-        error = ValueError if "of the values" in fault else BadIndexError
-        raise error(f"in an earlier {call} on the GPU, {fault} (faults in all: {total})")
+    if found := [taken for taken in map(_take, numbers) if taken.total]:
+        first, total = found[0], sum(taken.total for taken in found)
+        when = f"in an earlier {first.call} on the GPU"
+        raise first.error(f"{when}, {first.message} (faults in all: {total})")
+
+
+def _is_capturing() -> bool:
+    """Asking PyTorch alone would raise on a machine with no GPU."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 class FaultRecord:
@@ -65,7 +79,9 @@ class FaultRecord:
 
     def __init__(self, raises: bool) -> None:
         self.raises = raises
+        self.polls = raises  # Whether an eager call first looks for a past fault.
         self.number = _claim_number(raises)
+        self._graph_input = DynamicInt(self.number)  # A constant would need a graph per module.
         weakref.finalize(self, _released.append, self.number)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,7 +98,8 @@ class FaultRecord:
         return count
 
     def take(self) -> tuple[int, str]:
-        return _take(self.number)[:2]
+        taken = _take(self.number)
+        return taken.total, taken.message
 
     @property
     def portable_number(self) -> int:
@@ -91,30 +108,36 @@ class FaultRecord:
 
     def traced_number(self) -> int:
         """The number to record under, also in a compiled or exported graph."""
-        if self.raises and torch.compiler.is_exporting():
-            return _SHARED
-        # Under torch.compile is_exporting() is true as well, which would lose every count.
-        return UNRECORDED if torch.compiler._is_exporting_flag else self.number
+        if not torch.compiler.is_compiling():
+            return self.number
+        # Not is_exporting(), which some PyTorch versions make true under torch.compile as well.
+        if self.raises or torch.compiler._is_exporting_flag:
+            return self.portable_number
+        return self._graph_input
 
-    def raise_unless_deferred(self) -> None:
-        """Raises a past fault, except during backward or capture."""
+    def report(self) -> None:
+        """What an eager call does about a past fault."""
+        _raise_any([self.number])
+
+    def report_unless_deferred(self) -> None:
+        """Reports a past fault, except during backward or capture."""
         # Activation checkpointing runs forward again inside backward.
         in_backward = torch._C._current_graph_task_id() != -1
-        if not in_backward and not torch.cuda.is_current_stream_capturing():
-            _raise_any([self.number])
+        if not in_backward and not _is_capturing():
+            self.report()
 
     def begin_forward(self) -> int:
-        """Raises a past fault if this is an eager call, and returns the number to record under."""
+        """Reports a past fault if this is an eager call, and returns the number to record under."""
         if torch.compiler.is_compiling():
             return self.traced_number()
-        if self.raises and _ops.count_faults(self.number):
-            self.raise_unless_deferred()
+        if self.polls and _ops.count_faults(self.number):
+            self.report_unless_deferred()
         return self.number
 
 
 class _SharedRecord(FaultRecord):
     def __init__(self) -> None:
-        self.raises = True
+        self.raises = self.polls = True
         self.number = _SHARED
 
 

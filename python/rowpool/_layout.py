@@ -9,8 +9,11 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 from rowpool import _formats
 
 Pooling = Literal["sum", "mean", "none"]
+# With "refuse", whatever "repair" would repair is a fault, which the CPU raises at once.
+Bounds = Literal["report", "repair", "refuse"]
 
 POOLINGS: tuple[Pooling, ...] = ("sum", "mean", "none")  # In the order of rowpool_pooling.
+_BOUNDS: tuple[Bounds, ...] = ("report", "repair", "refuse")
 _VERSION = 1
 # At least 128 bytes in every dtype, so that casting the storage keeps each table in its place.
 _ALIGNMENT_ELEMENTS = 64
@@ -95,7 +98,7 @@ class Layout(AnyLayout[Table]):
 class PackedLayout(AnyLayout[PackedTable]):
     """Of a storage of bytes, in which each table has its own format."""
 
-    repairs: bool
+    bounds: Bounds
 
     @classmethod
     def pack(
@@ -106,7 +109,7 @@ class PackedLayout(AnyLayout[PackedTable]):
         pooling: Pooling,
         row_alignment: int,
         table_alignment: int,
-        repairs: bool,
+        bounds: Bounds,
     ) -> Self:
         sizes, features = _check(shapes, feature_tables, pooling)
         _formats.check_alignment(row_alignment, "row_alignment")
@@ -120,7 +123,7 @@ class PackedLayout(AnyLayout[PackedTable]):
             start = _formats.align(tables[-1].end if tables else 0, table_alignment, code)
             stride = _formats.align(_formats.row_bytes(code, dim), row_alignment, code)
             tables.append(PackedTable(rows, dim, start, code, stride))
-        return cls(pooling, tuple(tables), features, repairs)
+        return cls(pooling, tuple(tables), features, bounds)
 
     def with_remappings(self, sizes: Sequence[int]) -> Self:
         starts = itertools.accumulate(sizes, initial=0)
@@ -131,13 +134,13 @@ class PackedLayout(AnyLayout[PackedTable]):
         return replace(self, tables=tables)
 
     def encode(self) -> str:
-        """A word that tells it from the other kind, the same integers, and a rowpool_bounds."""
-        return f"{_PACKED}{super().encode()} {int(self.repairs)}"
+        """A word that tells it from the other kind, the same integers, and the bounds."""
+        return f"{_PACKED}{super().encode()} {_BOUNDS.index(self.bounds)}"
 
     @classmethod
     def decode(cls, text: str) -> Self:
         numbers, _, bounds = text.removeprefix(_PACKED).rpartition(" ")
-        return cls(*_decode(numbers, PackedTable), bounds == "1")
+        return cls(*_decode(numbers, PackedTable), _BOUNDS[int(bounds)])
 
 
 def _check(

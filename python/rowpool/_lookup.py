@@ -107,11 +107,11 @@ class Lookup:
             operator = self.recorded if requires_grad and torch.is_grad_enabled() else self.eager
         try:
             try:
-                return operator(faults.number, faults.raises, *arguments)
+                return operator(faults.number, faults.polls, *arguments)
             except RuntimeError as error:
                 if PAST_FAULT not in str(error):
                     raise
-            faults.raise_unless_deferred()
+            faults.report_unless_deferred()
             return operator(faults.number, False, *arguments)
         except (IndexError, MemoryError) as error:
             raise_as_torch_does(error)

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -92,6 +93,10 @@ class QuantizedRows:
     def update(self, ids: Tensor, values: Tensor, *, recipe: str = "default") -> None:
         """Quantizes `values[i]` into row `ids[i]`, in place. Of equal ids, the last counts."""
         replace_rows(FUNCTION_FAULTS, self, ids, values, recipe)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Files hold the public arguments, so that the attributes may change."""
+        return type(self), (self._data, self.format, self._dim)
 
     def __repr__(self) -> str:
         return f"QuantizedRows(shape={self.shape}, format={self.format!r}, device='{self.device}')"

@@ -31,7 +31,9 @@ class Doubled(torch.nn.Module):
 
 
 @pytest.mark.parametrize(
-    "options", [{"dtype": torch.float16}, {"optimizer": SGD(0.1)}], ids=["adagrad fp16", "sgd fp32"]
+    "options",
+    [{"dtype": torch.float16}, {"optimizer": SGD(0.1)}, {"on_fault": "count"}],
+    ids=["adagrad fp16", "sgd fp32", "counting"],
 )
 def test_a_compiled_step_updates_once_and_copies_no_table(device, options):
     tables = make_tables(device, LARGE, **options)

@@ -6,6 +6,7 @@ import pickle
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -126,9 +127,28 @@ def test_warning_counts_and_logs(device, caplog):
 
 def test_warning_logs_without_being_asked(device, caplog):
     module = Case([(5, 8, "INT8")], [0]).build(device)
-    for _ in range(64):
-        module(*tensors(device, [9], [0, 1])).cpu()
+    for ids in ([9], [0]):
+        module(*tensors(device, ids, [0, 1])).cpu()
     assert "id 9 at position 0" in caplog.text
+
+
+def test_a_gpu_that_always_repairs_is_seldom_polled(monkeypatch, caplog):
+    """A GPU's route, on the CPU."""
+    module = Case([(5, 8, "INT8")], [0]).build("cpu")
+    after_call = module._warnings.after_call
+    monkeypatch.setattr(module._warnings, "after_call", lambda _: after_call(on_cpu=False))
+    for _ in range(100):
+        module(*tensors("cpu", [9], [0, 1]))
+    assert [message.split()[1] for message in caplog.messages] == ["1", "64"]
+    assert module.bounds_check_warning.item() == 100
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_copy_has_its_own_warnings(device, clone):
+    module = Case([(5, 8, "INT8")], [0]).build(device)
+    copied = clone(module)
+    copied(*tensors(device, [9], [0, 1]))
+    assert [one.bounds_check_warning.item() for one in (module, copied)] == [0, 1]
 
 
 def test_ignore_is_silent(device, caplog):
@@ -153,6 +173,15 @@ def test_fatal_raises_and_the_module_lives_on(device, bounds, ids, offsets):
                 raises()
         check(case, module, good, device)
     rowpool.check()
+
+
+def test_fatal_raises_in_the_cpu_thread_that_has_the_bad_id():
+    module = Case([(5, 64, "INT8")], [0], bounds="FATAL").build("cpu")
+    ids, offsets = torch.zeros(20_000).long(), torch.tensor([0, 20_000])
+    batches = [ids, ids.index_fill(0, offsets[:1], 9)] * 100
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(module, batch, offsets) for batch in batches]
+    assert [isinstance(call.exception(), IndexError) for call in calls] == [False, True] * 100
 
 
 def test_mode_none_ignores_spare_ids_and_is_still_safe(device):
@@ -355,7 +384,7 @@ def test_a_meta_module_has_shapes_and_can_be_made_real(device):
 def test_a_move_takes_the_weights_and_a_cast_changes_nothing(device, initialized):
     case = mixed()
     model = torch.nn.Sequential(case.build("cpu", weight_lists=case.weights * initialized))
-    (module,) = model.to(device).half()
+    (module,) = model.to(device).double().half()
     if not initialized:
         module.assign_embedding_weights(case.weights)
     batch = case.draw_batch()
@@ -390,6 +419,15 @@ def test_the_state_dict_carries_the_remapping_and_checks_the_shapes(device):
         with pytest.raises(RuntimeError, match=re.escape(message)):
             model.load_state_dict({**state, f"0.{key}": torch.tensor([1])})
     check(case, model[0], case.draw_batch(), device)
+
+
+def test_a_state_dict_without_a_remapping_removes_the_module_s(device):
+    case = mixed()
+    module, case.remappings = case.build(device), None
+    module.load_state_dict(case.build(device).state_dict())
+    check(case, module, case.draw_batch(), device)
+    with pytest.raises(RuntimeError, match=r'Missing key.*"D_offsets"'):
+        module.load_state_dict({})
 
 
 def reloaded(module):
@@ -446,7 +484,9 @@ def test_fatal_outlives_tracers_and_compilers(device, transform):
     module = transform(Case([(5, 8, "INT8")], [0], bounds="FATAL").build(device))
     with pytest.raises((IndexError, RuntimeError), match="id 9"):  # noqa: PT012
         module(*tensors(device, [9], [0, 1]))
-        rowpool.check()
+        if device == "cuda":
+            rowpool.check()
+    rowpool.check()
 
 
 @pytest.mark.compile

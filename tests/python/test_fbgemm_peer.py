@@ -226,3 +226,14 @@ def test_a_state_dict_goes_both_ways(device, real, seed):
     ours = case.build(device, index_remapping=None)
     ours.load_state_dict(theirs.state_dict())
     compare(case, ours, theirs, case.draw_batch(pruned=False))
+
+
+def test_a_state_dict_that_lacks_its_hash_table_needs_the_remapping(device, real):
+    case = Case([(5, 8, "INT8")], [0], remappings=[torch.tensor([4, 0, 2]).int()])
+    theirs = case.build("cpu", real, use_array_for_index_remapping=False)
+    ours = case.build(device, index_remapping=None)
+    with pytest.raises(RuntimeError, match="call set_index_remappings first"):
+        ours.load_state_dict(theirs.state_dict())
+    ours.set_index_remappings(case.remappings)
+    ours.load_state_dict(theirs.state_dict())
+    compare(case, ours, theirs, case.draw_batch(pruned=False))

@@ -82,14 +82,21 @@ def test_a_polled_fault_is_raised_unless_capturing(monkeypatch, capturing):
         return real(record, poll, *arguments)
 
     monkeypatch.setattr(EMBEDDING, "eager", with_past_fault)
-    monkeypatch.setattr(_ops, "take_faults", lambda _: (1, "id 7 is bad", 4))
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
+    monkeypatch.setattr(_ops, "take_faults", lambda _: (1, "id 7 is bad", 4, 1))
+    monkeypatch.setattr(rowpool._faults, "_is_capturing", lambda: capturing)
     ids, rows = good_and_bad("cpu")[0], torch.randn(3, 2)
     if capturing:
         assert_same(rowpool.embedding(ids, rows), rows[1:])
     else:
         with pytest.raises(IndexError, match="id 7 is bad"):
             rowpool.embedding(ids, rows)
+
+
+@pytest.mark.parametrize(("kind", "error"), [(1, IndexError), (5, ValueError), (6, ValueError)])
+def test_a_recorded_fault_s_kind_picks_its_exception(monkeypatch, kind, error):
+    monkeypatch.setattr(_ops, "take_faults", lambda _: (1, "any words", 6, kind))
+    with pytest.raises(error, match="earlier update of rows on the GPU, any words"):
+        rowpool.check()
 
 
 @each_function

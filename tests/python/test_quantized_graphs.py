@@ -39,11 +39,18 @@ class SingleTable(torch.nn.Module):
         )
 
 
-MODELS = [Model, lambda device: Model(device, output_dtype=torch.uint8), SingleTable]
+MODELS = [
+    Model,
+    lambda device: Model(device, output_dtype=torch.uint8),
+    lambda device: Model(device, on_fault="repair"),
+    SingleTable,
+]
 
 
 def test_the_layout_text_that_exported_programs_store():
-    layout = PackedLayout.pack([(5, 4), (3, 2)], ["int4", "float8"], [1, 0], "mean", 16, 128, True)
+    layout = PackedLayout.pack(
+        [(5, 4), (3, 2)], ["int4", "float8"], [1, 0], "mean", 16, 128, "repair"
+    )
     layout = layout.with_remappings([7, 0])
     assert layout.encode() == "packed 1 1 2 5 4 0 9 16 0 7 3 2 128 459783 16 7 0 2 1 0 1"
     assert PackedLayout.decode(layout.encode()) == layout
@@ -76,6 +83,19 @@ def test_compiled_code_takes_any_batch(device, make):
     for batch_size in (6, 11):
         batch = make_batch(device, batch_size=batch_size, weighted=True)
         assert_same(compiled(*batch), model(*batch))
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_modules_that_count_share_a_graph_but_not_their_counts(device, backend):
+    batch = make_batch(device)
+    modules = [make_quantized(device, on_fault="repair") for _ in range(3)]
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for count, tables in enumerate(modules):
+            ids = batch.ids.clone()
+            ids[:count] = 10**6
+            torch.compile(tables, fullgraph=True, backend=backend)(ids, batch.offsets).cpu()
+    assert [tables.fault_count for tables in modules] == [0, 1, 2]
 
 
 @pytest.mark.compile
@@ -188,9 +208,10 @@ def test_updates_and_quantizing_are_captured_and_report_later(cuda):
 
 @pytest.mark.graph
 @pytest.mark.compile
-def test_reduce_overhead(cuda):
+@pytest.mark.parametrize("on_fault", ["raise", "repair"])
+def test_reduce_overhead(cuda, on_fault):
     need_caching_allocator(cuda)
-    model = Model(cuda)
+    model = Model(cuda, on_fault=on_fault)
     compiled = torch.compile(model, fullgraph=True, mode="reduce-overhead")
     for _ in range(4):
         batch = make_batch(cuda, capacity=100)

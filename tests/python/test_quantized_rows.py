@@ -169,6 +169,18 @@ def test_no_rows_pickling_and_moving(device):
     assert_same(twin.dequantize(), rows.dequantize())
 
 
+@pytest.mark.parametrize("kind", [rowpool.nn.Embedding, rowpool.nn.EmbeddingBag])
+def test_the_trainable_modules_refuse_quantized_rows(kind):
+    with pytest.raises(TypeError, match="embeddings is QuantizedRows"):
+        kind.from_pretrained(quantize(torch.randn(3, 5), "int4"))
+
+
+def test_torch_load_takes_saved_rows(tmp_path):
+    rows = quantize(torch.randn(3, 5), "float8_e5b15")
+    torch.save(rows, tmp_path / "rows.pt")
+    assert_same(torch.load(tmp_path / "rows.pt", weights_only=True).dequantize(), rows.dequantize())
+
+
 @pytest.mark.parametrize("source", ["same", "cpu"])
 @pytest.mark.parametrize(
     ("value", "cause"),

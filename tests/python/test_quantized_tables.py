@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 import rowpool
 from quantized_support import (
@@ -269,11 +270,11 @@ def test_a_bad_id_is_raised_once(device):
 @pytest.mark.parametrize("capturing", [False, True])
 def test_the_operator_polls_for_a_past_fault(monkeypatch, capturing):
     """A GPU's route, on the CPU, whose repairs are its only recorded faults."""
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
+    monkeypatch.setattr(rowpool._faults, "_is_capturing", lambda: capturing)
     tables, good = make_quantized("cpu", on_fault="repair"), make_batch("cpu")
     expected = tables(*good)
     tables(torch.tensor([7]), torch.tensor([0, 0, 1, 1]))
-    tables._faults.raises = True
+    tables._faults.polls = True
     if not capturing:
         with pytest.raises(IndexError, match="earlier lookup on the GPU, id 7"):
             tables(*good)
@@ -302,6 +303,13 @@ def test_repairs_are_made_and_counted_on_every_device(device):
     count, message = tables.take_faults()
     assert (count, message[:18]) == (2, "id 7 at position 1")
     assert tables.take_faults() == (0, "")
+
+
+def test_a_short_last_offset_is_named(device):
+    tables = make_quantized(device, on_fault="repair")
+    tables(*Batch(torch.tensor([4, 0, 9]), torch.tensor([0, 1, 2, 2])).to(device)).cpu()
+    message = "offset 2 at position 3 is bad: the last offset must be the number of ids, 3"
+    assert tables.take_faults() == (1, message)
 
 
 def test_casts_change_only_the_output(device):
@@ -353,6 +361,38 @@ def test_meta_tables_take_no_memory_and_keep_their_remappings(device):
     assert (found.tolist(), found.device.type) == ([5, -1], device)
 
 
+@pytest.mark.parametrize("via", ["cpu", "meta"])
+def test_to_empty_keeps_the_remappings_of_real_tables(device, via):
+    remapping = make_remapping(5000, 50)
+    tables = make_quantized("cpu", remappings=[remapping, None, None])
+    found = tables.to(via).to_empty(device=device).remapping(0)
+    assert (found.tolist(), found.device.type) == (remapping.tolist(), device)
+
+
+def test_an_iterator_with_a_length_is_read_once(device):
+    values = [table.to(device) for table in make_values()]
+    once = QuantizedTables.from_tensors(tqdm(iter(values), total=3, disable=True), MIXED)
+    assert_same(once.storage, QuantizedTables.from_tensors(values, MIXED).storage)
+
+
+@pytest.mark.parametrize("option", ["poolng", "pooling", "row_alignment", "output_dtype"])
+def test_a_wrong_option_costs_an_iterator_no_table(option):
+    tensors = iter(make_values())
+    with pytest.raises((TypeError, ValueError), match=option):
+        QuantizedTables.from_tensors(tensors, MIXED, **{option: 3})
+    assert len(list(tensors)) == 3
+
+
+def test_making_tables_does_not_import_the_compiler():
+    """That takes seconds."""
+    code = (
+        "import sys, torch, rowpool; Tables = rowpool.nn.QuantizedTables;"
+        "tables = Tables.from_tensors([torch.ones(2, 4)], 'int4');"
+        "Tables.from_state_dict(tables.state_dict()); sys.exit('sympy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -397,6 +437,7 @@ def from_iterator(count, formats, **options):
         (lambda t, b: t(*b[:2], (b.ids / 2).requires_grad_()), ValueError, "weights requires grad"),
         (lambda t, _: t.rows(3), IndexError, "table is 3; there are 3"),
         (lambda t, _: t.from_tables(t, "int4"), TypeError, "not EmbeddingTables"),
+        (lambda t, _: t.from_state_dict("a.pt"), TypeError, "state is of type str"),
         (lambda t, _: t.from_rows([t.storage]), TypeError, r"rows\[0\] is of type Tensor"),
         (lambda t, _: t.from_tensors([t.storage], "int4"), TypeError, "table 0 is torch.uint8"),
         (lambda *_: from_iterator(0, "int4"), ValueError, "shapes is empty"),

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rowpool._embedding import look_up, pool
 from rowpool._faults import FaultRecord
+from rowpool._quantized import QuantizedRows
 
 
 class _OwnsFaults:
@@ -23,6 +24,8 @@ class _OwnsFaults:
         cls, *args: Any, on_fault: Literal["raise", "count"] | None = None, **kwargs: Any
     ) -> Self:
         """Takes the arguments of PyTorch's method, and `on_fault`."""
+        if isinstance(args[0] if args else kwargs.get("embeddings"), QuantizedRows):
+            raise TypeError("embeddings is QuantizedRows; use rowpool.embedding or embedding_bag")
         module: Self = super().from_pretrained(*args, **kwargs)  # type: ignore[misc]
         if on_fault is not None:
             module._faults = FaultRecord.for_option(on_fault)

@@ -2,7 +2,8 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Literal, Self
 
@@ -75,13 +76,12 @@ class QuantizedTables(torch.nn.Module):
             pooling,
             row_alignment,
             table_alignment,
-            repairs=on_fault == "repair",
+            "repair" if on_fault == "repair" else "report",
         )
         self._layout_text = self._layout.encode()
         check_runnable(self._layout_text, torch.uint8, device)
         self.output_dtype = output_dtype
-        self._faults = FaultRecord(raises=on_fault == "raise")
-        self._script_record = self._faults.portable_number
+        self._record_in(FaultRecord(raises=on_fault == "raise"))
         end = self._layout.tables[-1].end
         storage = torch.zeros(end + -end % table_alignment, dtype=torch.uint8, device=device)
         self.register_buffer("_storage", storage, persistent=False)  # See _save_to_state_dict.
@@ -134,7 +134,8 @@ class QuantizedTables(torch.nn.Module):
             name = formats if isinstance(formats, str) else formats[table]
             return quantize_table(values, f"table {table}", name, recipe_for(name), 1, device)
 
-        if not isinstance(tensors, Sized):  # The storage's size is known only at the end.
+        # Only a sequence is sure to allow a second pass: tqdm(generator) has a length too.
+        if not isinstance(tensors, Sequence):
             packed = map(pack, tensors, itertools.count())  # Unlike a loop, it holds no tensor.
             return cls._gather(packed, formats, device, options)
         shapes = []
@@ -162,6 +163,8 @@ class QuantizedTables(torch.nn.Module):
 
         `options` may be `row_alignment`, `table_alignment` and `on_fault`.
         """
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state is of type {type(state).__name__}; it must be a state_dict")
         stored = _quantized_checkpoint.read(_checkpoint.keys_under(prefix, state), prefix)
         if fixed := options.keys() & {*Header._fields, "remappings"}:
             raise TypeError(f"{min(fixed)} is given, but it comes from the state")
@@ -317,7 +320,9 @@ class QuantizedTables(torch.nn.Module):
         cls, shapes: Sequence[Sequence[int]], formats: Any, device: Device, options: dict[str, Any]
     ) -> Self:
         """Leaves the storage untouched, so that on the CPU it takes memory only as it is filled."""
-        return cls(shapes, formats, device="meta", **options).to_empty(device=device)
+        module = cls(shapes, formats, device="meta", **options)
+        module._materialize(device)
+        return module
 
     @classmethod
     def _gather(
@@ -332,8 +337,10 @@ class QuantizedTables(torch.nn.Module):
                     f"rows[{table}] is of type {type(part).__name__}, not QuantizedRows"
                 )
             device = part.device if device is None else device
-            return part.to("cpu") if part.data.is_cuda and not isinstance(rows, Sized) else part
+            return part.to("cpu") if part.data.is_cuda and not isinstance(rows, Sequence) else part
 
+        for_any_tables: dict[str, Any] = options | {"feature_tables": None, "remappings": None}
+        cls([(1, 1)], "int8", device="meta", **for_any_tables)  # A wrong option must cost no table.
         parts = deque(map(keep, rows, itertools.count()))
         formats = formats or [part.format for part in parts]
         module = cls._allocate([part.shape for part in parts], formats, device, options)
@@ -341,6 +348,20 @@ class QuantizedTables(torch.nn.Module):
             target = module._cleared_rows(table)
             copy_rows(target.data, parts.popleft().data[:, : target.row_bytes])
         return module
+
+    def _record_in(self, faults: FaultRecord) -> None:
+        self._faults, self._script_record = faults, faults.portable_number
+
+    def _refuse_repairs(self) -> None:
+        """Makes an error of whatever `on_fault="repair"` would repair."""
+        self._layout = replace(self._layout, bounds="refuse")
+        self._layout_text = self._layout.encode()
+        self._record_in(FaultRecord(raises=True))
+
+    def _materialize(self, device: Device) -> Tensor:
+        """As `to_empty`, whose first call takes seconds to import PyTorch's meta kernels."""
+        self._move(lambda old: torch.empty(old.shape, dtype=old.dtype, device=device), False)
+        return self._storage
 
     def _cleared_rows(self, table: int) -> QuantizedRows:
         """Zeros a table and the gap after it, so that padding never holds stale memory."""
@@ -356,25 +377,29 @@ class QuantizedTables(torch.nn.Module):
     def _set_remappings(self, remappings: Remappings, name: str) -> None:
         sizes, joined = join_remappings(remappings, self._layout, self._remapping_device(), name)
         layout, current = self._layout.with_remappings(sizes), self._remapping
-        if layout == self._layout and not (joined is None or current is None or current.is_meta):
+        if layout == self._layout and not (joined is None or current is None):
             current.copy_(joined)
             return
         self._layout, self._layout_text, self._remapping = layout, layout.encode(), joined
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Serves `to`, `half`, `to_empty` and the like. A cast takes only the output."""
-        storage, remapping = self._storage, self._remapping
-        moved = fn(storage.new_empty(0))
-        if moved.dtype != torch.uint8 or fn(storage.new_empty(0).int()).dtype != torch.int32:
+        output_dtype = fn(self._storage.new_empty(0, dtype=self._output_dtype)).dtype
+        if output_dtype.is_floating_point:  # Other casts come from Module.type, which is refused.
+            check_dtype(output_dtype, "output_dtype", tuple(OUTPUT_DTYPES))
+        self._move(fn, recurse)
+        self._output_dtype = output_dtype
+        return self
+
+    def _move(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> None:
+        """The remappings keep their values even if `fn` drops them, as `to_empty` does."""
+        moved, remapping = fn(self._storage.new_empty(0)), self._remapping
+        if moved.dtype != torch.uint8 or fn(self._storage.new_empty(0).int()).dtype != torch.int32:
             raise TypeError("Module.type would cast the packed rows; use Module.to")
-        output_dtype = fn(storage.new_empty(0, dtype=self._output_dtype)).dtype
-        check_dtype(output_dtype, "output_dtype", tuple(OUTPUT_DTYPES))
         check_runnable(self._layout_text, torch.uint8, moved.device)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self._output_dtype = output_dtype
-        if storage.is_meta and remapping is not None and not remapping.is_meta:
+        if remapping is not None and self._remapping is not remapping:
             self._remapping = remapping.to(self._remapping_device())
-        return self
 
     def _header(self) -> Header:
         return Header(*(getattr(self, key) for key in Header._fields))
@@ -400,8 +425,7 @@ class QuantizedTables(torch.nn.Module):
         """A meta module moves to `device`, or else to the rows. Bad state changes nothing."""
         self._set_remappings(stored.remappings, prefix + "tables.{}.remapping")
         if self._storage.is_meta:
-            self.to_empty(device=stored.rows[0].device if device is None else device, recurse=False)
-            self._storage.zero_()
+            self._materialize(stored.rows[0].device if device is None else device).zero_()
         for table, rows in enumerate(stored.rows):
             copy_rows(self.rows(table).data, rows)
 

@@ -42,7 +42,7 @@ def serve(
                 weights,
                 SCALAR_TYPES[dtype],
                 faults.number,
-                faults.raises,
+                faults.polls,
                 remapping,
             )
         except (IndexError, MemoryError) as error:

@@ -1,14 +1,15 @@
 """FBGEMM's bounds modes, from Rowpool's repairs and fault records."""
 
 import logging
+from typing import Any
 
 import torch
 
+from rowpool._faults import FaultRecord
 from rowpool.compat.fbgemm._enums import BoundsCheckMode
-from rowpool.nn import QuantizedTables
 
-# Looking at the record takes microseconds, which a GPU's calls cannot each spare.
-_GPU_CALLS_PER_LOOK = 64
+# A poll that finds a repair is slow, so a GPU that repairs in every call must not poll in each.
+_CALLS_AFTER_A_REPORT = 64
 
 _logger = logging.getLogger("rowpool")
 
@@ -18,34 +19,45 @@ def rules_of(mode: BoundsCheckMode) -> BoundsCheckMode:
     return BoundsCheckMode[mode.name.removeprefix("V2_")]
 
 
-class Warnings:
-    """Counts and logs the repairs of the mode WARNING."""
+class Warnings(FaultRecord):
+    """The record of the mode WARNING, which counts and logs its repairs."""
 
     def __init__(self) -> None:
-        self._count = 0
-        self._calls = 0
-        self._restart = False
+        super().__init__(raises=False)
+        self.polls = True
+        self._calls_until_poll = 0
+        self._repairs = 0
+        self._was_read = False
 
-    def after_call(self, tables: QuantizedTables, on_gpu: bool) -> None:
-        if self._restart or not on_gpu:
-            self._count, self._restart = 0, False
-        self._calls += 1
-        if not on_gpu or (
-            self._calls % _GPU_CALLS_PER_LOOK == 0 and not torch.cuda.is_current_stream_capturing()
-        ):
-            self._collect(tables)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Warnings, ()
 
-    def read(self, tables: QuantizedTables, device: torch.device) -> int:
+    def report(self) -> None:
+        self._collect()
+        self.polls, self._calls_until_poll = False, _CALLS_AFTER_A_REPORT
+
+    def after_call(self, on_cpu: bool) -> None:
+        if on_cpu or self._was_read:
+            self._repairs, self._was_read = 0, False
+        if on_cpu:
+            self._collect()
+            self.polls = True
+        elif not self.polls:
+            self._calls_until_poll -= 1
+            self.polls = self._calls_until_poll <= 0
+
+    def read(self, device: torch.device) -> int:
         """On the CPU, the last call's repairs. On a GPU, those of the calls since the last read."""
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        self._collect(tables)
-        self._restart = True
-        return self._count
+        self._collect()
+        self._was_read = True
+        return self._repairs
 
-    def _collect(self, tables: QuantizedTables) -> None:
-        if tables.fault_count:
-            count, message = tables.take_faults()
+    def _collect(self) -> None:
+        if self.count():
+            count, message = self.take()
             # Compiled calls and replays do not pass after_call, so they restart the count here.
-            self._count = count if self._restart else self._count + count
+            self._repairs = count if self._was_read else self._repairs + count
+            self._was_read = False
             _logger.warning("repaired %d bad indices or offsets: %s", count, message)

@@ -9,7 +9,6 @@ from torch._C import _is_tracing
 from torch._jit_internal import is_scripting
 from torch.compiler import is_compiling
 
-from rowpool._faults import BadIndexError, FaultRecord
 from rowpool._layout import POOLINGS
 from rowpool.compat.fbgemm import _options, _state
 from rowpool.compat.fbgemm._bounds import Warnings, rules_of
@@ -185,11 +184,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
             on_fault="count" if rules == BoundsCheckMode.NONE else "repair",
             device="meta",
         )
-        if rules == BoundsCheckMode.FATAL:  # Whatever would be repaired is an error.
-            tables._faults = FaultRecord(raises=True)
-            tables._script_record = tables._faults.portable_number
-        self._is_fatal = rules == BoundsCheckMode.FATAL
         self._warnings = Warnings() if rules == BoundsCheckMode.WARNING else None
+        if self._warnings is not None:
+            tables._record_in(self._warnings)
+        elif rules == BoundsCheckMode.FATAL:
+            tables._refuse_repairs()
         self.feature_table_map = list(tables.feature_tables)
         self.total_D = sum(specs[table].dim for table in self.feature_table_map)
         # What the views need, in a form that TorchScript takes.
@@ -220,13 +219,14 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
 
     @torch.jit.unused
     def _eager_forward(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
-        tables: Any = self._modules["tables"]  # Module's __getattr__ and __call__ are slow.
-        inputs = _inputs_on(self.current_device, indices, offsets, weights, self._pooled)
-        output: Tensor = tables.forward(*inputs)
+        """Module's __getattr__ and __call__ are slow, and so is each further call."""
+        tables: Any = self._modules["tables"]
+        device = self.current_device
+        if weights is not None or indices.device != device or offsets.device != device:
+            indices, offsets, weights = _inputs_on(device, indices, offsets, weights, self._pooled)
+        output: Tensor = tables.forward(indices, offsets, weights)
         if self._warnings is not None:
-            self._warnings.after_call(tables, output.is_cuda)
-        elif self._is_fatal and output.is_cpu and tables.fault_count:
-            raise BadIndexError(tables.take_faults()[1])
+            self._warnings.after_call(output.is_cpu)
         return output
 
     @torch.jit.export
@@ -239,10 +239,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     def initialize_weights(self) -> None:
         """Allocates the tables, as zeros, unless that has been done."""
         if not self.weight_initialized:
-            device = self.current_device  # to_empty would take seconds, to import the compiler.
-            self.tables._apply(
-                lambda meta: torch.zeros(meta.shape, dtype=meta.dtype, device=device)
-            )
+            self.tables._materialize(self.current_device).zero_()
             self.weight_initialized = True
 
     def fill_random_weights(self) -> None:
@@ -337,7 +334,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     def bounds_check_warning(self) -> Tensor:
         """How many indices and offsets the mode WARNING repaired. Reading it waits for a GPU."""
         device = self.current_device
-        count = self._warnings.read(self.tables, device) if self._warnings else 0
+        count = self._warnings.read(device) if self._warnings else 0
         return torch.tensor([count], device=device)
 
     @property
@@ -401,9 +398,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         """A move takes the tables along. As in FBGEMM, a cast changes nothing."""
         device = fn(self._storage_if(False)).device
         if self.weight_initialized and recurse:
-            output_dtype = self.tables.output_dtype
-            self.tables._apply(fn)
-            self.tables.output_dtype = output_dtype
+            self.tables._move(fn)
         if recurse:
             self.current_device = device
         return self
@@ -418,7 +413,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         ours = filter(_state.is_fbgemms_key, names)
         given = {name: state_dict.pop(prefix + name) for name in ours}
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        missing_keys, _, error_messages = rest[-3:]
+        missing_keys.extend(prefix + key for key in self._shapes() if key not in given)
         try:
             _state.load(self.tables, self._specs, given)
         except (TypeError, ValueError) as error:
-            rest[-1].append(f"{prefix}{error}")
+            error_messages.append(f"{prefix}{error}")

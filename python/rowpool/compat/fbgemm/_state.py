@@ -34,29 +34,33 @@ def describe_shapes(
     }
 
 
+def _original_rows(tables: QuantizedTables) -> list[int]:
+    sizes, shapes = tables.remapping_sizes, tables.shapes
+    return [sizes[table] or shapes[table][0] for table in tables.feature_tables]
+
+
 def save(
     tables: QuantizedTables, specs: list[Spec], index_dtype: torch.dtype, device: torch.device
 ) -> dict[str, Tensor]:
     tensor = partial(torch.tensor, dtype=torch.int64, device=device)
     found = [tables.remapping(table) for table in range(len(specs))]
     arrays = [array.to(device, index_dtype) for array in found if array is not None]
-    lengths = [0 if array is None else len(array) for array in found]
-    original_rows = [lengths[table] or specs[table].rows for table in tables.feature_tables]
+    offsets = [0, *accumulate(tables.remapping_sizes)]
     return {
         **describe_shapes(tables, specs, device),
         "bounds_check_warning": tensor([0]),
-        "index_remappings_array_offsets": tensor([0, *accumulate(lengths)] if arrays else []),
+        "index_remappings_array_offsets": tensor(offsets if arrays else []),
         "index_remappings_array": torch.cat([tensor([], dtype=index_dtype), *arrays]),
         "index_remapping_hash_table_offsets": tensor([]),
         "index_remapping_hash_table": tensor([], dtype=index_dtype),
-        "original_rows_per_table": tensor(original_rows if arrays else []),
+        "original_rows_per_table": tensor(_original_rows(tables) if arrays else []),
         "table_wise_cache_miss": tensor([]),
         "lxu_cache_weights": tensor([], dtype=torch.uint8).view(0, 0),
     }
 
 
 def load(tables: QuantizedTables, specs: list[Spec], given: dict[str, Any]) -> None:
-    """Checks that the state is of such tables, and takes its remapping if it has one."""
+    """Checks that the state is of such tables, and takes its remapping, or its lack of one."""
     for key, own in describe_shapes(tables, specs, _CPU).items():
         if key in given and not given[key].is_meta and given[key].tolist() != own.tolist():
             raise ValueError(f"{key} is {given[key].tolist()}; these tables have {own.tolist()}")
@@ -74,3 +78,11 @@ def load(tables: QuantizedTables, specs: list[Spec], given: dict[str, Any]) -> N
             raise ValueError(f"{key} is {offsets}, which does not split the array by table")
         parts = array.tensor_split(offsets[1:-1])
         tables.set_remappings([part if len(part) else None for part in parts])
+    elif (original := given.get("original_rows_per_table")) is not None and not original.is_meta:
+        if len(original) == 0:
+            tables.set_remappings(None)
+        elif original.tolist() != _original_rows(tables):  # FBGEMM saves no CPU hash table.
+            raise ValueError(
+                f"original_rows_per_table is {original.tolist()}, but the state lacks the "
+                "remapping for it: call set_index_remappings first"
+            )
