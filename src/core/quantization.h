@@ -132,8 +132,9 @@ struct RowScales {
   }
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t encode(float value) const {
-    return static_cast<uint32_t>(
-        fminf(fmaxf(rintf((value - origin) * codes_per_unit), 0), top_code));
+    // Adding 2^23 rounds to an integer, ties to even, and leaves it in the low bits.
+    const float steps = fminf(fmaxf((value - origin) * codes_per_unit, 0), top_code);
+    return bit_cast<uint32_t>(steps + 0x1p23F) & 0xFF;
   }
 };
 

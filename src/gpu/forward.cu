@@ -159,8 +159,7 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
   WidthClass* next_class = args.classes;
   for (const auto& [lanes_log2, first, count] : widths_) {
     const int team_log2 = team_log2_for(lanes_log2, tuning, traits_.warp_size);
-    const int bags =
-        (1 << lanes_log2) >= tuning.least_lanes_for_several_bags ? tuning.bags_per_group : 1;
+    const int bags = bags_per_group_of(lanes_log2, tuning);
     const int32_t per_slice = ceil_div(batch.batch_size, (kPoolThreads >> team_log2) * bags);
     const auto first_block = static_cast<int32_t>(blocks);
     blocks += int64_t{per_slice} * count;  // launch() refuses more than 32 bits hold.

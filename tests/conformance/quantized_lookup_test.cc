@@ -141,7 +141,7 @@ TEST_P(QuantizedLookup, BatchSizes) {
 }
 
 TEST_P(QuantizedLookup, BatchesThatFillTheDevice) {
-  for (const int64_t dim : {8, 64}) {
+  for (const int64_t dim : {8, 32, 64}) {
     const int64_t size = (GetParam().resident_threads() * 8 / dim) + 3;
     const Tester tester = Tester(GetParam())
                               .table(5000, dim, dim == 8 ? ROWPOOL_INT8_BACK : ROWPOOL_INT4_FRONT)

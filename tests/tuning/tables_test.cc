@@ -29,15 +29,16 @@ TEST(PoolTuning, ALargeBatchGivesEachBagOneGroup) {
 
 TEST(PoolTuning, ShortBagsShareAGroupOnlyIfTheDeviceStaysFull) {
   EXPECT_EQ(choose_pool_tuning(shape_of(26, 32, 2048, 1), kH100).bags_per_group, 4);
-  EXPECT_EQ(choose_pool_tuning(shape_of(26, 32, 8192, 8), kH100).bags_per_group, 2);
+  EXPECT_EQ(choose_pool_tuning(shape_of(26, 32, 8192, 8), kH100).bags_per_group, 4);
+  EXPECT_EQ(choose_pool_tuning(shape_of(26, 32, 2048, 8), kH100).bags_per_group, 2);
   EXPECT_EQ(choose_pool_tuning(shape_of(26, 32, 128, 1), kH100).bags_per_group, 1);
 }
 
-// A group that takes several one-id bags at once has a lane for each.
-TEST(PoolTuning, NarrowRowsTakeSeveralBagsOnlyIfTheseAreVeryShort) {
-  EXPECT_EQ(choose_pool_tuning(shape_of(64, 4, 4096, 1), kH100).least_lanes_for_several_bags,
-            kRowsInFlight);
-  EXPECT_EQ(choose_pool_tuning(shape_of(64, 4, 4096, 10), kH100).least_lanes_for_several_bags, 16);
+TEST(PoolTuning, NarrowRowsTakeSeveralBagsOnlyIfTheseAreVeryShortAndEachHasALane) {
+  const PoolTuning one_id = choose_pool_tuning(shape_of(64, 4, 4096, 1), kH100);
+  EXPECT_EQ(bags_per_group_of(2, one_id), 4);
+  EXPECT_EQ(bags_per_group_of(1, one_id), 1);
+  EXPECT_EQ(bags_per_group_of(2, choose_pool_tuning(shape_of(64, 4, 4096, 10), kH100)), 1);
 }
 
 TEST(PoolTuning, ASmallBatchSpreadsItsBagsUpToAWarp) {

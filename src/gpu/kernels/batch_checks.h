@@ -63,7 +63,7 @@ ROWPOOL_DEVICE CheckedBag check_bag(const Batch& batch, int32_t bag) {
     return {{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)}, false};
   }
   if (!repairs) return {{}, true};
-  const int64_t first = smaller<int64_t>(larger<int64_t>(begin, 0), batch.num_ids);
+  const auto first = smaller<int64_t>(larger<int64_t>(begin, 0), batch.num_ids);
   const int64_t last =
       ends_the_ids ? batch.num_ids : smaller<int64_t>(larger(end, first), batch.num_ids);
   return {{static_cast<uint32_t>(first), static_cast<uint32_t>(last)},

@@ -114,6 +114,6 @@ struct alignas(8) Max {
 // Only the common combiners get a second copy of their loops, for aligned rows.
 template <class Combiner>
 constexpr bool kHasWideLoop =
-    !Combiner::kHasWinners && std::is_same_v<typename Combiner::Scalar, float>;
+    !Combiner::kHasWinners && sizeof(typename Combiner::Scalar) == sizeof(float);
 
 }  // namespace rowpool::gpu

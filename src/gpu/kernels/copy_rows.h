@@ -151,7 +151,7 @@ ROWPOOL_DEVICE void prefetch_later_ids(const Batch& batch, uint32_t first, int c
   constexpr uint32_t kAhead = 8192;
   constexpr uint32_t kPerLine = 16;
   if (batch.ids.data == nullptr) return;
-  const uint32_t end = smaller<uint32_t>(first + kAhead + count, batch.num_ids);
+  const auto end = smaller<uint32_t>(first + kAhead + count, batch.num_ids);
   ROWPOOL_NO_UNROLL
   for (uint32_t next = first + kAhead; next < end; next += kPerLine) {
     prefetch(address_of(batch.ids.data, next, batch.ids.bytes_each()));

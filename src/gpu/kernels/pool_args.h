@@ -112,8 +112,8 @@ struct PoolArgs {
 
  private:
   template <class Combiner>
-  ROWPOOL_DEVICE auto finish(const Slice& slice, int32_t sample, uint32_t length,
-                             Combiner result) const {
+  [[nodiscard]] ROWPOOL_DEVICE auto finish(const Slice& slice, int32_t sample, uint32_t length,
+                                           Combiner result) const {
     // A sum that underflows to -0 may or may not have met an absent row's +0. Now it has.
     if constexpr (Combiner::kWeighted) result.values.merge({});
     if (!Combiner::kHasWinners && mean && length > 1) {

@@ -149,6 +149,7 @@ class BagPooler {
 
 // A bag waits for its offsets, then for its ids, then for its rows. One warp of each block shortens
 // the first two waits for the blocks a fixed distance after it.
+template <bool kWeighted>
 ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) {
   constexpr uint32_t kPerSector = 4;
   const auto fetch = [](const IndexArray& array, Range own, uint32_t ahead, uint32_t count) {
@@ -166,14 +167,17 @@ ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) 
   const auto begin =
       static_cast<uint32_t>(load_offset(batch, static_cast<int32_t>(bags.begin))) & INT32_MAX;
   const auto end = static_cast<uint32_t>(load_offset(batch, static_cast<int32_t>(bags.end)));
-  fetch(batch.ids, {begin, smaller(end, begin + kMostIds)}, args.tuning.ids_ahead, batch.num_ids);
+  const Range ids{begin, smaller(end, begin + kMostIds)};
+  fetch(batch.ids, ids, args.tuning.ids_ahead, batch.num_ids);
+  if (kWeighted) fetch({batch.weights, false}, ids, args.tuning.ids_ahead, batch.num_ids);
 }
 
 template <class Combiner>
 ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile& tile) {
   if (thread_index() < warp_size()) {
     const uint32_t first_bag = tile.slice.feature * args.batch.batch_size;
-    prefetch_for_later_blocks(args, {first_bag + tile.first_sample, first_bag + tile.end_sample});
+    prefetch_for_later_blocks<Combiner::kWeighted>(
+        args, {first_bag + tile.first_sample, first_bag + tile.end_sample});
   }
   BagPooler<Combiner>(args, tile).pool();
 }
@@ -181,8 +185,10 @@ ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile& tile) {
 // Occupancy hides the waits, so the registers are capped as low as each variant goes unspilled.
 template <class Combiner>
 constexpr int resident_pool_blocks() {
-  if (!kHasWideLoop<Combiner>) return Combiner::Family::kColumns == 8 ? 5 : 6;
-  return (Combiner::Family::kColumns == 4 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
+  using Family = typename Combiner::Family;
+  if (!kHasWideLoop<Combiner>) return Family::kColumns == 8 ? 5 : 6;
+  if (Family::kServes) return Combiner::kWeighted ? 8 : 9;
+  return (Family::kColumns == 4 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
 }
 
 template <class Combiner>

@@ -2,53 +2,74 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/kernels/output_rows.h"
 #include "gpu/primitives/code_writer.h"
 
-// A lane group reads a row of values twice: for its extent, and then for its codes.
+// A lane group reads a row of values for its extent, and then, if it is wider than the group, again
+// for its codes.
 namespace rowpool::gpu {
 
-struct ValueRow {
-  const std::byte* data;
-  int64_t column_stride;
-  int32_t dim;  // 0 for a group with no row.
-  FloatType type;
-
-  [[nodiscard]] ROWPOOL_DEVICE ServedValues load(int32_t column) const {
-    const int64_t step = column_stride * element_bytes(type);
-    const int each = column_stride == 1 ? kQuad : 1;
-    ServedValues values;
-    Quad<float> quad{};
-    ROWPOOL_UNROLL
-    for (int i = 0; i < kServedColumns; ++i) {
-      const int count = smaller(dim - column - i, each);
-      if (i % kQuad == 0 || each == 1) {
-        quad =
-            AnyQuad<float>::load<ReadOnly>(type, data + ((column + i) * step), count).decode(type);
-      }
-      values.at[i] = each == 1 ? quad.at[0] : quad.at[i % kQuad];
-    }
-    return values;
-  }
-
-  template <class Visitor>
-  ROWPOOL_DEVICE void for_each_piece(LaneGroup group, const Visitor& visit) const {
-    for (int32_t column = group.lane() * kServedColumns; column < dim;
-         column += group.size() * kServedColumns) {
-      visit(column, load(column));
-    }
-  }
+// One lane's view of a row of values.
+class ValueRow {
+ public:
+  // A group with no row passes a `dim` of 0.
+  ROWPOOL_DEVICE ValueRow(LaneGroup group, const std::byte* data, FloatType type,
+                          int64_t column_stride, int32_t dim)
+      : group_(group), data_(data), column_stride_(column_stride), dim_(dim), type_(type) {}
 
   // The whole warp calls it.
-  [[nodiscard]] ROWPOOL_DEVICE Extent extent(LaneGroup group) const {
+  ROWPOOL_DEVICE Extent find_extent() {
     Extent own;
-    for_each_piece(group, [&](int32_t column, const ServedValues& values) {
-      widen(own, values, dim - column);
-    });
-    return extent_of_row(group, own);
+    const int32_t step = group_.size() * kServedColumns;
+    // Backwards, so that the lane still has its first piece afterwards.
+    for (int32_t start = (dim_ - 1) & -step; start >= 0; start -= step) {
+      const int32_t column = start + (group_.lane() * kServedColumns);
+      if (column >= dim_) continue;
+      load(column);
+      widen(own, values_, dim_ - column);
+    }
+    return extent_of_row(group_, own);
   }
+
+  // After find_extent.
+  template <class Visitor>
+  ROWPOOL_DEVICE void for_each_piece(const Visitor& visit) {
+    for (int32_t column = group_.lane() * kServedColumns; column < dim_;) {
+      visit(column, values_);
+      column += group_.size() * kServedColumns;
+      if (column < dim_) load(column);
+    }
+  }
+
+ private:
+  ROWPOOL_DEVICE void load(int32_t column) {
+    const int count = known_late(dim_ - column);
+    switch_format<float>(type_, [&](auto format) {
+      using Stored = Piece<decltype(format), kServedColumns>;
+      using Element = std::conditional_t<Stored::kElementBytes == 4, uint32_t, uint16_t>;
+      const int64_t step = column_stride_ * Stored::kElementBytes;
+      const std::byte* at = data_ + (column * step);
+      if (column_stride_ == 1) {
+        values_ = Stored::template load<ReadOnly>(at, count).decode();
+        return;
+      }
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kServedColumns; ++i) {
+        const uint32_t word = i < count ? ReadOnly::load<Element>(at + (i * step)) : 0;
+        values_.at[i] = decltype(format)::decode(&word, 0);
+      }
+    });
+  }
+
+  LaneGroup group_;
+  const std::byte* data_;
+  int64_t column_stride_;
+  int32_t dim_;
+  FloatType type_;
+  ServedValues values_{};
 };
 
 struct QuantizeArgs {
@@ -85,10 +106,10 @@ void quantize_rows(const QuantizeArgs args) {
     position = args.positions[entry];
     acts = row != table.rows && (entry + 1 == args.count || args.rows[entry + 1] != row);
   }
-  const ValueRow source{
-      problem.values + (position * problem.row_stride * element_bytes(problem.type)),
-      problem.column_stride, acts ? table.dim : 0, problem.type};
-  const Extent extent = source.extent(group);
+  ValueRow source(group,
+                  problem.values + (position * problem.row_stride * element_bytes(problem.type)),
+                  problem.type, problem.column_stride, acts ? table.dim : 0);
+  const Extent extent = source.find_extent();
   if (!acts) return;
 
   const bool has_scales = table.coding.scales_bytes() > 0;
@@ -109,7 +130,7 @@ void quantize_rows(const QuantizeArgs args) {
   }
 
   const CodeWriter writer{problem.storage + table.row_offset(row), table.dim, table.coding};
-  source.for_each_piece(group, [&](int32_t column, const ServedValues& given) {
+  source.for_each_piece([&](int32_t column, const ServedValues& given) {
     const ServedValues values = fits ? given : ServedValues{};
     if (has_scales) {
       writer.store_codes(column, values, scales);
@@ -143,11 +164,11 @@ void quantize_results(const QuantizeResultsArgs args) {
   const int32_t index = result % args.per_row;
   const Feature feature = args.layout.feature(index);
   const int32_t dim = next < args.count ? args.layout.table(feature.table).dim : 0;
-  const ValueRow source{args.results.at(row, feature.first_column), 1, dim, FloatType::kFloat32};
-  const RowScales scales = int8_output_scales(source.extent(group));
+  ValueRow source(group, args.results.at(row, feature.first_column), FloatType::kFloat32, 1, dim);
+  const RowScales scales = int8_output_scales(source.find_extent());
   const CodeWriter writer{args.output.int8_result(row, index, feature.first_column), dim,
                           int8_output_coding()};
-  source.for_each_piece(group, [&](int32_t column, const ServedValues& values) {
+  source.for_each_piece([&](int32_t column, const ServedValues& values) {
     writer.store_codes(column, values, scales);
     if (column == 0) writer.store_scales(scales);
   });

@@ -35,11 +35,13 @@ struct CodeWriter {
   ROWPOOL_DEVICE void store_codes(int32_t column, const ServedValues& values,
                                   const Encoder& encoder) const {
     const int count = smaller(dim - column, kServedColumns);
-    uint64_t packed = 0;
+    const int bits = coding.bits();
+    uint32_t quads[2] = {};
     ROWPOOL_UNROLL
     for (int i = 0; i < kServedColumns; ++i) {
-      if (i < count) packed |= uint64_t{encoder.encode(values.at[i])} << (i * coding.bits());
+      quads[i / 4] |= (i < count ? encoder.encode(values.at[i]) : 0) << (i % 4 * bits);
     }
+    const uint64_t packed = quads[0] | (uint64_t{quads[1]} << (4 * bits));
     store_bytes<WriteOnce>(row + coding.codes_offset() + coding.codes_bytes(column),
                            coding.codes_bytes(count), packed);
   }

@@ -29,7 +29,8 @@ ROWPOOL_DEVICE Words<kWords> load_whole_words(const PieceAddress& at) {
   ROWPOOL_UNROLL
   for (int first = kWords - kWordsEach; first >= 0; first -= kWordsEach) {
     if (!at.is_present || (first > 0 && at.columns <= first * 32 / kBits)) continue;
-    const Words<kWordsEach> part = load_wide<ReadOnly, kWordsEach>(at.elements + (4 * first));
+    const Words<kWordsEach> part =
+        load_wide<ReadOnly, kWordsEach>(at.elements + (first * sizeof(uint32_t)));
     ROWPOOL_UNROLL
     for (int i = 0; i < kWordsEach; ++i) words.at[first + i] = part.at[i];
   }
@@ -108,7 +109,8 @@ struct IntegerRow {
     if constexpr (kWide) {
       ROWPOOL_UNROLL
       for (int i = 0; i < kScalesWords; ++i) {
-        row.scales.at[i] = ReadOnly::load<uint32_t>(at.elements + at.scales_offset + (4 * i));
+        row.scales.at[i] =
+            ReadOnly::load<uint32_t>(at.elements + at.scales_offset + (i * sizeof(uint32_t)));
       }
     } else {
       row.scales = load_bytes<4 * kScalesWords>(at.elements + at.scales_offset, 4 * kScalesWords);

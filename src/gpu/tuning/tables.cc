@@ -8,7 +8,7 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   const int64_t threads = shape.batch_size * shape.lanes_per_sample;
   const auto mean_length = ceil_div<int64_t>(shape.num_ids, std::max(shape.num_bags, 1));
   // Further ahead, a prefetch runs past the end of its feature, which may not be the next to run.
-  PoolTuning tuning{0, 1, 16, /*ids_ahead=*/8192, /*bags_ahead=*/4096};
+  PoolTuning tuning{0, 1, 1, /*ids_ahead=*/8192, /*bags_ahead=*/4096};
 
   // A batch too small to fill half the device spreads each bag over several groups.
   while ((2 << tuning.ways_log2) <= device.warp_size &&
@@ -20,11 +20,15 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   int most_bags = 1;
   if (mean_length <= 12) most_bags = 2;
   if (mean_length <= 2) most_bags = kRowsInFlight;
-  // Narrower rows already put many bags in a warp, and lose to uneven bags if they take more.
-  if (mean_length <= 4) tuning.least_lanes_for_several_bags = kRowsInFlight;
   while (tuning.bags_per_group < most_bags &&
          threads >= device.resident_threads() * tuning.bags_per_group) {
     tuning.bags_per_group *= 2;
+  }
+  // Narrow rows already put many bags in a warp, and lose to uneven bags if they take more.
+  if (mean_length <= 4) tuning.bags_per_narrow_group = tuning.bags_per_group;
+  // Longer blocks leave a longer tail, which only a launch of many waves repays.
+  if (mean_length < 10 && threads >= 16 * device.resident_threads()) {
+    tuning.bags_per_group = kRowsInFlight;
   }
   return tuning;
 }

@@ -45,13 +45,19 @@ struct PoolTuning {
   // How many groups share each bag, if that many fit in a warp. This orders the sums, so it must
   // not follow the hint.
   int ways_log2;
-  int bags_per_group;
-  int least_lanes_for_several_bags;
+  int bags_per_group;  // For 16 lanes or more.
+  int bags_per_narrow_group;
   int ids_ahead;  // How far ahead of itself a block prefetches.
   int bags_ahead;
 };
 
 PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device);
+
+// A group that takes several one-id bags at once has a lane for each.
+constexpr int bags_per_group_of(int lanes_log2, const PoolTuning& tuning) {
+  if (1 << lanes_log2 < kRowsInFlight) return 1;
+  return lanes_log2 < 4 ? tuning.bags_per_narrow_group : tuning.bags_per_group;
+}
 
 // The lanes that share a bag: one group, or several if the batch is small.
 ROWPOOL_HOST_DEVICE constexpr int team_log2_for(int lanes_log2, const PoolTuning& tuning,
