@@ -58,6 +58,7 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
   features_ = channel.upload(layout.features);
   if (layout.pooling == Pooling::kNone) {
     std::vector<Slice> slices;
+    slices.reserve(layout.features.size());
     for (const Feature& feature : layout.features) {
       slices.push_back(
           Slice::of(layout.tables[feature.table], feature, static_cast<int32_t>(slices.size()), 0));
@@ -183,7 +184,10 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
     batch.weights == nullptr ? launch_pool<Sum<Family, false>>(args, blocks, stream)
                              : launch_pool<Sum<Family, true>>(args, blocks, stream);
   };
-  if (serves_) return launch_sum(AnyType{});
+  if (serves_) {
+    launch_sum(AnyType{});
+    return;
+  }
   visit_format(layout_.tables[0].type, [&](auto format) {
     using Family = OneType<decltype(format)>;
     layout_.pooling == Pooling::kMax ? launch_pool<Max<Family>>(args, blocks, stream)
@@ -216,7 +220,10 @@ void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
   const int64_t blocks =
       int64_t{blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags)} * num_row_types_;
   log_line(kVendorName, " copy ", family_name(), ": ", 1 << lanes_log2, " lanes a row");
-  if (serves_) return launch_copy<AnyType>(args, blocks, stream);
+  if (serves_) {
+    launch_copy<AnyType>(args, blocks, stream);
+    return;
+  }
   visit_format_below_64_bits(layout_.tables[0].type, [&](auto format) {
     launch_copy<OneType<decltype(format)>>(args, blocks, stream);
   });

@@ -74,16 +74,17 @@ void add_features(const rowpool_tables_options& options, TableLayout& layout) {
 }  // namespace
 
 Table check_table(const rowpool_table& given, uint32_t first_key) {
-  Table table{};
-  table.coding = check_coding(given.dtype, given.float8);
-  table.type = table.coding.is_set() ? FloatType::kFloat32 : static_cast<FloatType>(given.dtype);
-  require(
-      table.coding.is_set() || (given.dtype >= ROWPOOL_FLOAT32 && given.dtype <= ROWPOOL_BFLOAT16),
-      "dtype is ", given.dtype, "; it must be float32, float16, bfloat16 or a quantized type");
-  table.rows = static_cast<uint32_t>(check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows"));
+  const Coding coding = check_coding(given.dtype, given.float8);
+  require(coding.is_set() || (given.dtype >= ROWPOOL_FLOAT32 && given.dtype <= ROWPOOL_BFLOAT16),
+          "dtype is ", given.dtype, "; it must be float32, float16, bfloat16 or a quantized type");
+  check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows");
   check_count(first_key + given.rows, 0, ROWPOOL_MAX_ROWS, "the sum of the rows so far");
-  table.first_key = first_key;
-  table.dim = static_cast<int32_t>(check_count(given.dim, 1, ROWPOOL_MAX_DIM, "dim"));
+  check_count(given.dim, 1, ROWPOOL_MAX_DIM, "dim");
+  const FloatType type =
+      coding.is_set() ? FloatType::kFloat32 : static_cast<FloatType>(given.dtype);
+  Table table{
+      0,     static_cast<uint32_t>(given.rows), first_key, static_cast<int32_t>(given.dim), 0, type,
+      coding};
 
   const auto check_bytes = [&](int64_t bytes, int64_t least, int64_t most, const char* name) {
     require(check_count(bytes, least, most, name) % table.alignment() == 0, name, " is ", bytes,

@@ -26,6 +26,8 @@ struct alignas(16) Sum {
   using Scalar = typename Family::Scalar;
   static constexpr bool kWeighted = kHasWeights;
   static constexpr bool kHasWinners = false;
+  // Only the common combiners get a second copy of their loops, for aligned rows.
+  static constexpr bool kHasWideLoop = std::is_same_v<Scalar, float>;
 
   Values<Scalar, Family::kColumns> values;
 
@@ -79,6 +81,7 @@ struct alignas(8) Max {
   using Scalar = typename Family::Scalar;
   static constexpr bool kWeighted = false;
   static constexpr bool kHasWinners = true;
+  static constexpr bool kHasWideLoop = false;
 
   Values<Scalar, Family::kColumns> values;
   uint32_t ordinals[Family::kColumns];  // Each winner's position plus 1, or 0.
@@ -110,10 +113,5 @@ struct alignas(8) Max {
     ordinals[i] = wins ? ordinal : ordinals[i];
   }
 };
-
-// Only the common combiners get a second copy of their loops, for aligned rows.
-template <class Combiner>
-constexpr bool kHasWideLoop =
-    !Combiner::kHasWinners && sizeof(typename Combiner::Scalar) == sizeof(float);
 
 }  // namespace rowpool::gpu

@@ -38,7 +38,7 @@ class BagPooler {
       : args_(args), tile_(tile), width_(tile.width), slice_(tile.slice) {}
 
   ROWPOOL_DEVICE void pool() const {
-    if constexpr (kHasWideLoop<Combiner>) {
+    if constexpr (Combiner::kHasWideLoop) {
       if (width_.bags_per_team > 1 && copy_single_rows(sample_of(0))) return;
     }
     ROWPOOL_NO_UNROLL
@@ -186,7 +186,7 @@ ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile& tile) {
 template <class Combiner>
 constexpr int resident_pool_blocks() {
   using Family = typename Combiner::Family;
-  if (!kHasWideLoop<Combiner>) return Family::kColumns == 8 ? 5 : 6;
+  if (!Combiner::kHasWideLoop) return Family::kColumns == 8 ? 7 : 9;
   if (Family::kServes) return Combiner::kWeighted ? 8 : 9;
   return (Family::kColumns == 4 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
 }

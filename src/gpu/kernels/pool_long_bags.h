@@ -30,13 +30,14 @@ ROWPOOL_DEVICE bool describe_part(const PoolArgs& args, int32_t bag, uint32_t ti
   const Table table = args.layout.table(feature.table);
   const int lanes_log2 = lanes_log2_for(ceil_div(table.dim, Family::kColumns), warp_size());
   const int32_t first_column = slice_index * Family::kColumns << lanes_log2;
+  if (first_column >= table.dim) return false;
   part = {Slice::of(table, feature, index, first_column),
           LongBag(ids, lanes_log2),
           ticket,
           bag % batch.batch_size,
           lanes_log2,
           slice_index};
-  return first_column < table.dim && part.bag.chunk_of(ticket) < part.bag.chunks() &&
+  return part.bag.chunk_of(ticket) < part.bag.chunks() &&
          args.is_long(ids, lanes_log2, team_log2_for(lanes_log2, args.tuning, warp_size()));
 }
 

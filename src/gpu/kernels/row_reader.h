@@ -26,7 +26,7 @@ class RowReader {
         plain_ids_(remaps() ? 0 : smaller(slice.rows, batch.rule.padding_row)) {}
 
   [[nodiscard]] ROWPOOL_DEVICE bool is_wide() const {
-    return kHasWideLoop<Combiner> && slice_.row_type.is_wide(first_row_);
+    return Combiner::kHasWideLoop && slice_.row_type.is_wide(first_row_);
   }
 
   [[nodiscard]] ROWPOOL_DEVICE bool saw_bad_id() const { return saw_bad_id_; }
@@ -58,7 +58,7 @@ class RowReader {
   // Takes the rows of `ids` in order. The whole warp calls it, each group with its own range.
   ROWPOOL_DEVICE Combiner combine(Range ids) {
     const auto in_format = [&](auto row) { return combine_as<decltype(row)>(ids); };
-    if constexpr (kHasWideLoop<Combiner>) {
+    if constexpr (Combiner::kHasWideLoop) {
       if (is_wide()) return Family::template visit<true>(slice_.row_type, in_format);
     }
     return Family::template visit<false>(slice_.row_type, in_format);

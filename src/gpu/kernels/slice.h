@@ -14,26 +14,19 @@ struct alignas(8) RowType {
   FloatType type;
   // The wide loads need rows at a multiple of this. 0 if their length or stride rules them out.
   uint8_t wide_alignment;
-  uint8_t bits;  // Of an element.
 
   ROWPOOL_HOST_DEVICE static RowType of(const Table& table) {
     const Coding coding = table.coding;
     const uint8_t unit = coding.is_set() ? 4 : kPieceBytes;
     const bool ends_in_gap = table.has_last_gap && coding.codes < Codes::kInt8Back;
     const uint32_t lengths = table.stride | (ends_in_gap ? 0 : table.row_bytes());
-    return {coding, table.type, (lengths & (unit - 1)) == 0 ? unit : uint8_t{0},
-            static_cast<uint8_t>(coding.is_set() ? coding.bits() : 8 * element_bytes(table.type))};
+    return {coding, table.type, (lengths & (unit - 1)) == 0 ? unit : uint8_t{0}};
   }
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE bool has_format_of(RowType other) const {
     return type == other.type && coding.codes == other.coding.codes &&
            coding.exponent_bits == other.coding.exponent_bits &&
            coding.exponent_bias == other.coding.exponent_bias;
-  }
-
-  // Of the elements before a lane's first column.
-  [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t bytes_before(int32_t column) const {
-    return static_cast<int32_t>(uint64_t{static_cast<uint32_t>(column)} * bits / 8);
   }
 
   // With an alignment of 0, no address passes.
@@ -58,8 +51,10 @@ struct alignas(16) Slice {
 
   ROWPOOL_HOST_DEVICE static Slice of(const Table& table, const Feature& feature,
                                       int32_t feature_index, int32_t first_column) {
-    const RowType row_type = RowType::of(table);
-    const int32_t first_byte = table.coding.codes_offset() + row_type.bytes_before(first_column);
+    const Coding coding = table.coding;
+    const int32_t first_byte = coding.is_set()
+                                   ? coding.codes_offset() + coding.codes_bytes(first_column)
+                                   : first_column * element_bytes(table.type);
     return {table.storage_offset + first_byte,
             table.rows,
             table.stride,
@@ -67,8 +62,8 @@ struct alignas(16) Slice {
             table.dim - first_column,
             feature.first_column + first_column,
             feature_index,
-            row_type,
-            table.coding.scales_offset(table.dim) - first_byte,
+            RowType::of(table),
+            coding.scales_offset(table.dim) - first_byte,
             table.remapping};
   }
 };
