@@ -53,9 +53,10 @@ using Names = std::vector<std::string>;
 
 TEST_F(Launches, NarrowRowsPackSeveralBagsIntoAWarp) {
   constexpr int64_t kBags = 2048;
+  constexpr int64_t kLength = 5;  // A group would take several shorter bags in turn.
   for (const rowpool_dtype type : kRowTypes) {
     SCOPED_TRACE(type);
-    run(tester().table(50, 32, type).bags(Integers(kBags, 2)));
+    run(tester().table(50, 32, type).bags(Integers(kBags, kLength)));
     const int64_t lanes = type == ROWPOOL_FLOAT32 ? 8 : 4;
     EXPECT_EQ(number_before("lanes a row"), lanes);
     EXPECT_EQ(number_before("bags a warp"), kWarp / lanes);
