@@ -42,7 +42,7 @@ rowpool_table read_table(std::istream& words, rowpool_dtype dtype) {
     return table;
   }
   table.dtype = dtype;
-  const int element_bytes = dtype == ROWPOOL_FLOAT32 ? 4 : 2;
+  const int64_t element_bytes = row_bytes_of(dtype, 1);
   require(!__builtin_mul_overflow(start, element_bytes, &table.storage_offset),
           "layout starts a table at element ", start);
   return table;

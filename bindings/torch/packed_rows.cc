@@ -6,8 +6,7 @@ PackedRows::PackedRows(const Tensor& data, int64_t format_code, int64_t dim) {
   require(format_code >= INT32_MIN && format_code <= INT32_MAX, "format is ", format_code,
           "; there is none such");
   const Format format(static_cast<int32_t>(format_code));
-  int64_t row_bytes = 0;
-  check(rowpool_row_bytes(format.dtype, dim, &row_bytes));
+  const int64_t row_bytes = row_bytes_of(format.dtype, dim);
   require(data.scalar_type() == ScalarType::Byte, "data is ", data.scalar_type(),
           "; it must be uint8");
   require(data.dim() == 2 && data.size(1) >= row_bytes, "data has shape ", ShapeOf{data},
@@ -25,7 +24,7 @@ PackedRows::PackedRows(const Tensor& data, int64_t format_code, int64_t dim) {
 
 int64_t PackedRows::embedding_stride() const {
   if (table.dtype >= ROWPOOL_FLOAT8) return table.row_stride;
-  const int element_bytes = table.dtype == ROWPOOL_FLOAT32 ? 4 : 2;
+  const int64_t element_bytes = row_bytes_of(table.dtype, 1);
   require(table.row_stride % element_bytes == 0, "data's rows are ", table.row_stride,
           " bytes apart; that must be a multiple of ", element_bytes);
   return table.row_stride / element_bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "errors.h"
 #include "rowpool/rowpool.h"
@@ -18,6 +19,12 @@ struct Format {
   rowpool_float8 float8;
 };
 
+inline int64_t row_bytes_of(rowpool_dtype dtype, int64_t dim) {
+  int64_t bytes = 0;
+  check(rowpool_row_bytes(dtype, dim, &bytes));
+  return bytes;
+}
+
 // One table of any format, as a uint8 tensor with a row of bytes for each of its rows.
 struct PackedRows {
   PackedRows(const Tensor& data, int64_t format_code, int64_t dim);
@@ -27,5 +34,14 @@ struct PackedRows {
 
   rowpool_table table = sized<rowpool_table>();
 };
+
+// For the arguments of a forward or of a quantize.
+template <class Args>
+void set_remapping(Args& args, const std::optional<Tensor>& remapping, Device device) {
+  if (!remapping) return;
+  check_buffer(*remapping, "remapping", device, ScalarType::Int);
+  args.remapping = static_cast<const int32_t*>(remapping->const_data_ptr());
+  args.remapping_bytes = bytes_of(*remapping);
+}
 
 }  // namespace rowpool::binding

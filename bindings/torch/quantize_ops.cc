@@ -44,12 +44,8 @@ void quantize_rows(int64_t fault_record, const Tensor& data, int64_t format, int
   args.value_dtype = float_dtype(values.scalar_type(), "values");
   args.recipe = static_cast<rowpool_recipe>(recipe);
   args.faults = call.faults;
-  if (remapping) {
-    check_buffer(*remapping, "remapping", call.device, ScalarType::Int);
-    storage.table.remapping_size = remapping->numel();
-    args.remapping = remapping->const_data_ptr<int32_t>();
-    args.remapping_bytes = bytes_of(*remapping);
-  }
+  set_remapping(args, remapping, call.device);
+  if (remapping) storage.table.remapping_size = remapping->numel();
   std::optional<Tensor> ids;
   if (given_ids) {
     args.ids = ids.emplace(check_vector(*given_ids, "ids", call.device)).const_data_ptr();

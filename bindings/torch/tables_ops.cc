@@ -6,6 +6,7 @@
 #include "errors.h"
 #include "handles.h"
 #include "lookups.h"
+#include "packed_rows.h"
 #include "tensors.h"
 
 namespace rowpool::binding {
@@ -132,11 +133,7 @@ Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& 
                     ? cpu_faults_of_this_thread()
                     : find_faults(lookup.device, fault_record, bounds == Bounds::kRepair);
   if (poll) poll_faults(args.faults);
-  if (remapping) {
-    check_buffer(*remapping, "remapping", lookup.device, ScalarType::Int);
-    args.remapping = static_cast<const int32_t*>(remapping->const_data_ptr());
-    args.remapping_bytes = bytes_of(*remapping);
-  }
+  set_remapping(args, remapping, lookup.device);
   const bool int8 = output_dtype == ScalarType::Byte;
   args.output_dtype = int8 ? ROWPOOL_INT8_BACK : float_dtype(output_dtype, "output_dtype");
   args.workspace_bytes =

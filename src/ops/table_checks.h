@@ -14,10 +14,10 @@ TableLayout check_layout(const rowpool_tables_options& options);
 // Checks the sizes only, and leaves the pointers null.
 Batch check_batch_sizes(const TableLayout& layout, const rowpool_batch& batch);
 
-// The caller fills in the problems' fault records.
 Region check_storage(const TableLayout& layout, const void* data, size_t bytes);
 Region check_remapping(const TableLayout& layout, const int32_t* data, size_t bytes);
 
+// The caller fills in the problems' fault records.
 ForwardProblem check_forward(const TableLayout& layout, const TableKernels& kernels,
                              const rowpool_forward_args& args);
 PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
