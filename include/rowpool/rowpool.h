@@ -137,7 +137,8 @@ enum {
   ROWPOOL_FAULT_REMAPPING = 4, /* The id is in range, but is remapped to no row of the table. */
   /* Row `position` of the values to quantize holds NaN or infinity, or is too large to store. */
   ROWPOOL_FAULT_NOT_FINITE = 5,
-  ROWPOOL_FAULT_RANGE = 6
+  ROWPOOL_FAULT_RANGE = 6,
+  ROWPOOL_FAULT_BLOCK = 7 /* Block `position` of a rowpool_blocks has bad bags or a bad place. */
 };
 
 typedef struct rowpool_fault {
@@ -203,6 +204,8 @@ typedef struct rowpool_table {
    * remapping[remapping_offset + i] of the call's remapping, or is pruned if that is -1. */
   int64_t remapping_offset;
   int64_t remapping_size;
+  int32_t frozen;   /* If not 0, its rows get no gradient, and they and their state never change. */
+  int32_t reserved; /* 0. */
 } rowpool_table;
 
 typedef int32_t rowpool_bounds;
@@ -212,7 +215,7 @@ enum {
    * taken as 0. The first offset need not be 0, the last is taken as num_ids, and the others are
    * clamped to the ids. Each repair is recorded as a fault, on the CPU too, where the call then
    * succeeds. A falling offset is raised to the one before it on the CPU; on a GPU it leaves the
-   * output's values unspecified. */
+   * output's values unspecified, and the update changes nothing. */
   ROWPOOL_BOUNDS_REPAIR = 1
 };
 
@@ -222,13 +225,13 @@ typedef struct rowpool_tables_options {
   int64_t num_tables;
   /* Host. The table of each feature, in any order. NULL gives each table one feature. */
   const int32_t* feature_tables;
-  int64_t num_features;    /* The length of feature_tables. */
-  rowpool_pooling pooling; /* Without pooling, all tables must have one dim. */
+  int64_t num_features; /* The length of feature_tables. */
+  rowpool_pooling pooling;
   rowpool_bounds bounds;
 } rowpool_tables_options;
 
 /* The shapes of a set of tables. It holds no rows and no address of yours, and never changes.
- * With quantized rows, a remapping or repairs, it serves forward only. */
+ * With quantized rows or a remapping, it serves forward only. */
 typedef struct rowpool_tables rowpool_tables;
 
 ROWPOOL_API rowpool_status rowpool_tables_create(const rowpool_context* context,
@@ -236,6 +239,22 @@ ROWPOOL_API rowpool_status rowpool_tables_create(const rowpool_context* context,
                                                  rowpool_tables** tables);
 /* The work and the graphs that use the descriptor must have finished. */
 ROWPOOL_API void rowpool_tables_destroy(rowpool_tables* tables);
+
+/* A batch size for each feature, for pooled lookups with a floating-point output. Each feature's
+ * bags are cut into `parts` blocks, such as one for each rank; block f * parts + p is part p of
+ * feature f. The output and its gradient are flat, and their stride is 0. A block's results lie
+ * there as one [its bags, its dim] matrix, and elements outside the blocks are left alone.
+ * A bad block is treated as bad offsets are, but its results are not written. Blocks that overlap
+ * in the output are not found, and leave its values there unspecified. */
+typedef struct rowpool_blocks {
+  size_t size;
+  int64_t num_bags; /* Of all the features. */
+  int64_t parts;
+  /* features * parts + 1 of them: they start at 0, never fall and end at num_bags. */
+  const int64_t* first_bags;
+  const int64_t* output_offsets; /* features * parts of them, in elements. */
+  int64_t output_size;           /* In elements. */
+} rowpool_blocks;
 
 /* Bag b of feature f is ids[offsets[f * batch_size + b] : offsets[f * batch_size + b + 1]].
  * The offsets start at 0 and never fall. Ids from the last offset on are ignored, so a replayed
@@ -248,8 +267,10 @@ typedef struct rowpool_batch {
   const void* offsets; /* features * batch_size + 1 of them. */
   rowpool_dtype id_dtype;
   rowpool_dtype offset_dtype;
-  const float*
-      weights; /* One per id, or NULL. Needs pooling. A mean divides by the bag's length. */
+  /* One per id, or NULL. Needs pooling. A mean divides by the bag's length. */
+  const float* weights;
+  /* Host, or NULL. With blocks, batch_size is 0 and there are num_bags + 1 offsets. */
+  const rowpool_blocks* blocks;
 } rowpool_batch;
 
 /* The bytes that the calls on one batch need. A buffer of 0 bytes may be NULL. Workspaces and
@@ -262,7 +283,7 @@ typedef struct rowpool_tables_sizes {
   size_t int8_forward_workspace; /* In place of forward_workspace, for an int8 output. */
 } rowpool_tables_sizes;
 
-/* Reads the batch's sizes only: its pointers may be NULL. */
+/* Reads the batch's sizes only: its device pointers may be NULL. */
 ROWPOOL_API rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tables,
                                                       const rowpool_batch* batch,
                                                       rowpool_tables_sizes* sizes);
@@ -274,17 +295,23 @@ typedef struct rowpool_forward_args {
   const rowpool_batch* batch; /* Host. */
   const void* storage;
   size_t storage_bytes;
-  /* Pooled: [batch_size, the sum of the features' dims]. Otherwise [num_ids, dim]. */
+  /* Pooled: [batch_size, the sum of the features' dims]. Otherwise [num_ids, the widest dim], where
+   * zeros follow a narrower row. */
   void* output;
   int64_t output_stride; /* Elements from one row to the next; 0 means no gap. */
   /* float32, float16, bfloat16 or ROWPOOL_INT8_BACK. With that, each result is quantized on its own
-   * and takes dim + 8 bytes. One that cannot be has a scale and a bias of NaN. */
+   * and takes dim + 8 bytes. One that cannot be has a scale and a bias of NaN. Without pooling it
+   * needs tables of one dim. */
   rowpool_dtype output_dtype;
   void* workspace;
   size_t workspace_bytes;
   rowpool_faults* faults;   /* NULL leaves faults harmless but unreported. */
   const int32_t* remapping; /* NULL if no table has one. */
   size_t remapping_bytes;
+  /* NULL, or where to plan the batch too. On a GPU that runs beside the lookup, which is quicker
+   * than rowpool_tables_plan after it. The workspace is then the sum of the two calls'. */
+  void* plan;
+  size_t plan_bytes;
 } rowpool_forward_args;
 
 /* Looks up and pools every bag, and writes every output element. On a GPU a bad id reads as zeros,
@@ -309,12 +336,30 @@ typedef struct rowpool_plan_args {
 ROWPOOL_API rowpool_status rowpool_tables_plan(const rowpool_tables* tables,
                                                const rowpool_plan_args* args, void* stream);
 
+/* In the rules, w is a row and g the sum of its gradients; mean() and norm() run along the row. lr
+ * is the learning rate, wd the weight decay, and k the step, counting this update. A quotient whose
+ * divisor is 0 is taken as 0. */
 typedef int32_t rowpool_optimizer_kind;
 enum {
-  /* row -= learning_rate * g, where g is the sum of the row's gradients. */
+  /* w -= lr * g. */
   ROWPOOL_OPTIMIZER_SGD = 1,
-  /* state += mean(g * g); row -= learning_rate * g / (sqrt(state) + epsilon). */
-  ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD = 2
+  /* s += mean(g * g); w -= lr * g / (sqrt(s) + epsilon), where s is the row_state. First, wd * w is
+   * added to g, or with decoupled_decay, lr * wd * w is taken from w. Last, a row whose norm is
+   * above max_norm is scaled down to it. */
+  ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD = 2,
+  /* v += g * g; w -= lr * g / (sqrt(v) + epsilon), where v is the second_moment. */
+  ROWPOOL_OPTIMIZER_ADAGRAD = 3,
+  /* m = beta1 * m + (1 - beta1) * g; v = beta2 * v + (1 - beta2) * g * g; w -= lr * u, where m and
+   * v are the moments, and u = m / (1 - beta1^k) / (sqrt(v / (1 - beta2^k)) + epsilon) + wd * w. */
+  ROWPOOL_OPTIMIZER_ADAM = 4,
+  /* Adam, with mean(g * g) in v, which is the row_state. */
+  ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_ADAM = 5,
+  /* These two, with u scaled by norm(w) / norm(u) unless either is 0. */
+  ROWPOOL_OPTIMIZER_LAMB = 6,
+  ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_LAMB = 7,
+  /* m = momentum * m + lr * t * (g + wd * w); w -= m, where m is the first_moment, and
+   * t = trust * norm(w) / (norm(g) + wd * norm(w)), or 1 if norm(w) is 0. */
+  ROWPOOL_OPTIMIZER_LARS = 8
 };
 
 typedef int32_t rowpool_rounding;
@@ -328,16 +373,32 @@ typedef struct rowpool_optimizer {
   const float* learning_rate;
   int64_t* step;       /* Each update adds 1. */
   const int64_t* seed; /* Rounding noise is a function of seed, step, table, row and column. */
-  float* row_state;    /* Row-wise Adagrad: one value a row, table after table, 0 at first. */
+
+  /* The state, which is 0 at first. It runs table after table with no gaps, frozen tables too. What
+   * the rule lacks is ignored. */
+  float* row_state; /* A value for each row. */
   size_t row_state_bytes;
-  float epsilon;
+  float* first_moment; /* A value for each element. Aligned to 16 bytes is fastest. */
+  size_t first_moment_bytes;
+  float* second_moment; /* The same. */
+  size_t second_moment_bytes;
+
+  /* None is negative, and those that the rule lacks must be 0. */
+  double epsilon;
+  double beta1; /* Both are below 1. */
+  double beta2;
+  double momentum;
+  double trust;
+  double weight_decay;
+  double max_norm; /* 0 means no limit. */
+  int32_t decoupled_decay;
   int32_t reserved; /* 0. */
 } rowpool_optimizer;
 
 /* A planned batch, and the gradient of its forward's output. */
 typedef struct rowpool_update_piece {
   size_t size;
-  const rowpool_batch* batch; /* Host. The batch that was planned, with the same offsets. */
+  const rowpool_batch* batch; /* Host. The batch that was planned, with the same bags. */
   const void* plan;
   size_t plan_bytes;
   const void* gradient;
@@ -356,9 +417,12 @@ typedef struct rowpool_update_args {
   void* workspace;
   size_t workspace_bytes;
   rowpool_faults* faults; /* For a plan that does not fit its piece. May be NULL. */
+  /* If not 0, each element of the pieces' gradients is first clamped to this magnitude. */
+  double max_gradient;
 } rowpool_update_args;
 
-/* The workspace for an update whose `num_pieces` batches have `num_ids` ids in all. */
+/* The workspace for an update, or a gradient, whose `num_pieces` batches have `num_ids` ids in all.
+ */
 ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_tables* tables,
                                                                  int64_t num_pieces,
                                                                  int64_t num_ids, size_t* bytes);
@@ -368,6 +432,44 @@ ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_t
  * or for other tables or sizes, nothing changes, not even the step. */
 ROWPOOL_API rowpool_status rowpool_tables_update(const rowpool_tables* tables,
                                                  const rowpool_update_args* args, void* stream);
+
+typedef struct rowpool_gradient_args {
+  size_t size;
+  const rowpool_update_piece* pieces; /* Host. */
+  int64_t num_pieces;
+  /* Dense: laid out as the storage is, with zeros in its gaps. Sparse: [the pieces' num_ids, dim],
+   * contiguous; the tables must then have one dim and one type. */
+  void* output;
+  size_t output_bytes;
+  /* NULL for a dense gradient. Else [the pieces' num_ids]: the row that each row of the output
+   * belongs to, counted through all the tables. A row's sum is in one entry; spare entries hold
+   * zeros and repeat a row that has one, or else name row 0. */
+  int64_t* sparse_rows;
+  void* workspace;
+  size_t workspace_bytes;
+  rowpool_faults* faults; /* These two are as in rowpool_update_args. */
+  double max_gradient;
+} rowpool_gradient_args;
+
+/* In place of an update: writes the rows' summed gradients, in their tables' types. Where the
+ * update would change nothing, a GPU writes zeros. */
+ROWPOOL_API rowpool_status rowpool_tables_gradient(const rowpool_tables* tables,
+                                                   const rowpool_gradient_args* args, void* stream);
+
+typedef struct rowpool_weights_gradient_args {
+  size_t size;
+  const rowpool_update_piece* piece; /* Host. Its plan and its batch's weights are not read. */
+  const void* storage;
+  size_t storage_bytes;
+  float* output;       /* [num_ids]. */
+  double max_gradient; /* As in rowpool_update_args. */
+} rowpool_weights_gradient_args;
+
+/* The gradient of a pooled batch's weights: each id's row times its bag's gradient, over the bag's
+ * length for a mean, or 0 if the id added nothing. Call it before the update changes the rows. It
+ * records no faults, since forward has. On a GPU bad offsets leave its values unspecified. */
+ROWPOOL_API rowpool_status rowpool_tables_weights_gradient(
+    const rowpool_tables* tables, const rowpool_weights_gradient_args* args, void* stream);
 
 /* ---- Quantizing ---- */
 

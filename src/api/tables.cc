@@ -72,3 +72,22 @@ rowpool_status rowpool_tables_update(const rowpool_tables* tables, const rowpool
     kernels->update(problem, stream);
   });
 }
+
+rowpool_status rowpool_tables_gradient(const rowpool_tables* tables,
+                                       const rowpool_gradient_args* args, void* stream) {
+  return guarded(__func__, [&] {
+    const auto& [context, layout, kernels] = deref(tables, "tables");
+    UpdateProblem problem = check_gradient(layout, *kernels, read_struct(args, "args"));
+    problem.faults = check_faults(args->faults, context);
+    kernels->update(problem, stream);
+  });
+}
+
+rowpool_status rowpool_tables_weights_gradient(const rowpool_tables* tables,
+                                               const rowpool_weights_gradient_args* args,
+                                               void* stream) {
+  return guarded(__func__, [&] {
+    const auto& [context, layout, kernels] = deref(tables, "tables");
+    kernels->weight_gradients(check_weights_gradient(layout, read_struct(args, "args")), stream);
+  });
+}

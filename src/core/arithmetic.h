@@ -34,6 +34,27 @@ ROWPOOL_HOST_DEVICE constexpr int ceil_log2(int64_t value) {
   return bits;
 }
 
+// NaN stays NaN.
+template <class T>
+ROWPOOL_HOST_DEVICE constexpr T clamp(T value, T least, T most) {
+  return larger(smaller(value, most), least);
+}
+
+// The last index in [first, last] for which `holds` is true, taking it as true for `first`. If
+// `holds` is true again after being false, the search still ends inside the range.
+template <class Predicate>
+ROWPOOL_HOST_DEVICE inline int last_where(int first, int last, const Predicate& holds) {
+  while (first < last) {
+    const int middle = last - ((last - first) / 2);
+    if (holds(middle)) {
+      first = middle;
+    } else {
+      last = middle - 1;
+    }
+  }
+  return first;
+}
+
 template <class To, class From>
 ROWPOOL_HOST_DEVICE inline To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -15,8 +15,9 @@ struct Fault {
   int64_t table;
   int64_t position;
   int64_t value;
-  int64_t limit;  // The length of the ids for an offset; else the table's rows, before any
-                  // remapping for an id.
+  // The length of the ids for an offset, and of the output for a block. Else the table's rows,
+  // before any remapping for an id.
+  int64_t limit;
   bool must_reach_limit = false;  // The last offset, under ROWPOOL_BOUNDS_REPAIR.
 };
 
@@ -39,6 +40,11 @@ inline std::string describe(const Fault& fault) {
   if (fault.kind == ROWPOOL_FAULT_PLAN) {
     return concat("pieces[", fault.position,
                   "].plan was not made for these tables and its batch's sizes");
+  }
+  if (fault.kind == ROWPOOL_FAULT_BLOCK) {
+    return concat("block ", fault.position, " (table ", fault.table, ") at output offset ",
+                  fault.value, " is bad: first_bags must run from 0 to num_bags and never fall, ",
+                  "and a block's results must lie within the output's ", fault.limit, " elements");
   }
   if (fault.must_reach_limit) {
     return concat("offset ", fault.value, " at position ", fault.position,

@@ -68,6 +68,13 @@ size_t GpuTables::update_workspace_bytes(int64_t num_pieces, int64_t num_ids) co
   return bytes_of<UpdateWorkspace>(layout_, traits_, num_pieces, static_cast<int32_t>(num_ids));
 }
 
+void GpuTables::cut_segments(const SideChannel& /*channel*/) {}
+
+void GpuTables::forward(const ForwardProblem& problem, void* stream) const {
+  const DeviceScope scope(device_);
+  look_up(problem, static_cast<Stream>(stream));
+}
+
 void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
   auto* const stream = static_cast<Stream>(raw_stream);

@@ -44,10 +44,9 @@ struct ForwardWorkspace {
 GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
                      const TableLayout& layout)
     : device_(device), traits_(traits), layout_(layout), fingerprint_(fingerprint_of(layout)) {
+  cut_segments(channel);
   const FloatType first_type = layout.tables[0].type;
-  const auto has_other_type = [&](const Table& table) { return table.type != first_type; };
-  serves_ = layout.only_serves() ||
-            std::any_of(layout.tables.begin(), layout.tables.end(), has_other_type);
+  serves_ = layout.only_serves() || layout.repairs || layout.has_mixed_types;
   lane_columns_ = serves_ ? kServedColumns : kPieceBytes / element_bytes(first_type);
   most_slices_ = ceil_div(layout.widest_dim, lane_columns_ << lanes_log2_of(layout.widest_dim));
   if (layout.tables.size() == 1 && layout.features.size() == 1) {
@@ -108,9 +107,7 @@ size_t GpuTables::forward_workspace_bytes(const Batch& batch, bool int8_output) 
   return bytes_of<ForwardWorkspace>(layout_, batch, most_slices_, int8_output && !writes_int8());
 }
 
-void GpuTables::forward(const ForwardProblem& problem, void* raw_stream) const {
-  const DeviceScope scope(device_);
-  auto* const stream = static_cast<Stream>(raw_stream);
+void GpuTables::look_up(const ForwardProblem& problem, Stream stream) const {
   const bool quantizes_later = problem.int8_output && !writes_int8();
   Arena arena(problem.workspace);
   const ForwardWorkspace workspace(arena, layout_, problem.batch, most_slices_, quantizes_later);

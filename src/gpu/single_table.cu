@@ -2,7 +2,6 @@
 #include "gpu/kernels/count_padding.h"
 #include "gpu/kernels/gradient_writer.h"
 #include "gpu/kernels/renorm.h"
-#include "gpu/kernels/weight_gradients.h"
 #include "gpu/tables.h"
 #include "gpu/update_launch.h"
 
@@ -52,20 +51,6 @@ void GpuTables::count_padding(const Batch& batch, uint32_t* counts, void* raw_st
   launch(count_padding_ids<kBlockThreads>,
          {"count_padding_ids", ceil_div(batch.num_ids, kBlockThreads), kBlockThreads}, stream,
          CountPaddingArgs{batch, counts});
-}
-
-void GpuTables::weight_gradients(const WeightGradientProblem& problem, void* stream) const {
-  const DeviceScope scope(device_);
-  const Table& table = layout_.tables[0];
-  const int32_t num_ids = problem.batch.num_ids;
-  const int lanes_log2 = quad_lanes_log2(table.dim, traits_.warp_size);
-  const int ids_per_block = choose_ids_per_dot_block(num_ids, lanes_log2, traits_);
-  visit_scalar(table.type, [&](auto zero) {
-    launch(dot_rows_with_gradients<decltype(zero)>,
-           {"dot_rows_with_gradients", ceil_div(num_ids, ids_per_block), kBlockThreads},
-           static_cast<Stream>(stream),
-           WeightGradientArgs{problem, table, lanes_log2, ids_per_block});
-  });
 }
 
 void GpuTables::renorm(const RenormProblem& problem, void* stream) const {

@@ -53,7 +53,9 @@ class GpuTables final : public TableKernels {
     return serves_ ? "any type" : name_of(layout_.tables[0].type);
   }
 
+  void cut_segments(const SideChannel& channel);
   std::vector<Slice> cut_slices();
+  void look_up(const ForwardProblem& problem, Stream stream) const;
   void pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags, Stream stream) const;
   void copy(const ForwardProblem& problem, Stream stream) const;
   void write_int8_output(const ForwardProblem& problem, const Matrix<std::byte>& results,

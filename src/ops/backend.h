@@ -36,7 +36,7 @@ class TableKernels {
                                                       int64_t num_ids) const = 0;
 
   virtual void forward(const ForwardProblem& problem, void* stream) const = 0;
-  // It follows a remapping, but makes no repairs.
+  // It follows a remapping, and makes repairs.
   virtual void plan(const PlanProblem& problem, void* stream) const = 0;
   virtual void update(const UpdateProblem& problem, void* stream) const = 0;
 

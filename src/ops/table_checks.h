@@ -24,5 +24,9 @@ PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
                        const rowpool_plan_args& args);
 UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernels,
                            const rowpool_update_args& args);
+UpdateProblem check_gradient(const TableLayout& layout, const TableKernels& kernels,
+                             const rowpool_gradient_args& args);
+WeightGradientProblem check_weights_gradient(const TableLayout& layout,
+                                             const rowpool_weights_gradient_args& args);
 
 }  // namespace rowpool

@@ -14,6 +14,7 @@ constexpr int64_t kMostRowStride = int64_t{1} << 30;
 
 void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
   check_count(options.num_tables, 1, ROWPOOL_MAX_FEATURES, "num_tables");
+  int64_t elements = 0;
   for (int64_t index = 0; index < options.num_tables; ++index) {
     const rowpool_table given = read_struct(options.tables, "tables", index);
     try {
@@ -21,10 +22,11 @@ void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
     } catch (const Error& error) {
       fail(error.status(), "table ", index, ": ", error.what());
     }
-    const Table& table = layout.tables.back();
-    require(layout.pooling != Pooling::kNone || table.dim == layout.tables[0].dim, "table ", index,
-            ": dim is ", table.dim, "; without pooling it must equal table 0's, ",
-            layout.tables[0].dim);
+    Table& table = layout.tables.back();
+    table.first_element = elements;
+    elements += int64_t{table.rows} * table.dim;
+    layout.has_mixed_dims |= table.dim != layout.tables[0].dim;
+    layout.has_mixed_types |= table.type != layout.tables[0].type;
     layout.total_rows += table.rows;
     layout.is_quantized |= table.coding.is_set();
     layout.widest_dim = std::max(layout.widest_dim, table.dim);
@@ -97,6 +99,7 @@ Table check_table(const rowpool_table& given, uint32_t first_key) {
                                                   : check_bytes(given.row_stride, table.row_bytes(),
                                                                 kMostRowStride, "row_stride"));
   table.has_last_gap = true;
+  table.frozen = given.frozen != 0;
 
   if (check_count(given.remapping_size, 0, ROWPOOL_MAX_ROWS, "remapping_size") > 0) {
     table.remapping = {check_count(given.remapping_offset, 0, kMostOffset, "remapping_offset"),
@@ -123,7 +126,9 @@ uint64_t fingerprint_of(const TableLayout& layout) {
   uint64_t hash = 0xCBF29CE484222325;  // The constants are FNV's.
   const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
   absorb(layout.tables.size());
-  for (const Table& table : layout.tables) absorb(table.rows);
+  absorb(layout.pooling == Pooling::kNone ? 1 : 0);
+  for (const Table& table : layout.tables)
+    absorb((uint64_t{table.rows} * 2) + (table.frozen ? 1 : 0));
   for (const Feature& feature : layout.features) absorb(feature.table);
   return hash;
 }

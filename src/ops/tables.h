@@ -10,6 +10,7 @@
 #include "core/fault.h"
 #include "core/id_rule.h"
 #include "core/norm.h"
+#include "core/optimizers.h"
 #include "core/types.h"
 #include "rowpool/rowpool.h"
 
@@ -35,7 +36,9 @@ struct Table {
   FloatType type;   // float32 for quantized rows, which decode to that.
   Coding coding{};
   bool has_last_gap = false;  // Whether the gap after the last row may be read too.
+  bool frozen = false;
   Remapping remapping{};
+  int64_t first_element = 0;  // The elements of all earlier tables, which index the moments.
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t row_bytes() const {
     return coding.is_set() ? coding.row_bytes(dim) : dim * element_bytes(type);
@@ -74,12 +77,18 @@ struct TableLayout {
   int64_t remapping_size = 0;  // The entries that a call's remapping must have.
   bool is_quantized = false;   // Whether any table is.
   bool repairs = false;        // ROWPOOL_BOUNDS_REPAIR.
+  bool has_mixed_dims = false;
+  bool has_mixed_types = false;  // Of `type`, which is float32 for all quantized rows.
 
   // One table with one feature.
   static TableLayout of(const Table& table, Pooling pooling);
 
   // Then its rows cannot be trained.
-  [[nodiscard]] bool only_serves() const { return is_quantized || remapping_size > 0 || repairs; }
+  [[nodiscard]] bool only_serves() const { return is_quantized || remapping_size > 0; }
+
+  [[nodiscard]] int64_t total_elements() const {
+    return tables.back().first_element + (int64_t{tables.back().rows} * tables.back().dim);
+  }
 
   // An int8 output has a scale and a bias after each result.
   [[nodiscard]] int64_t int8_output_columns() const {
@@ -105,20 +114,39 @@ struct ResolvedId {
 // A hash of all that gives a plan's keys and bags their meaning.
 uint64_t fingerprint_of(const TableLayout& layout);
 
+// See rowpool_blocks. Its arrays are unchecked, like the offsets.
+struct Blocks {
+  const int64_t* first_bags;
+  const int64_t* output_offsets;
+  int64_t output_size;
+  int32_t parts;  // 0 if all features have one batch size.
+  int32_t count;
+};
+
+struct BagPlace {
+  int32_t feature;
+  int32_t block;   // Without blocks, the feature.
+  int32_t sample;  // Within the block.
+};
+
+// In place of a result's offset in the output.
+constexpr int64_t kInBadBlock = -1;
+
 struct Batch {
   IndexArray ids;
   IndexArray offsets;   // Read them through offset().
   const void* weights;  // Or null. double for a float64 table, and otherwise float.
   int32_t num_ids;      // The buffer's length. The last offset says how many are in use.
-  int32_t batch_size;
-  int32_t num_bags;     // Features times batch_size.
+  int32_t batch_size;   // 0 with blocks.
+  int32_t num_bags;     // Of all the features.
   int32_t num_offsets;  // Those that are stored. The rest follow from bag_length.
   int32_t bag_length;
   IdRule rule;
   const uint32_t* padding_counts;  // Or null. For each bag, the ids that its mean leaves out.
   int32_t* winners;                // Or null. For max pooling: see rowpool_bags.
   const int32_t* remapping;
-  bool repairs;  // Only forward heeds it.
+  bool repairs;
+  Blocks blocks;
 
   // Ids without bags are one bag that is not pooled.
   static Batch of_one_bag(IndexArray ids, int32_t num_ids) {
@@ -127,6 +155,53 @@ struct Batch {
     batch.num_ids = batch.bag_length = num_ids;
     batch.batch_size = batch.num_bags = 1;
     return batch;
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE bool has_blocks() const { return blocks.parts != 0; }
+
+  // From 0 to num_bags, even if the blocks are bad. `feature` may be one past the last.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t first_bag_of(int32_t feature) const {
+    if (!has_blocks()) return feature * batch_size;
+    const int64_t first = blocks.first_bags[int64_t{feature} * blocks.parts];
+    return static_cast<int32_t>(clamp<int64_t>(first, 0, num_bags));
+  }
+
+  // Some feature and block, even if the blocks are bad.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE BagPlace place_of(int32_t bag) const {
+    if (!has_blocks()) return {bag / batch_size, bag / batch_size, bag % batch_size};
+    const int32_t block =
+        last_where(0, blocks.count - 1, [&](int at) { return blocks.first_bags[at] <= bag; });
+    const auto sample =
+        static_cast<uint32_t>(bag) - static_cast<uint32_t>(blocks.first_bags[block]);
+    return {block / blocks.parts, block, static_cast<int32_t>(sample)};
+  }
+
+  // Whether its bags exist and its results, of `dim` elements each, lie within the output.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE bool is_sound_block(int32_t block, int32_t dim) const {
+    const int64_t first = blocks.first_bags[block];
+    const int64_t end = blocks.first_bags[block + 1];
+    const int64_t offset = blocks.output_offsets[block];
+    return first >= 0 && first <= end && end <= num_bags && (block != 0 || first == 0) &&
+           (block + 1 != blocks.count || end == num_bags) && offset >= 0 &&
+           offset <= blocks.output_size - ((end - first) * dim);
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE Fault block_fault(rowpool_operator op, int32_t table,
+                                                      int32_t block) const {
+    return {op,    ROWPOOL_FAULT_BLOCK,          table,
+            block, blocks.output_offsets[block], blocks.output_size};
+  }
+
+  // The elements before a bag's result in a pooled output, or in its gradient. Or kInBadBlock.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int64_t result_offset(const BagPlace& place, Feature feature,
+                                                          int32_t dim, int64_t stride) const {
+    if (!has_blocks()) return (place.sample * stride) + feature.first_column;
+    const int64_t* first = blocks.first_bags + place.block;
+    if (!is_sound_block(place.block, dim) || place.sample < 0 ||
+        place.sample >= first[1] - first[0]) {
+      return kInBadBlock;
+    }
+    return blocks.output_offsets[place.block] + (int64_t{place.sample} * dim);
   }
 
   // `row` is one of `rows`, or stands in for one.
@@ -197,6 +272,14 @@ struct PlanBytes {
   size_t workspace;
 };
 
+struct PlanProblem {
+  Batch batch;
+  void* plan;
+  void* workspace;
+  FaultRecord* faults;  // Of the same device, or null.
+  rowpool_operator op;
+};
+
 struct ForwardProblem {
   Batch batch;
   const std::byte* storage;
@@ -207,14 +290,7 @@ struct ForwardProblem {
   // The output holds int8 rows. Its stride then counts bytes, and its type is float32.
   bool int8_output = false;
   float scale = 1;  // Multiplies the rows of a single quantized table without bags.
-};
-
-struct PlanProblem {
-  Batch batch;
-  void* plan;
-  void* workspace;
-  FaultRecord* faults;  // Of the same device, or null.
-  rowpool_operator op;
+  std::optional<PlanProblem> plan{};  // Of the same batch, with a workspace of its own.
 };
 
 struct UpdatePiece {
@@ -223,32 +299,34 @@ struct UpdatePiece {
   Matrix<const std::byte> gradient;
 };
 
-// In place of an optimizer: a single table's storage becomes its gradient, with zeros in the rows
-// that got none. Only this takes float64, max pooling and layers.
+// In place of an optimizer: the storage becomes the gradient, with zeros wherever there is none.
+// Only this takes float64, max pooling and layers, and only for a single table and piece.
 struct GradientOutput {
   double scale;
   bool by_frequency;  // Divides a row's sum by its number of ids.
-  // Null for a dense gradient. Else the storage has a row for each id, in the order of the sorted
-  // ids, and a row's sum goes where its first id is. See rowpool_embedding_backward_args.
+  // Null for a dense gradient. Else the storage has a row for each id, without gaps and in the
+  // order of the grouped ids, and a row's sum goes where its first id is. These are their keys.
   int64_t* sparse_rows;
 };
 
 struct UpdateProblem {
-  std::vector<UpdatePiece> pieces;  // At least one, and just one with a gradient_output.
+  std::vector<UpdatePiece> pieces;  // At least one.
   int32_t num_ids;                  // Over all the pieces.
-  rowpool_optimizer optimizer;
+  OptimizerOptions optimizer;
   std::byte* storage;
   void* workspace;
   std::optional<GradientOutput> gradient_output;
-  FaultRecord* faults;  // Of the same device, or null.
+  FaultRecord* faults;     // Of the same device, or null.
+  float max_gradient = 0;  // See rowpool_update_args.
 };
 
-// For each id, its row times its bag's gradient; 0 for an id that added nothing.
+// See rowpool_tables_weights_gradient.
 struct WeightGradientProblem {
   Batch batch;
   const std::byte* storage;
   Matrix<const std::byte> gradient;
   void* output;  // Of the weights' type.
+  float max_gradient = 0;
 };
 
 // For a single table.

@@ -5,22 +5,8 @@
 #include "core/arithmetic.h"
 #include "gpu/vendor/vendor.h"
 
-// These searches find the last index in [first, last] for which `holds` is true, taking it as true
-// for `first`. If `holds` is true again after being false, they still end inside the range.
+// Quicker forms of last_where.
 namespace rowpool::gpu {
-
-template <class Predicate>
-ROWPOOL_DEVICE int last_where(int first, int last, const Predicate& holds) {
-  while (first < last) {
-    const int middle = last - ((last - first) / 2);
-    if (holds(middle)) {
-      first = middle;
-    } else {
-      last = middle - 1;
-    }
-  }
-  return first;
-}
 
 // For a long range: a round's probes are in flight together.
 template <class Predicate>
