@@ -12,8 +12,10 @@ target_sources(rowpool PRIVATE ${cpu_sources})
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_CPU)
 target_link_libraries(rowpool PRIVATE $<BUILD_INTERFACE:${highway_target}> OpenMP::OpenMP_CXX)
 # The source alone decides where a multiply and an add fuse. Without traps, the compiler may turn
-# the branches of the shared rounding rule into vector selects.
-set_property(SOURCE ${cpu_sources} PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-trapping-math)
+# the branches of the shared rounding rule into vector selects, and without errno, it may vectorize
+# the optimizers' square roots.
+set_property(SOURCE ${cpu_sources} PROPERTY COMPILE_OPTIONS
+  -ffp-contract=off -fno-trapping-math -fno-math-errno)
 if(ROWPOOL_SANITIZE)
   # Checking the scope and address of every inlined vector temporary takes the compiler minutes.
   # The bounds of each access, and the arithmetic, are still checked.

@@ -27,13 +27,11 @@ namespace {
 constexpr int32_t kBlockColumns = 128;
 using Block = std::array<float, kBlockColumns>;
 
-HWY_INLINE float mean_square(const float* gradient, int32_t dim) {
-  Floats squares = hn::Zero(kFloats);
-  for_each_vector<float>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    const Floats values = load<Float32>(gradient, column, count);
+HWY_INLINE void add_squares(const Block& block, int32_t width, Floats& squares) {
+  for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    const Floats values = load<Float32>(block.data(), column, count);
     squares = hn::MulAdd(values, values, squares);
   });
-  return hn::ReduceSum(kFloats, squares) / static_cast<float>(dim);
 }
 
 template <class Format>
@@ -50,6 +48,85 @@ HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& n
   }
 }
 
+template <class Visitor>
+HWY_INLINE void visit_16_bit_format(FloatType type, const Visitor& visit) {
+  type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
+}
+
+// A row's weights as floats, a block at a time. All the optimizers share its code.
+class RowWeights {
+ public:
+  // Without `noise`, it rounds to nearest.
+  RowWeights(std::byte* row, FloatType type, const RoundingNoise* noise)
+      : row_(row), type_(type), noise_(noise) {}
+
+  HWY_INLINE float* open(int32_t first, int32_t width) {
+    if (type_ == FloatType::kFloat32) return reinterpret_cast<float*>(row_) + first;
+    if (first != first_) decode(first, width);
+    return block_.data();
+  }
+
+  // Stores the block that was opened last.
+  HWY_INLINE void store_block(int32_t width) {
+    if (type_ != FloatType::kFloat32) encode(width);
+  }
+
+ private:
+  HWY_NOINLINE void decode(int32_t first, int32_t width) {
+    first_ = first;
+    const std::byte* row = row_;
+    visit_16_bit_format(type_, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+        hn::StoreU(load<decltype(format)>(row, first + column, count), kFloats, &block_[column]);
+      });
+    });
+  }
+
+  HWY_NOINLINE void encode(int32_t width) {
+    const int32_t first = first_;
+    std::byte* row = row_;
+    visit_16_bit_format(type_, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+      using Format = decltype(format);
+      if (noise_ != nullptr) round_block<Format>(block_, width, *noise_, first);
+      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+        store<Format>(hn::LoadU(kFloats, &block_[column]), row, first + column, count);
+      });
+    });
+  }
+
+  std::byte* row_;
+  FloatType type_;
+  const RoundingNoise* noise_;
+  int32_t first_ = -1;  // The column at which the block starts.
+  Block block_;
+};
+
+// The same columns of a row's weights, gradient and moments.
+template <class Optimizer>
+struct Columns {
+  float* weights;
+  const float* gradient;
+  float* first_moments;
+  float* second_moments;
+
+  [[nodiscard]] HWY_INLINE Element at(int32_t column) const {
+    return {weights[column], gradient[column],
+            has<Optimizer>(kFirstMoment) ? first_moments[column] : 0,
+            has<Optimizer>(kSecondMoment) ? second_moments[column] : 0};
+  }
+
+  HWY_INLINE void apply(const Optimizer& optimizer, RowFactors row, int32_t width) const {
+    ROWPOOL_CPU_INDEPENDENT_ITERATIONS
+    for (int32_t column = 0; column < width; ++column) {
+      Element element = at(column);
+      optimizer.apply(element, row);
+      weights[column] = element.weight;
+      if (has<Optimizer>(kFirstMoment)) first_moments[column] = element.first_moment;
+      if (has<Optimizer>(kSecondMoment)) second_moments[column] = element.second_moment;
+    }
+  }
+};
+
 // One task's share of the terms.
 template <class Optimizer>
 class Trainer {
@@ -58,7 +135,7 @@ class Trainer {
       : backward_(backward),
         terms_(backward.terms),
         options_(backward.problem.optimizer),
-        optimizer_(options_),
+        optimizer_(options_, *options_.step),
         noise_(*options_.seed, *options_.step),
         share_(share),
         table_(backward.layout.tables[0]) {}
@@ -111,47 +188,80 @@ class Trainer {
     const uint32_t key = terms_[index].key;
     if (key == terms_[index - 1].key || !is_in_table(key)) return;
     prefetch(row_of(key), table_.row_bytes());
-    if constexpr (Optimizer::kHasRowState) __builtin_prefetch(options_.row_state + key);
+    if (has<Optimizer>(kRowState)) __builtin_prefetch(options_.row_state + key);
+    const auto request = [&](const float* moments) ROWPOOL_CPU_INLINE_LAMBDA {
+      prefetch(reinterpret_cast<const std::byte*>(moments + first_element_of(key)),
+               table_.dim * ptrdiff_t{sizeof(float)});
+    };
+    if (has<Optimizer>(kFirstMoment)) request(options_.first_moment);
+    if (has<Optimizer>(kSecondMoment)) request(options_.second_moment);
   }
 
-  void train_row(uint32_t key, const float* gradient) const {
-    float factor = 0;
-    if constexpr (Optimizer::kHasRowState) {
-      factor = optimizer_.begin_row(options_.row_state[key], mean_square(gradient, table_.dim));
-    } else {
-      float no_state = 0;
-      factor = optimizer_.begin_row(no_state, 0);
+  [[nodiscard]] int64_t first_element_of(uint32_t key) const {
+    return table_.first_element + (int64_t{key - table_.first_key} * table_.dim);
+  }
+
+  // Calls visit(Columns, width) for each block of a row.
+  template <class Visitor>
+  HWY_INLINE void for_each_block(uint32_t key, RowWeights& weights, const float* gradient,
+                                 const Visitor& visit) const {
+    const int32_t dim = table_.dim;
+    for (int32_t first = 0; first < dim; first += kBlockColumns) {
+      const int32_t width = smaller(dim - first, kBlockColumns);
+      const int64_t element = first_element_of(key) + first;
+      visit(
+          Columns<Optimizer>{
+              weights.open(first, width), gradient + first,
+              has<Optimizer>(kFirstMoment) ? options_.first_moment + element : nullptr,
+              has<Optimizer>(kSecondMoment) ? options_.second_moment + element : nullptr},
+          width);
     }
-    visit_format<float>(table_.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-      apply<decltype(format)>(key, gradient, factor);
-    });
   }
 
-  template <class Format>
-  HWY_INLINE void apply(uint32_t key, const float* gradient, float factor) const {
-    const bool stochastic =
-        Format::kType != FloatType::kFloat32 && options_.rounding == ROWPOOL_ROUNDING_STOCHASTIC;
+  // The pass is a constant, so that the loop has no branch.
+  template <int kPass>
+  HWY_INLINE void measure_from(uint32_t key, RowWeights& weights, const float* gradient,
+                               RowFactors& row) const {
+    if constexpr (kPass < Optimizer::kMostPasses) {
+      if (kPass >= optimizer_.passes()) return;
+      Floats first_squares = hn::Zero(kFloats);
+      Floats second_squares = first_squares;
+      for_each_block(
+          key, weights, gradient,
+          [&](const Columns<Optimizer> columns, int32_t width) ROWPOOL_CPU_INLINE_LAMBDA {
+            Block firsts;
+            Block seconds;
+            for (int32_t column = 0; column < width; ++column) {
+              const Measures measures = optimizer_.measure(kPass, columns.at(column), row);
+              firsts[column] = measures.first;
+              seconds[column] = measures.second;
+            }
+            add_squares(firsts, width, first_squares);
+            if (has<Optimizer>(kTwoMeasures)) add_squares(seconds, width, second_squares);
+          });
+      const Measures squares{hn::ReduceSum(kFloats, first_squares),
+                             hn::ReduceSum(kFloats, second_squares)};
+      optimizer_.settle(kPass, squares, static_cast<float>(table_.dim), row);
+      measure_from<kPass + 1>(key, weights, gradient, row);
+    }
+  }
+
+  HWY_NOINLINE void train_row(uint32_t key, const float* gradient) const {
     const RoundingNoise noise = noise_.of_row(table_index_, key - table_.first_key);
-    std::byte* row = row_of(key);
-    for (int32_t first = 0; first < table_.dim; first += kBlockColumns) {
-      const int32_t width = smaller(table_.dim - first, kBlockColumns);
-      Block weights;
-      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-        hn::StoreU(load<Format>(row, first + column, count), kFloats, &weights[column]);
-      });
-      for (int32_t column = 0; column < width; ++column) {
-        weights[column] = Optimizer::apply(weights[column], gradient[first + column], factor);
-      }
-      if (stochastic) round_block<Format>(weights, width, noise, first);
-      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-        store<Format>(hn::LoadU(kFloats, &weights[column]), row, first + column, count);
-      });
-    }
+    RowWeights weights(row_of(key), table_.type, options_.rounds_stochastically ? &noise : nullptr);
+    RowFactors row = optimizer_.begin(has<Optimizer>(kRowState) ? options_.row_state[key] : 0);
+    measure_from<0>(key, weights, gradient, row);
+    if (has<Optimizer>(kRowState)) options_.row_state[key] = row.state;
+    for_each_block(key, weights, gradient,
+                   [&](const Columns<Optimizer> columns, int32_t width) ROWPOOL_CPU_INLINE_LAMBDA {
+                     columns.apply(optimizer_, row, width);
+                     weights.store_block(width);
+                   });
   }
 
   const Backward& backward_;
   const Term* terms_;
-  rowpool_optimizer options_;
+  OptimizerOptions options_;
   Optimizer optimizer_;
   RoundingNoise noise_;
   TermShare share_;
