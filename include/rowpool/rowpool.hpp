@@ -88,6 +88,7 @@ using ContextOptions = detail::Sized<rowpool_context_options>;
 using Fault = detail::Sized<rowpool_fault>;
 using Table = detail::Sized<rowpool_table>;
 using TablesOptions = detail::Sized<rowpool_tables_options>;
+using Blocks = detail::Sized<rowpool_blocks>;
 using Batch = detail::Sized<rowpool_batch>;
 using TablesSizes = detail::Sized<rowpool_tables_sizes>;
 using ForwardArgs = detail::Sized<rowpool_forward_args>;
@@ -95,6 +96,8 @@ using PlanArgs = detail::Sized<rowpool_plan_args>;
 using Optimizer = detail::Sized<rowpool_optimizer>;
 using UpdatePiece = detail::Sized<rowpool_update_piece>;
 using UpdateArgs = detail::Sized<rowpool_update_args>;
+using GradientArgs = detail::Sized<rowpool_gradient_args>;
+using WeightsGradientArgs = detail::Sized<rowpool_weights_gradient_args>;
 using QuantizeArgs = detail::Sized<rowpool_quantize_args>;
 using DequantizeArgs = detail::Sized<rowpool_dequantize_args>;
 using Selection = detail::Sized<rowpool_selection>;
@@ -187,6 +190,14 @@ class Tables : public detail::Handle<rowpool_tables, rowpool_tables_destroy> {
 
   void update(const rowpool_update_args& args, void* stream = nullptr) const {
     check(rowpool_tables_update(get(), &args, stream));
+  }
+
+  void gradient(const rowpool_gradient_args& args, void* stream = nullptr) const {
+    check(rowpool_tables_gradient(get(), &args, stream));
+  }
+
+  void weights_gradient(const rowpool_weights_gradient_args& args, void* stream = nullptr) const {
+    check(rowpool_tables_weights_gradient(get(), &args, stream));
   }
 
  private:

@@ -63,7 +63,9 @@ class CpuTableKernels final : public TableKernels {
   }
 
   void forward(const ForwardProblem& problem, void* /*stream*/) const override {
+    if (problem.plan) mark_as_failed(fingerprint_, *problem.plan);
     look_up(layout_, threads_, problem);
+    if (problem.plan) make_plan(layout_, fingerprint_, threads_, *problem.plan);
   }
 
   void plan(const PlanProblem& problem, void* /*stream*/) const override {
@@ -71,7 +73,7 @@ class CpuTableKernels final : public TableKernels {
   }
 
   void update(const UpdateProblem& problem, void* /*stream*/) const override {
-    check_plans(fingerprint_, problem);
+    check_plans(layout_, fingerprint_, problem);
     update_tables(layout_, threads_, problem);
   }
 

@@ -26,10 +26,19 @@ int32_t find_bag(const Batch& batch, int32_t low, int64_t items) {
 
 void throw_fault(const Fault& fault) { throw Error(ROWPOOL_BAD_INDEX, describe(fault)); }
 
+void check_blocks(const TableLayout& layout, const Batch& batch, rowpool_operator op) {
+  for (int32_t block = 0; block < batch.blocks.count; ++block) {
+    const int32_t table = layout.features[block / batch.blocks.parts].table;
+    if (!batch.is_sound_block(block, layout.tables[table].dim)) {
+      throw_fault(batch.block_fault(op, table, block));
+    }
+  }
+}
+
 void throw_first_fault(const TableLayout& layout, const Batch& batch, rowpool_operator op) {
   if (batch.offset(0) != 0) throw_fault(batch.offset_fault(op, layout.features[0].table, 0));
   for (int32_t bag = 0; bag < batch.num_bags; ++bag) {
-    const int32_t index = layout.features[bag / batch.batch_size].table;
+    const int32_t index = layout.features[batch.place_of(bag).feature].table;
     const Table& table = layout.tables[index];
     const Range range{batch.offset(bag), batch.offset(bag + 1)};
     if (!batch.is_sound(bag, range.begin, range.end)) {
@@ -66,12 +75,13 @@ BagSplit::BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts)
 BagSpan BagSplit::span_from(int task, int32_t bag) const {
   const Start start = starts_[task];
   const Start next = starts_[task + 1];
-  const int32_t feature = bag / batch_.batch_size;
-  const auto end_bag = static_cast<int32_t>(
-      std::min<int64_t>({next.bag + (cuts_ == Cuts::kAnywhere ? 1 : 0),
-                         int64_t{feature + 1} * batch_.batch_size, batch_.num_bags}));
+  const BagPlace place = batch_.place_of(bag);
+  const int64_t end_of_block = batch_.has_blocks() ? batch_.blocks.first_bags[place.block + 1]
+                                                   : int64_t{place.block + 1} * batch_.batch_size;
+  const auto end_bag = static_cast<int32_t>(std::min<int64_t>(
+      {next.bag + (cuts_ == Cuts::kAnywhere ? 1 : 0), end_of_block, batch_.num_bags}));
   const int64_t end = std::clamp<int64_t>(batch_.offset(end_bag), start.position, next.position);
-  return {task, feature, bag, end_bag, {start.position, end}};
+  return {task, place, bag, end_bag, {start.position, end}};
 }
 
 void count_padding_ids(const Threads& threads, const Batch& batch, uint32_t* counts) {

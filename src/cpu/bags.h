@@ -11,10 +11,10 @@
 // Shares a batch among tasks, and reports its faults.
 namespace rowpool::cpu {
 
-// One task's part of one feature. Neighbouring parts may both hold a bag, but never an id.
+// One task's part of one feature or block. Neighbouring parts may both hold a bag, but never an id.
 struct BagSpan {
   int task;
-  int32_t feature;
+  BagPlace place;  // Of the first bag.
   int32_t first_bag;
   int32_t end_bag;
   Range ids;  // Inside the buffer, whatever the offsets.
@@ -25,6 +25,21 @@ struct BagSpan {
   }
 };
 
+inline const Table& table_of(const TableLayout& layout, const BagPlace& place) {
+  return layout.tables[layout.features[place.feature].table];
+}
+
+// The part of a pooled output, or of its gradient, from a bag to the end of its feature or block.
+template <class Byte>
+Matrix<Byte> results_of(const TableLayout& layout, const Batch& batch, const BagPlace& place,
+                        const Matrix<Byte>& whole) {
+  const int32_t dim = table_of(layout, place).dim;
+  const int64_t first =
+      batch.result_offset(place, layout.features[place.feature], dim, whole.stride);
+  return {whole.data + (first * element_bytes(whole.type)), batch.has_blocks() ? dim : whole.stride,
+          whole.type};
+}
+
 enum class Cuts : uint8_t { kBetweenBags, kAnywhere };
 
 // The ids from 0 to below this name the row of their own number, which is quicker to test than the
@@ -34,6 +49,9 @@ inline uint64_t plain_ids(const IdRule& rule, uint32_t rows) {
 }
 
 [[noreturn]] void throw_fault(const Fault& fault);
+
+// Throws at the first bad block. All else here takes the blocks as sound.
+void check_blocks(const TableLayout& layout, const Batch& batch, rowpool_operator op);
 
 // Throws the first fault of a batch in which a task saw one.
 [[noreturn]] void throw_first_fault(const TableLayout& layout, const Batch& batch,
@@ -71,7 +89,7 @@ class BagSplit {
     int32_t position;
   };
 
-  // From `bag` to the end of its feature or of the task.
+  // From `bag` to the end of its feature or block, or of the task.
   [[nodiscard]] BagSpan span_from(int task, int32_t bag) const;
 
   const Batch& batch_;

@@ -171,6 +171,12 @@ HWY_INLINE void for_each_vector(int32_t dim, const Visitor& visit) {
   if (column < dim) visit(column, dim - column);
 }
 
+// NaN stays NaN, which Min and Max do not promise.
+template <class Values>
+HWY_INLINE Values clamp_magnitude(Values values, Values limit) {
+  return hn::IfThenElse(hn::Abs(values) > limit, hn::CopySignToAbs(limit, values), values);
+}
+
 // See ConvertRow.
 template <class From, class To>
 HWY_INLINE void convert_row(const void* from, void* to, int32_t dim, double scale) {

@@ -95,18 +95,20 @@ class TableRows {
 
 template <class Reader, class Rows>
 HWY_INLINE void copy_rows(const Reader& reader, Rows& rows, Range range, const Table& table,
-                          const ForwardProblem& problem, const Results& results) {
+                          int32_t output_columns, const ForwardProblem& problem,
+                          const Results& results) {
   const int32_t dim = table.dim;
   using Scalar = typename Reader::Scalar;
   const FloatType type = problem.output.type;
   const size_t bytes = static_cast<size_t>(dim) * element_bytes(type);
+  const size_t padding = static_cast<size_t>(output_columns - dim) * element_bytes(type);
   const bool is_stored_so = !table.coding.is_set() && table.type == type;
   for (int64_t position = range.begin; position < range.end; ++position) {
     if (const std::byte* later = rows.peek(position + kPrefetchDistance)) {
       reader.request(later, 0, dim);
     }
     const std::byte* from = rows.row(position);
-    void* to = results.place(position);
+    std::byte* to = results.place(position);
     if (from == nullptr) {
       std::memset(to, 0, bytes);
     } else if (is_stored_so) {
@@ -116,6 +118,7 @@ HWY_INLINE void copy_rows(const Reader& reader, Rows& rows, Range range, const T
         decode_row<decltype(format)>(reader, from, to, dim, Scalar{problem.scale});
       });
     }
+    if (padding != 0) std::memset(to + bytes, 0, padding);
     results.finish(position);
   }
 }
@@ -191,9 +194,8 @@ bool look_up_bags(const Reader reader, const TableLayout& layout, const ForwardP
   const Batch batch = problem.batch;
   const FloatType output_type = problem.output.type;
   const Pooling pooling = layout.pooling;
-  const Table& table = layout.tables[layout.features[span.feature].table];
+  const Table& table = table_of(layout, span.place);
   const int32_t dim = table.dim;
-  const int32_t first_bag_of_feature = span.feature * batch.batch_size;
   const Results results(layout, problem, span);
   TableRows<Scalar, kResolves> rows(table, problem, span);
   Range range{0, batch.offset(span.first_bag)};
@@ -201,22 +203,22 @@ bool look_up_bags(const Reader reader, const TableLayout& layout, const ForwardP
     range = {range.end, batch.offset(bag + 1)};
     if (!batch.is_sound(bag, range.begin, range.end)) return false;
     if (pooling == Pooling::kNone) {
-      copy_rows(reader, rows, span.clip(range), table, problem, results);
+      copy_rows(reader, rows, span.clip(range), table, layout.output_columns, problem, results);
       continue;
     }
     const auto length = static_cast<uint32_t>(range.end - range.begin);
     const uint32_t divisor = pooling == Pooling::kMean ? batch.divisor(bag, length) : 1;
-    const SumTarget<Scalar> target{results.place(bag - first_bag_of_feature), output_type,
+    const SumTarget<Scalar> target{results.place(bag - span.first_bag), output_type,
                                    static_cast<Scalar>(divisor)};
     sum_rows(reader, rows, span.clip(range), dim, target);
-    results.finish(bag - first_bag_of_feature);
+    results.finish(bag - span.first_bag);
   }
   return !rows.saw_bad_id();
 }
 
 // Returns false after a fault. Only a bad offset leaves the span unfinished.
 bool look_up_span(const TableLayout& layout, const ForwardProblem& problem, BagSpan span) {
-  const Table& table = layout.tables[layout.features[span.feature].table];
+  const Table& table = table_of(layout, span.place);
   if (layout.pooling == Pooling::kMax) {
     return visit_any_format(table.type, [&](auto format) {
       return find_maxima<decltype(format)>(table, problem, span);
@@ -241,37 +243,25 @@ namespace {
 
 HWY_EXPORT(look_up_span);
 
-// Returns false at a fault, unless the batch's faults are known and harmless.
-bool try_look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
-                 bool is_repaired) {
+// Returns false at a fault.
+bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProblem problem,
+                 const Attempt& attempt) {
   const bool pooled = layout.pooling != Pooling::kNone;
+  problem.batch = attempt.batch;
+  if (!pooled && attempt.skipped > 0) {
+    zero_rows(layout, threads, problem, {0, attempt.skipped});
+    problem.output.data = output_row(problem, attempt.skipped);
+  }
   const BagSplit split(problem.batch, least_rows_per_task(layout.widest_dim),
                        pooled ? Cuts::kBetweenBags : Cuts::kAnywhere);
   log_line("cpu forward: ", split.ids_in_use(), " ids, ", split.tasks(), " tasks");
   const bool sound = split.run(threads, [&](BagSpan span) {
-    return HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span) || is_repaired;
+    return HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span) || attempt.is_repaired;
   });
   if (sound && !pooled) {
     zero_rows(layout, threads, problem, {split.ids_in_use(), problem.batch.num_ids});
   }
   return sound;
-}
-
-// The kernels repair ids as they go, but they need sound offsets that start at 0.
-void look_up_repaired(const TableLayout& layout, const Threads& threads, ForwardProblem problem) {
-  const RepairedOffsets repaired = repair_offsets(layout, problem);
-  const int64_t skipped = repaired.first_position;
-  Batch& batch = problem.batch;
-  batch.offsets = {repaired.offsets.data(), /*is_64_bit=*/false};
-  batch.num_ids -= repaired.first_position;
-  batch.ids.data =
-      static_cast<const std::byte*>(batch.ids.data) + (skipped * batch.ids.bytes_each());
-  if (batch.weights != nullptr) batch.weights = static_cast<const float*>(batch.weights) + skipped;
-  if (layout.pooling == Pooling::kNone) {
-    zero_rows(layout, threads, problem, {0, skipped});
-    problem.output.data = output_row(problem, skipped);
-  }
-  try_look_up(layout, threads, problem, /*is_repaired=*/true);
 }
 
 }  // namespace
@@ -284,11 +274,9 @@ size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bo
 }
 
 void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {
-  const Batch& batch = problem.batch;
-  const bool needs_repair = batch.repairs && batch.offset(batch.num_bags) != batch.num_ids;
-  if (!needs_repair && try_look_up(layout, threads, problem, /*is_repaired=*/false)) return;
-  if (!batch.repairs) throw_first_fault(layout, batch, problem.op);
-  look_up_repaired(layout, threads, problem);
+  run_checked(layout, problem.batch, problem.op, problem.faults, [&](const Attempt& attempt) {
+    return try_look_up(layout, threads, problem, attempt);
+  });
 }
 
 void look_up_every_row(const TableLayout& layout, const Threads& threads, const std::byte* storage,
@@ -304,7 +292,7 @@ void look_up_every_row(const TableLayout& layout, const Threads& threads, const 
                                    nullptr,
                                    nullptr,
                                    ROWPOOL_OPERATOR_QUANTIZE};
-      HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, {0, 0, 0, 1, {0, count}});
+      HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, {0, {}, 0, 1, {0, count}});
     }
   });
 }

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <limits>
 #include <optional>
 
 #include "core/log.h"
 #include "cpu/bags.h"
 #include "cpu/copy.h"
 #include "cpu/prefetch.h"
+#include "cpu/repairs.h"
 #include "cpu/rows.h"
 
 namespace rowpool::cpu {
@@ -30,7 +32,7 @@ void prepare_entries(const Threads& threads, const Backward& backward, int64_t* 
     for (int64_t entry = share.begin; entry < share.end; ++entry) {
       rows[entry] = used == 0 ? idle_row : backward.terms[smaller(entry, used - 1)].key;
       if (entry < used && !backward.continues_row(entry)) continue;
-      std::memset(backward.problem.storage + (entry * table.stride), 0, table.row_bytes());
+      std::memset(backward.problem.storage + (entry * table.row_bytes()), 0, table.row_bytes());
     }
   });
 }
@@ -45,39 +47,50 @@ class GradientWriter {
         options_(options),
         share_(share),
         band_(band),
-        table_(backward.layout.tables[0]),
-        encode_(row_converter(kScalarType<Scalar>, table_.type)) {}
+        table_(backward.layout),
+        encode_(row_converter(kScalarType<Scalar>, table_->type)) {}
 
   // Writes the rows whose terms are all here, and leaves the sums of the others.
-  void write_whole_rows() const {
+  void write_whole_rows() {
     const SumTerms sum_terms = term_summer(backward_, band_);
     const Range mine = share_.range();
     for (Range run{mine.begin, mine.begin}; run.end < mine.end; run.begin = run.end) {
       ++run.end;
       while (run.end < mine.end && backward_.continues_row(run.end)) ++run.end;
-      if (run.begin + kPrefetchDistance < mine.end) {
-        prefetch(row_at(run.begin + kPrefetchDistance), table_.row_bytes());
+      seek_table(run);
+      if (const int64_t later = run.begin + kPrefetchDistance;
+          later < mine.end && table_.holds(backward_.terms[later].key)) {
+        prefetch(row_at(later), table_->row_bytes());
       }
       auto* sum = share_.sum_for<Scalar>(run);
-      sum_terms(backward_, band_, run, table_.dim, sum);
+      sum_terms(backward_, band_, run, table_->dim, sum);
       if (share_.is_whole_row(run)) write(run, sum);
     }
   }
 
-  void write_split_row() const {
+  void write_split_row() {
     if (const std::optional<Range> run = share_.split_row()) {
+      seek_table(*run);
       write(*run, share_.join<Scalar>(*run, width()));
     }
   }
 
  private:
-  [[nodiscard]] int32_t width() const { return band_.layers * table_.dim; }
-  [[nodiscard]] int64_t layer_bytes() const { return table_.row_offset(table_.rows); }
+  [[nodiscard]] int32_t width() const { return band_.layers * table_->dim; }
+  [[nodiscard]] int64_t layer_bytes() const { return backward_.layout.storage_bytes; }
+
+  void seek_table(Range run) {
+    if (table_.seek(backward_.terms[run.begin].key)) {
+      encode_ = row_converter(kScalarType<Scalar>, table_->type);
+    }
+  }
 
   // Where the sum of a run that starts at `term` goes.
   [[nodiscard]] std::byte* row_at(int64_t term) const {
-    const int64_t row = options_.sparse_rows == nullptr ? backward_.terms[term].key : term;
-    return backward_.problem.storage + (band_.first_layer * layer_bytes()) + (row * table_.stride);
+    const int64_t offset = options_.sparse_rows == nullptr
+                               ? table_.offset_of(backward_.terms[term].key)
+                               : term * table_->row_bytes();
+    return backward_.problem.storage + (band_.first_layer * layer_bytes()) + offset;
   }
 
   void write(Range run, Scalar* sum) const {
@@ -86,12 +99,12 @@ class GradientWriter {
       std::for_each(sum, sum + width(), [frequency](Scalar& value) { value /= frequency; });
     }
     if (band_.layers == 1) {
-      encode_(sum, row_at(run.begin), table_.dim, options_.scale);
+      encode_(sum, row_at(run.begin), table_->dim, options_.scale);
       return;
     }
     alignas(Scalar) std::array<std::byte, Band::kMostColumns * sizeof(Scalar)> packed;
     encode_(sum, packed.data(), width(), options_.scale);
-    const StridedCopy unpack{band_.layers, table_.row_bytes(), table_.row_bytes(), layer_bytes()};
+    const StridedCopy unpack{band_.layers, table_->row_bytes(), table_->row_bytes(), layer_bytes()};
     unpack(packed.data(), row_at(run.begin));
   }
 
@@ -99,7 +112,7 @@ class GradientWriter {
   GradientOutput options_;
   TermShare share_;
   Band band_;
-  Table table_;
+  TableCursor table_;
   ConvertRow encode_;
 };
 
@@ -127,27 +140,36 @@ void write_sums(const Threads& threads, const Backward& backward, const Gradient
 }
 
 // Returns false at a fault.
-bool multiply_span(const TableLayout& layout, const WeightGradientProblem& problem, BagSpan span) {
-  const Batch& batch = problem.batch;
-  const Table& table = layout.tables[0];
+template <class Scalar>
+bool multiply_span(const TableLayout& layout, const WeightGradientProblem& problem,
+                   const Attempt& attempt, BagSpan span) {
+  const Batch& batch = attempt.batch;
+  const Table& table = table_of(layout, span.place);
   const MultiplyRows multiply = row_multiplier(table.type, problem.gradient.type);
-  const int64_t bytes_each = scalar_bytes(table.type);
+  const Matrix<const std::byte> gradient = results_of(layout, batch, span.place, problem.gradient);
+  const float limit =
+      problem.max_gradient == 0 ? std::numeric_limits<float>::infinity() : problem.max_gradient;
+  Scalar* output = static_cast<Scalar*>(problem.output) + attempt.skipped;
   const auto row_at = [&](int64_t position) {
-    return position < span.ids.end ? batch.rule.row_of(batch.ids[position], table.rows) : kNoRow;
+    if (position >= span.ids.end) return kNoRow;
+    return batch.repaired(batch.rule.row_of(batch.ids[position], table.rows), table.rows);
   };
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
     const Range whole{batch.offset(bag), batch.offset(bag + 1)};
     if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
+    const auto length = static_cast<uint32_t>(whole.end - whole.begin);
+    const uint32_t divisor = layout.pooling == Pooling::kMean ? batch.divisor(bag, length) : 1;
     const Range part = span.clip(whole);
     for (int64_t position = part.begin; position < part.end; ++position) {
       if (const uint32_t later = row_at(position + kPrefetchDistance); is_row(later)) {
         prefetch(problem.storage + table.row_offset(later), table.row_bytes());
       }
       const uint32_t row = row_at(position);
-      if (row == kBadRow) return false;
-      if (row == kNoRow) continue;
-      multiply(problem.storage + table.row_offset(row), problem.gradient.at(bag, 0), table.dim,
-               static_cast<std::byte*>(problem.output) + (position * bytes_each));
+      if (row == kBadRow && !batch.repairs) return false;
+      if (!is_row(row)) continue;
+      const double product = multiply(problem.storage + table.row_offset(row),
+                                      gradient.at(bag - span.first_bag, 0), table.dim, limit);
+      output[position] = static_cast<Scalar>(product / divisor);
     }
   }
   return true;
@@ -157,15 +179,14 @@ bool multiply_span(const TableLayout& layout, const WeightGradientProblem& probl
 
 void write_table_gradient(const Threads& threads, const Backward& backward,
                           const GradientOutput& options) {
-  const Table& table = backward.layout.tables[0];
   if (options.sparse_rows == nullptr) {
     zero_bytes(threads, backward.problem.storage,
-               backward.layout.layers * table.row_offset(table.rows));
+               backward.layout.layers * backward.layout.storage_bytes);
   } else {
     prepare_entries(threads, backward, options.sparse_rows);
   }
   if (backward.layout.layers == 0 || backward.num_terms == 0) return;
-  if (table.type == FloatType::kFloat64) {
+  if (backward.layout.tables[0].type == FloatType::kFloat64) {
     write_sums<double>(threads, backward, options);
   } else {
     write_sums<float>(threads, backward, options);
@@ -174,13 +195,16 @@ void write_table_gradient(const Threads& threads, const Backward& backward,
 
 void write_weight_gradients(const TableLayout& layout, const Threads& threads,
                             const WeightGradientProblem& problem) {
-  const Batch& batch = problem.batch;
-  zero_bytes(threads, static_cast<std::byte*>(problem.output),
-             int64_t{batch.num_ids} * scalar_bytes(layout.tables[0].type));
-  const BagSplit split(batch, least_rows_per_task(layout.widest_dim), Cuts::kAnywhere);
-  if (!split.run(threads, [&](BagSpan span) { return multiply_span(layout, problem, span); })) {
-    throw_first_fault(layout, batch, ROWPOOL_OPERATOR_EMBEDDING);
-  }
+  const FloatType type = layout.tables[0].type;
+  const auto multiply = type == FloatType::kFloat64 ? multiply_span<double> : multiply_span<float>;
+  const auto work = [&](const Attempt& attempt) {
+    zero_bytes(threads, static_cast<std::byte*>(problem.output),
+               int64_t{problem.batch.num_ids} * scalar_bytes(type));
+    const BagSplit split(attempt.batch, least_rows_per_task(layout.widest_dim), Cuts::kAnywhere);
+    return split.run(threads,
+                     [&](BagSpan span) { return multiply(layout, problem, attempt, span); });
+  };
+  run_checked(layout, problem.batch, ROWPOOL_OPERATOR_TABLES_UPDATE, nullptr, work);
 }
 
 }  // namespace rowpool::cpu

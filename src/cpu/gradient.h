@@ -4,7 +4,7 @@
 #include "cpu/threads.h"
 #include "ops/tables.h"
 
-// A single embedding's gradients.
+// The gradients of tables and of per-sample weights.
 namespace rowpool::cpu {
 
 void write_table_gradient(const Threads& threads, const Backward& backward,

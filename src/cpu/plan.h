@@ -18,9 +18,12 @@ struct Lookup {
 
 struct PlanHeader {
   uint64_t fingerprint;  // Of the tables that it was made for.
+  uint64_t blocks_hash;  // Of the bags at which the features start.
   int32_t batch_size;
+  int32_t num_bags;
   int32_t num_ids;
   int32_t num_lookups;  // Without the ids left out. kFailed until planning succeeds.
+  bool was_repaired;
 
   static constexpr int32_t kFailed = -1;
 };
@@ -36,17 +39,20 @@ struct Plan {
 
 using PlanWorkspace = KeySort<Lookup>;
 
+// Makes updates refuse the plan, in place of whatever its buffer held, until make_plan succeeds.
+void mark_as_failed(uint64_t fingerprint, const PlanProblem& problem);
+
 void make_plan(const TableLayout& layout, uint64_t fingerprint, const Threads& threads,
                const PlanProblem& problem);
 
-// Of an UpdatePiece, a RenormProblem or a QuantizeProblem.
+// Of a PlanProblem, an UpdatePiece, a RenormProblem or a QuantizeProblem.
 template <class Planned>
 Plan plan_of(const Planned& planned) {
   Arena arena(planned.plan);
   return {arena, planned.batch.num_ids};
 }
 
-// Throws unless each piece has a finished plan for its sizes and these tables.
-void check_plans(uint64_t fingerprint, const UpdateProblem& problem);
+// Throws unless each piece has a finished plan for its sizes, its blocks and these tables.
+void check_plans(const TableLayout& layout, uint64_t fingerprint, const UpdateProblem& problem);
 
 }  // namespace rowpool::cpu

@@ -17,15 +17,26 @@ FaultReport RepairRecord::poll(bool clear) {
   return report;
 }
 
-RepairedOffsets repair_offsets(const TableLayout& layout, const ForwardProblem& problem) {
-  const Batch& batch = problem.batch;
+Batch RepairedOffsets::rest_of(Batch batch) const {
+  batch.offsets = array();
+  batch.num_ids -= first_position;
+  batch.ids.data = static_cast<const std::byte*>(batch.ids.data) +
+                   (int64_t{first_position} * batch.ids.bytes_each());
+  if (batch.weights != nullptr) {
+    batch.weights = static_cast<const float*>(batch.weights) + first_position;
+  }
+  return batch;
+}
+
+RepairedOffsets repair_offsets(const TableLayout& layout, const Batch& batch, rowpool_operator op,
+                               FaultRecord* faults) {
   FaultReport report{};
   const auto add = [&](const Fault& fault, int64_t count) {
     if (report.count == 0) report.fault = fault;
     report.count += count;
   };
   const auto blame_offset = [&](int32_t table, int32_t position) {
-    add(batch.fault_of_offset(problem.op, table, position), 1);
+    add(batch.fault_of_offset(op, table, position), 1);
   };
   const auto given = [&](int32_t bag) {
     return bag == batch.num_bags ? batch.num_ids : batch.offset(bag);
@@ -39,7 +50,7 @@ RepairedOffsets repair_offsets(const TableLayout& layout, const ForwardProblem& 
   RepairedOffsets repaired{first, std::vector<int32_t>(batch.num_bags + 1)};
   int64_t position = first;
   for (int32_t bag = 0; bag < batch.num_bags; ++bag) {
-    const int32_t index = layout.features[bag / batch.batch_size].table;
+    const int32_t index = layout.features[batch.place_of(bag).feature].table;
     const Table& table = layout.tables[index];
     const int64_t given_end = given(bag + 1);
     const int64_t end = std::clamp<int64_t>(given_end, position, batch.num_ids);
@@ -49,14 +60,15 @@ RepairedOffsets repair_offsets(const TableLayout& layout, const ForwardProblem& 
       blame_offset(index, bag + 1);
     }
     repaired.offsets[bag + 1] = static_cast<int32_t>(end - first);
+    if (faults == nullptr) position = end;
     for (; position < end; ++position) {
       const int64_t id = batch.ids[position];
       const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
-      if (found.faults > 0) add(found.fault(problem.op, index, table, position, id), found.faults);
+      if (found.faults > 0) add(found.fault(op, index, table, position, id), found.faults);
     }
   }
-  if (problem.faults != nullptr && report.count > 0) {
-    static_cast<RepairRecord*>(problem.faults)->add(report);
+  if (faults != nullptr && report.count > 0) {
+    static_cast<RepairRecord*>(faults)->add(report);
   }
   return repaired;
 }

@@ -7,18 +7,24 @@
 namespace rowpool::cpu {
 
 Results::Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span)
-    : dim_(layout.tables[layout.features[span.feature].table].dim) {
+    : dim_(table_of(layout, span.place).dim) {
   const Matrix<std::byte>& output = problem.output;
-  const int32_t column = layout.features[span.feature].first_column;
+  const bool pooled = layout.pooling != Pooling::kNone;
   if (!problem.int8_output) {
-    first_place_ = output.at(0, column);
-    place_stride_ = output.stride * element_bytes(output.type);
+    const Matrix<std::byte> mine =
+        pooled ? results_of(layout, problem.batch, span.place, output) : output;
+    first_place_ = mine.data;
+    place_stride_ = mine.stride * element_bytes(mine.type);
     return;
   }
-  const int64_t earlier_results = layout.pooling == Pooling::kNone ? 0 : span.feature;
   first_place_ =
       static_cast<std::byte*>(problem.workspace) + (span.task * int8_workspace_per_task(layout));
-  first_int8_ = output.data + column + (earlier_results * int8_output_coding().scales_bytes());
+  first_int8_ = output.data;
+  if (pooled) {
+    first_int8_ += (span.place.sample * output.stride) +
+                   layout.features[span.place.feature].first_column +
+                   (int64_t{span.place.feature} * int8_output_coding().scales_bytes());
+  }
   int8_stride_ = output.stride;
 }
 

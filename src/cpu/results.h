@@ -10,14 +10,15 @@
 // Where a forward's results go.
 namespace rowpool::cpu {
 
-// One span's part of the output. An int8 result is first written as floats to the workspace.
+// One span's part of the output. A row is a bag's rank in the span, or without pooling an id's
+// position. An int8 result is first written as floats to the workspace.
 class Results {
  public:
   Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span);
 
-  // Room for one result, in cache lines that no other task writes.
+  // Room for one result, in cache lines that no other task writes. A plan's workspace may follow.
   static int64_t int8_workspace_per_task(const TableLayout& layout) {
-    return (layout.widest_dim * int64_t{sizeof(float)}) + 128;
+    return round_up<int64_t>(layout.widest_dim * int64_t{sizeof(float)}, 16) + 128;
   }
 
   // Where to write a result before it is finished.

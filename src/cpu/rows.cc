@@ -14,14 +14,15 @@ namespace rowpool::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class Left, class Right>
-void multiply_rows(const void* left, const void* right, int32_t dim, void* result) {
+double multiply_rows(const void* left, const void* right, int32_t dim, float limit) {
   using Scalar = typename Left::Scalar;
   const Tag<Scalar> tag;
   Vector<Scalar> sums = hn::Zero(tag);
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    sums = hn::MulAdd(load<Left>(left, column, count), load<Right>(right, column, count), sums);
+    const auto clamped = clamp_magnitude(load<Right>(right, column, count), hn::Set(tag, limit));
+    sums = hn::MulAdd(load<Left>(left, column, count), clamped, sums);
   });
-  *static_cast<Scalar*>(result) = hn::ReduceSum(tag, sums);
+  return hn::ReduceSum(tag, sums);
 }
 
 template <class Visitor>

@@ -17,8 +17,8 @@ constexpr FloatType kScalarType =
 using ConvertRow = void (*)(const void* from, void* to, int32_t dim, double scale);
 ConvertRow row_converter(FloatType from, FloatType to);
 
-// Writes the dot product to `result`, a float or a double.
-using MultiplyRows = void (*)(const void* left, const void* right, int32_t dim, void* result);
+// The dot product, once the elements of `right` are clamped to the magnitude `limit`.
+using MultiplyRows = double (*)(const void* left, const void* right, int32_t dim, float limit);
 MultiplyRows row_multiplier(FloatType left, FloatType right);
 
 }  // namespace rowpool::cpu

@@ -19,17 +19,17 @@ class KeySort {
         counters_(arena.take<int32_t>(tasks_for(capacity) * (int64_t{1} << digit_bits(capacity)))) {
   }
 
-  // Sorts into `result` the `count` items that fill(Item*) writes. No key is above `largest_key`.
-  template <class Fill>
-  void sort(const Threads& threads, int64_t count, uint32_t largest_key, Item* result,
-            const Fill& fill) const {
-    const int key_bits = std::max(1, ceil_log2(int64_t{largest_key} + 1));
-    const int passes = ceil_div(key_bits, digit_bits(count));
-    const int bits = ceil_div(key_bits, passes);
-    Item* from = result;
-    Item* to = spare_;
-    if (passes % 2 == 1) std::swap(from, to);
-    fill(from);
+  // Where to put the items that sort() is to bring into `result`.
+  [[nodiscard]] Item* input_for(int64_t count, uint32_t largest_key, Item* result) const {
+    return passes_for(count, largest_key) % 2 == 0 ? result : spare_;
+  }
+
+  // No key is above `largest_key`.
+  void sort(const Threads& threads, int64_t count, uint32_t largest_key, Item* result) const {
+    const int passes = passes_for(count, largest_key);
+    const int bits = ceil_div(key_bits(largest_key), passes);
+    Item* from = input_for(count, largest_key, result);
+    Item* to = from == result ? spare_ : result;
     for (int pass = 0; pass < passes; ++pass) {
       distribute(threads, from, to, count, pass * bits, 1 << bits);
       std::swap(from, to);
@@ -44,6 +44,14 @@ class KeySort {
 
   // No more counters than items, and no more than fit the first-level cache.
   static int digit_bits(int64_t count) { return std::clamp(ceil_log2(count), 4, 11); }
+
+  static int key_bits(uint32_t largest_key) {
+    return std::max(1, ceil_log2(int64_t{largest_key} + 1));
+  }
+
+  static int passes_for(int64_t count, uint32_t largest_key) {
+    return ceil_div(key_bits(largest_key), digit_bits(count));
+  }
 
   void distribute(const Threads& threads, const Item* from, Item* to, int64_t count, int shift,
                   int64_t digits) const {

@@ -52,6 +52,24 @@ void sum_in_registers(const Backward& backward, Band band, Range run, int32_t di
   sum_rows(FloatReader<Format>{}, rows, run, dim, SumTarget<float>{sum, FloatType::kFloat32, 1});
 }
 
+template <class Format>
+struct ClampingReader : FloatReader<Format> {
+  float limit;
+
+  template <class Count>
+  HWY_INLINE Floats read(const std::byte* row, int32_t first, int32_t column, Count count) const {
+    return clamp_magnitude(FloatReader<Format>::read(row, first, column, count),
+                           hn::Set(kFloats, limit));
+  }
+};
+
+template <class Format>
+void sum_clamped(const Backward& backward, Band band, Range run, int32_t dim, void* sum) {
+  GradientRows rows = rows_of<Format>(backward, band);
+  sum_rows(ClampingReader<Format>{{}, backward.problem.max_gradient}, rows, run, dim,
+           SumTarget<float>{sum, FloatType::kFloat32, 1});
+}
+
 // Which of `count` columns the id at `position` won.
 template <class Scalar, class Count>
 HWY_INLINE hn::Mask<Tag<Scalar>> won(const int32_t* winners, Count count, int32_t position) {
@@ -65,7 +83,7 @@ HWY_INLINE hn::Mask<Tag<Scalar>> won(const int32_t* winners, Count count, int32_
 }
 
 // For what a Term cannot describe: float64's weights, max pooling, and a band of several layers.
-// These have one piece, so its plan lists the terms.
+// These have no max_gradient, and one piece, whose plan lists the terms.
 template <class Format>
 void sum_in_memory(const Backward& backward, Band band, Range run, int32_t dim, void* target) {
   using Scalar = typename Format::Scalar;
@@ -107,7 +125,10 @@ SumTerms pick_summer(const Backward& backward, Band band) {
   if (type == FloatType::kFloat64 || backward.layout.pooling == Pooling::kMax || band.layers > 1) {
     return visit_any_format(type, [](auto format) { return &sum_in_memory<decltype(format)>; });
   }
-  return visit_format<float>(type, [](auto format) { return &sum_in_registers<decltype(format)>; });
+  return visit_format<float>(type, [&](auto format) {
+    using Format = decltype(format);
+    return backward.problem.max_gradient == 0 ? &sum_in_registers<Format> : &sum_clamped<Format>;
+  });
 }
 
 }  // namespace

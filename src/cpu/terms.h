@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "core/arena.h"
 #include "core/arithmetic.h"
@@ -32,6 +33,34 @@ Scalar weight_of(Pooling pooling, const Batch& batch, const Lookup& lookup) {
   return weight / static_cast<Scalar>(batch.divisor(lookup.bag, length));
 }
 
+// The table that holds a key, for keys that seldom leave it.
+class TableCursor {
+ public:
+  explicit TableCursor(const TableLayout& layout) : tables_(layout.tables), table_(tables_[0]) {}
+
+  const Table* operator->() const { return &table_; }
+  [[nodiscard]] uint32_t index() const { return index_; }
+  [[nodiscard]] uint32_t row_of(uint32_t key) const { return key - table_.first_key; }
+  [[nodiscard]] bool holds(uint32_t key) const { return row_of(key) < table_.rows; }
+  [[nodiscard]] int64_t offset_of(uint32_t key) const { return table_.row_offset(row_of(key)); }
+
+  // Returns whether it moved.
+  bool seek(uint32_t key) {
+    if (holds(key)) return false;
+    const auto found = std::partition_point(
+        tables_.begin(), tables_.end(),
+        [&](const Table& table) { return table.first_key + table.rows <= key; });
+    table_ = *found;
+    index_ = static_cast<uint32_t>(found - tables_.begin());
+    return true;
+  }
+
+ private:
+  const std::vector<Table>& tables_;
+  Table table_;
+  uint32_t index_ = 0;
+};
+
 // Layers whose rows are summed side by side as one row, so that short rows fill a vector.
 struct Band {
   static constexpr int32_t kMostColumns = 32;  // Of a band of several layers.
@@ -54,20 +83,22 @@ struct Band {
 };
 
 // Tasks take equal numbers of terms, so a much-used row is summed by several. Each has two sums:
-// its part of a row that an earlier task began, and the latest row that it began itself.
+// its part of a row that an earlier task began, and the latest row that it began itself. The first
+// task has only the latter.
 class TaskSums {
  public:
   TaskSums(Arena& arena, const TableLayout& layout, int64_t most_terms)
       : stride_(
             round_up(int64_t{width_of(layout)} * scalar_bytes(layout.tables[0].type), kLineBytes)),
-        sums_(arena.take<std::byte>(2 * stride_ * tasks_for(layout, most_terms))) {}
+        sums_(arena.take<std::byte>(
+            most_terms == 0 ? 0 : stride_ * ((2 * tasks_for(layout, most_terms)) - 1))) {}
 
   static int tasks_for(const TableLayout& layout, int64_t terms) {
     return count_tasks(terms * Band::count(layout), least_rows_per_task(width_of(layout)));
   }
 
-  [[nodiscard]] void* continued(int task) const { return sums_ + (2 * stride_ * task); }
-  [[nodiscard]] void* begun(int task) const { return sums_ + (2 * stride_ * task) + stride_; }
+  [[nodiscard]] void* continued(int task) const { return at(larger((2 * task) - 1, 0)); }
+  [[nodiscard]] void* begun(int task) const { return at(2 * task); }
 
  private:
   static constexpr int64_t kLineBytes = 128;  // Also whole vectors.
@@ -75,6 +106,8 @@ class TaskSums {
   static int32_t width_of(const TableLayout& layout) {
     return layout.widest_dim * Band::most_layers(layout);
   }
+
+  [[nodiscard]] void* at(int index) const { return sums_ + (stride_ * index); }
 
   int64_t stride_;
   std::byte* sums_;

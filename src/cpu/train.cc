@@ -138,7 +138,7 @@ class Trainer {
         optimizer_(options_, *options_.step),
         noise_(*options_.seed, *options_.step),
         share_(share),
-        table_(backward.layout.tables[0]) {}
+        table_(backward.layout) {}
 
   // Trains the rows whose terms are all here, and leaves the sums of the others.
   void train_whole_rows() {
@@ -146,12 +146,12 @@ class Trainer {
     const Range mine = share_.range();
     for (Range run{mine.begin, mine.begin}; run.end < mine.end; run.begin = run.end) {
       const uint32_t key = terms_[run.begin].key;
-      seek_table(key);
+      table_.seek(key);
       for (; run.end < mine.end && terms_[run.end].key == key; ++run.end) {
         prefetch_row(run.end + kPrefetchDistance);
       }
       auto* sum = share_.sum_for<float>(run);
-      sum_terms(backward_, Band{}, run, table_.dim, sum);
+      sum_terms(backward_, Band{}, run, table_->dim, sum);
       if (share_.is_whole_row(run)) train_row(key, sum);
     }
   }
@@ -160,52 +160,38 @@ class Trainer {
     const std::optional<Range> run = share_.split_row();
     if (!run) return;
     const uint32_t key = terms_[run->begin].key;
-    seek_table(key);
-    train_row(key, share_.join<float>(*run, table_.dim));
+    table_.seek(key);
+    train_row(key, share_.join<float>(*run, table_->dim));
   }
 
  private:
-  [[nodiscard]] bool is_in_table(uint32_t key) const {
-    return key - table_.first_key < table_.rows;
-  }
-
   [[nodiscard]] std::byte* row_of(uint32_t key) const {
-    return backward_.problem.storage + table_.row_offset(key - table_.first_key);
-  }
-
-  void seek_table(uint32_t key) {
-    if (is_in_table(key)) return;
-    const auto& tables = backward_.layout.tables;
-    const auto found = std::partition_point(tables.begin(), tables.end(), [&](const Table& table) {
-      return table.first_key + table.rows <= key;
-    });
-    table_ = *found;
-    table_index_ = static_cast<uint32_t>(found - tables.begin());
+    return backward_.problem.storage + table_.offset_of(key);
   }
 
   HWY_INLINE void prefetch_row(int64_t index) const {
     if (index >= share_.range().end) return;
     const uint32_t key = terms_[index].key;
-    if (key == terms_[index - 1].key || !is_in_table(key)) return;
-    prefetch(row_of(key), table_.row_bytes());
+    if (key == terms_[index - 1].key || !table_.holds(key)) return;
+    prefetch(row_of(key), table_->row_bytes());
     if (has<Optimizer>(kRowState)) __builtin_prefetch(options_.row_state + key);
     const auto request = [&](const float* moments) ROWPOOL_CPU_INLINE_LAMBDA {
       prefetch(reinterpret_cast<const std::byte*>(moments + first_element_of(key)),
-               table_.dim * ptrdiff_t{sizeof(float)});
+               table_->dim * ptrdiff_t{sizeof(float)});
     };
     if (has<Optimizer>(kFirstMoment)) request(options_.first_moment);
     if (has<Optimizer>(kSecondMoment)) request(options_.second_moment);
   }
 
   [[nodiscard]] int64_t first_element_of(uint32_t key) const {
-    return table_.first_element + (int64_t{key - table_.first_key} * table_.dim);
+    return table_->first_element + (int64_t{table_.row_of(key)} * table_->dim);
   }
 
   // Calls visit(Columns, width) for each block of a row.
   template <class Visitor>
   HWY_INLINE void for_each_block(uint32_t key, RowWeights& weights, const float* gradient,
                                  const Visitor& visit) const {
-    const int32_t dim = table_.dim;
+    const int32_t dim = table_->dim;
     for (int32_t first = 0; first < dim; first += kBlockColumns) {
       const int32_t width = smaller(dim - first, kBlockColumns);
       const int64_t element = first_element_of(key) + first;
@@ -241,14 +227,15 @@ class Trainer {
           });
       const Measures squares{hn::ReduceSum(kFloats, first_squares),
                              hn::ReduceSum(kFloats, second_squares)};
-      optimizer_.settle(kPass, squares, static_cast<float>(table_.dim), row);
+      optimizer_.settle(kPass, squares, static_cast<float>(table_->dim), row);
       measure_from<kPass + 1>(key, weights, gradient, row);
     }
   }
 
   HWY_NOINLINE void train_row(uint32_t key, const float* gradient) const {
-    const RoundingNoise noise = noise_.of_row(table_index_, key - table_.first_key);
-    RowWeights weights(row_of(key), table_.type, options_.rounds_stochastically ? &noise : nullptr);
+    const RoundingNoise noise = noise_.of_row(table_.index(), table_.row_of(key));
+    RowWeights weights(row_of(key), table_->type,
+                       options_.rounds_stochastically ? &noise : nullptr);
     RowFactors row = optimizer_.begin(has<Optimizer>(kRowState) ? options_.row_state[key] : 0);
     measure_from<0>(key, weights, gradient, row);
     if (has<Optimizer>(kRowState)) options_.row_state[key] = row.state;
@@ -265,8 +252,7 @@ class Trainer {
   Optimizer optimizer_;
   RoundingNoise noise_;
   TermShare share_;
-  Table table_;  // The one that holds the current row.
-  uint32_t table_index_ = 0;
+  TableCursor table_;
 };
 
 void train_whole_rows(const Backward& backward, const TermShare& share) {

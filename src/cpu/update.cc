@@ -1,7 +1,9 @@
 #include "cpu/update.h"
 
+#include "cpu/bags.h"
 #include "cpu/gradient.h"
 #include "cpu/plan.h"
+#include "cpu/repairs.h"
 #include "cpu/train.h"
 
 namespace rowpool::cpu {
@@ -17,16 +19,20 @@ Term term_of(const TableLayout& layout, const UpdatePiece& piece, const Lookup& 
   const float weight = piece.gradient.type == FloatType::kFloat64
                            ? 0
                            : weight_of<float>(layout.pooling, batch, lookup);
-  const Feature& feature = layout.features[lookup.bag / batch.batch_size];
   return {lookup.key, weight,
-          piece.gradient.at(lookup.bag % batch.batch_size, feature.first_column)};
+          results_of(layout, batch, batch.place_of(lookup.bag), piece.gradient).data};
 }
 
 // Writes the terms of each piece in turn.
 void list_terms(const TableLayout& layout, const Threads& threads, const UpdateProblem& problem,
                 Term* terms) {
-  for (const UpdatePiece& piece : problem.pieces) {
+  for (UpdatePiece piece : problem.pieces) {
     const Plan plan = plan_of(piece);
+    RepairedOffsets repaired{};  // Only their differences are read.
+    if (plan.header->was_repaired && layout.pooling == Pooling::kMean) {
+      repaired = repair_offsets(layout, piece.batch, ROWPOOL_OPERATOR_TABLES_UPDATE, nullptr);
+      piece.batch.offsets = repaired.array();
+    }
     const int64_t count = plan.header->num_lookups;
     threads.share(count, kLeastTermsPerTask, [&](Range share) {
       const UpdatePiece local = piece;  // The writes cannot alias it.
@@ -48,11 +54,12 @@ void update_tables(const TableLayout& layout, const Threads& threads,
   int64_t num_terms = 0;
   for (const UpdatePiece& piece : problem.pieces) num_terms += plan_of(piece).header->num_lookups;
 
-  const auto list = [&](Term* terms) { list_terms(layout, threads, problem, terms); };
   if (num_pieces == 1) {
-    list(workspace.terms);
+    list_terms(layout, threads, problem, workspace.terms);
   } else {
-    workspace.merger.sort(threads, num_terms, layout.total_rows, workspace.terms, list);
+    list_terms(layout, threads, problem,
+               workspace.merger.input_for(num_terms, layout.total_rows, workspace.terms));
+    workspace.merger.sort(threads, num_terms, layout.total_rows, workspace.terms);
   }
   const Backward backward{layout, problem, workspace.terms, num_terms, workspace.sums};
   if (problem.gradient_output) {

@@ -8,7 +8,9 @@ namespace rowpool {
 namespace {
 
 TableLayout check_single_table(const rowpool_table* table) {
-  return TableLayout::of(check_table(read_struct(table, "table")), Pooling::kNone);
+  Table checked = check_table(read_struct(table, "table"));
+  checked.frozen = false;  // That is about training. Here a plan would pass over every id.
+  return TableLayout::of(checked, Pooling::kNone);
 }
 
 // A plan groups the ids that name one row, so that only the last of them is stored.
