@@ -34,10 +34,16 @@ struct ForwardWorkspace {
       : long_bags(arena, layout.pooling == Pooling::kNone ? 0 : batch.num_ids, layout, slices),
         results{nullptr, layout.output_columns, FloatType::kFloat32} {
     if (!holds_results) return;
-    const int64_t rows = layout.pooling == Pooling::kNone ? batch.num_ids : batch.batch_size;
+    const int64_t rows = OutputRows::count(layout, batch);
     results.data = reinterpret_cast<std::byte*>(arena.take<float>(rows * layout.output_columns));
   }
 };
+
+// Returns all the launch's blocks.
+int64_t append_long_bag_blocks(PoolArgs& args, int64_t tile_blocks) {
+  args.first_long_bag_block = static_cast<int32_t>(tile_blocks);
+  return tile_blocks + (int64_t{args.long_bag_blocks.per_section} * args.long_bag_blocks.sections);
+}
 
 }  // namespace
 
@@ -46,9 +52,10 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
     : device_(device), traits_(traits), layout_(layout), fingerprint_(fingerprint_of(layout)) {
   cut_segments(channel);
   const FloatType first_type = layout.tables[0].type;
-  serves_ = layout.only_serves() || layout.repairs || layout.has_mixed_types;
+  serves_ = layout.only_serves() || layout.repairs || layout.has_mixed_types ||
+            (layout.pooling == Pooling::kNone && layout.has_mixed_dims);
   lane_columns_ = serves_ ? kServedColumns : kPieceBytes / element_bytes(first_type);
-  most_slices_ = ceil_div(layout.widest_dim, lane_columns_ << lanes_log2_of(layout.widest_dim));
+  most_slices_ = slices_of(layout.widest_dim, lane_columns_, traits.warp_size);
   if (layout.tables.size() == 1 && layout.features.size() == 1) {
     widths_ = {{lanes_log2_of(layout.widest_dim), 0, most_slices_}};
     return;
@@ -72,7 +79,7 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
 }
 
 int GpuTables::lanes_log2_of(int32_t dim) const {
-  return lanes_log2_for(ceil_div(dim, lane_columns_), traits_.warp_size);
+  return row_lanes_log2(dim, lane_columns_, traits_.warp_size);
 }
 
 // Slow bags start first, so that the launch has a short tail: narrow rows before wide ones, and
@@ -118,10 +125,35 @@ void GpuTables::look_up(const ForwardProblem& problem, Stream stream) const {
   }
   if (layout_.pooling == Pooling::kNone) {
     copy(lookup, stream);
+  } else if (problem.batch.has_blocks()) {
+    pool_blocks(lookup, workspace.long_bags, stream);
   } else if (problem.batch.batch_size > 0) {
     pool(lookup, workspace.long_bags, stream);
   }
   if (quantizes_later) write_int8_output(problem, workspace.results, stream);
+}
+
+// All but how the tiles are dealt out.
+PoolArgs GpuTables::pool_args(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
+                              const PoolTuning& tuning, int64_t mean_slices) const {
+  const Batch& batch = problem.batch;
+  const int64_t longest_bag = batch.num_offsets == 0 ? batch.bag_length : batch.num_ids;
+  const bool may_be_long = batch.num_bags > 0 && longest_bag > kIdsPerTicket;
+  return {batch,
+          slices_.get(),
+          problem.storage,
+          OutputRows::of(problem),
+          tuning,
+          0,
+          layout_.pooling == Pooling::kMean,
+          {},
+          device_layout(),
+          GpuFaultRecord::sink_of(problem.faults),
+          problem.op,
+          long_bags,
+          choose_long_bag_blocks(may_be_long ? long_bags.num_tickets : 0, mean_slices, traits_),
+          ceil_log2(traits_.resident_threads() / 2),
+          {}};
 }
 
 void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
@@ -135,23 +167,8 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
   }
   const PoolTuning tuning = choose_pool_tuning(
       {batch.batch_size, batch.num_bags, batch.num_ids, lanes_per_sample}, traits_);
-  const int64_t longest_bag = batch.num_offsets == 0 ? batch.bag_length : batch.num_ids;
-  PoolArgs args{
-      batch,
-      slices_.get(),
-      problem.storage,
-      OutputRows::of(problem),
-      tuning,
-      0,
-      layout_.pooling == Pooling::kMean,
-      {},
-      device_layout(),
-      GpuFaultRecord::sink_of(problem.faults),
-      problem.op,
-      long_bags,
-      choose_long_bag_blocks(longest_bag > kIdsPerTicket ? long_bags.num_tickets : 0,
-                             ceil_div<int64_t>(slices, device_layout().num_features), traits_),
-      ceil_log2(traits_.resident_threads() / 2)};
+  PoolArgs args = pool_args(problem, long_bags, tuning,
+                            ceil_div<int64_t>(slices, device_layout().num_features));
 
   int64_t blocks = 0;
   WidthClass* next_class = args.classes;
@@ -173,8 +190,7 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
              traits_.warp_size >> team_log2, " bags a warp, ", bags, " in turn, ",
              per_slice * int64_t{count}, " blocks");
   }
-  args.first_long_bag_block = static_cast<int32_t>(blocks);
-  blocks += int64_t{args.long_bag_blocks.per_section} * args.long_bag_blocks.sections;
+  blocks = append_long_bag_blocks(args, blocks);
 
   const auto launch_sum = [&](auto family) {
     using Family = decltype(family);
@@ -190,6 +206,25 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
     layout_.pooling == Pooling::kMax ? launch_pool<Max<Family>>(args, blocks, stream)
                                      : launch_sum(Family{});
   });
+}
+
+// The blocks' sizes are on the device, so the tuning takes the features as equal.
+void GpuTables::pool_blocks(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
+                            Stream stream) const {
+  const Batch& batch = problem.batch;
+  const int32_t mean_slices = slices_of(mean_dim(), kServedColumns, traits_.warp_size);
+  const int64_t lanes_per_bag = int64_t{mean_slices}
+                                << row_lanes_log2(mean_dim(), kServedColumns, traits_.warp_size);
+  const PoolTuning tuning =
+      choose_pool_tuning({batch.num_bags, batch.num_bags, batch.num_ids, lanes_per_bag}, traits_);
+  PoolArgs args = pool_args(problem, long_bags, tuning, mean_slices);
+  args.slots = choose_tile_slots(
+      {batch.num_bags, batch.blocks.count, mean_dim(), layout_.widest_dim}, tuning, traits_);
+  const int64_t tiles = int64_t{args.slots.count} * args.slots.sections;
+  log_line(kVendorName, " pool in blocks: ", 1 << args.slots.bags_log2, " bags a tile, ",
+           args.slots.sections, " sections, ", tiles, " blocks");
+  const int64_t blocks = append_long_bag_blocks(args, tiles);
+  launch_pool<Sum<AnyTypeInBlocks, true>>(args, blocks, stream);
 }
 
 void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
@@ -218,7 +253,8 @@ void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
       int64_t{blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags)} * num_row_types_;
   log_line(kVendorName, " copy ", family_name(), ": ", 1 << lanes_log2, " lanes a row");
   if (serves_) {
-    launch_copy<AnyType>(args, blocks, stream);
+    layout_.has_mixed_dims ? launch_copy<AnyTypePadded>(args, blocks, stream)
+                           : launch_copy<AnyType>(args, blocks, stream);
     return;
   }
   visit_format_below_64_bits(layout_.tables[0].type, [&](auto format) {

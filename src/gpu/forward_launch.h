@@ -18,9 +18,11 @@ void launch_copy(const CopyRowsArgs& args, int64_t blocks, Stream stream) {
   launch(copy_rows<Family>, {"copy_rows", blocks, kCopyThreads}, stream, args);
 }
 
-// These hold every row format, and compile slowly: each has a file in any_type/.
+// These hold every row format, and compile slowly: they have their own files in any_type/.
 extern template void launch_pool<Sum<AnyType, false>>(const PoolArgs&, int64_t, Stream);
 extern template void launch_pool<Sum<AnyType, true>>(const PoolArgs&, int64_t, Stream);
+extern template void launch_pool<Sum<AnyTypeInBlocks, true>>(const PoolArgs&, int64_t, Stream);
 extern template void launch_copy<AnyType>(const CopyRowsArgs&, int64_t, Stream);
+extern template void launch_copy<AnyTypePadded>(const CopyRowsArgs&, int64_t, Stream);
 
 }  // namespace rowpool::gpu

@@ -6,15 +6,19 @@ namespace rowpool::gpu {
 
 void GpuTables::weight_gradients(const WeightGradientProblem& problem, void* stream) const {
   const DeviceScope scope(device_);
-  const Table& table = layout_.tables[0];
   const int32_t num_ids = problem.batch.num_ids;
-  const int lanes_log2 = quad_lanes_log2(table.dim, traits_.warp_size);
-  const int ids_per_block = choose_ids_per_dot_block(num_ids, lanes_log2, traits_);
-  visit_scalar(table.type, [&](auto zero) {
+  const int widest = quad_lanes_log2(layout_.widest_dim, traits_.warp_size);
+  const int usual = quad_lanes_log2(mean_dim(), traits_.warp_size);
+  const WeightGradientArgs args{problem,
+                                device_layout(),
+                                layout_.pooling == Pooling::kMean,
+                                layout_.has_mixed_dims ? 0 : widest,
+                                widest,
+                                choose_ids_per_dot_block(num_ids, usual, traits_)};
+  visit_scalar(layout_.tables[0].type, [&](auto zero) {
     launch(dot_rows_with_gradients<decltype(zero)>,
-           {"dot_rows_with_gradients", ceil_div(num_ids, ids_per_block), kBlockThreads},
-           static_cast<Stream>(stream),
-           WeightGradientArgs{problem, table, lanes_log2, ids_per_block});
+           {"dot_rows_with_gradients", ceil_div(num_ids, args.ids_per_block), kBlockThreads},
+           static_cast<Stream>(stream), args);
   });
 }
 

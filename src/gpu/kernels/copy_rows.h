@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/kernels/output_rows.h"
@@ -16,7 +17,7 @@ struct CopyRowsArgs {
   BatchChecker checker;  // Null ids name every row in turn.
   const std::byte* storage;
   OutputRows output;  // int8 only if a lane group covers a row.
-  int32_t dim;
+  int32_t dim;        // The widest.
   int32_t lanes_log2;
   int32_t ids_per_block;
   float scale;
@@ -33,7 +34,7 @@ constexpr int64_t kOtherBlock = -2;
 
 // Each load that depends on another waits behind the other blocks' rows, so most start at once.
 ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, RowType type, bool is_first_type,
-                                int32_t position) {
+                                int32_t position, int32_t& dim) {
   const BatchChecker& checker = args.checker;
   const Batch& batch = checker.batch;
   const int64_t id = batch.ids.data == nullptr ? position : load_index(batch.ids, position);
@@ -42,6 +43,7 @@ ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, RowType type, bool is_
       last_offset_by(batch, position, checker.layout.num_features - 1, batch.batch_size);
   const Slice slice = args.slices == nullptr ? Slice::of(checker.layout.only_table, {}, 0, 0)
                                              : args.slices[feature];
+  dim = slice.columns_left;
   const bool is_live = batch.num_bags > 0 && (position < bound) != batch.repairs;
   if (!is_live) return is_first_type ? kZeroRow : kOtherBlock;
   if (!type.has_format_of(slice.row_type)) return kOtherBlock;
@@ -58,6 +60,17 @@ struct FoundRows {
   uint32_t first_position;
 };
 
+struct FoundRowsWithDims : FoundRows {
+  int32_t dims[kMostIdsPerCopyBlock];
+};
+
+template <class Family>
+using FoundRowsOf = std::conditional_t<Family::kPadsRows, FoundRowsWithDims, FoundRows>;
+
+ROWPOOL_DEVICE int32_t scales_from_elements(Coding coding, int32_t dim) {
+  return coding.scales_offset(dim) - coding.codes_offset();
+}
+
 // Copies one lane's columns of kRows found rows, which lie `spacing` apart.
 template <class Family>
 class PieceCopier {
@@ -65,7 +78,7 @@ class PieceCopier {
   // Decoded rows take many registers, and more warps hide the waits better than more rows do.
   static constexpr int kRows = Family::kColumns == 8 ? 2 : 4;
 
-  ROWPOOL_DEVICE PieceCopier(const CopyRowsArgs& args, const FoundRows& found, int first,
+  ROWPOOL_DEVICE PieceCopier(const CopyRowsArgs& args, const FoundRowsOf<Family>& found, int first,
                              int spacing, int32_t column)
       : args_(args),
         type_(found.type),
@@ -74,7 +87,10 @@ class PieceCopier {
         spacing_(spacing),
         column_(column) {
     ROWPOOL_UNROLL
-    for (int i = 0; i < kRows; ++i) sources_[i] = found.sources[first + (i * spacing)];
+    for (int i = 0; i < kRows; ++i) {
+      sources_[i] = found.sources[first + (i * spacing)];
+      if constexpr (Family::kPadsRows) dims_[i] = found.dims[first + (i * spacing)];
+    }
   }
 
   // The whole warp calls it.
@@ -83,6 +99,7 @@ class PieceCopier {
     const auto read_as = [&](auto row) { read<decltype(row)>(values); };
     is_wide ? Family::template visit<true>(type_, read_as)
             : Family::template visit<false>(type_, read_as);
+    if constexpr (Family::kPadsRows) pad(values);
     if (args_.stores_wide) return write_wide(values);
     ROWPOOL_UNROLL
     for (int i = 0; i < kRows; ++i) write(sources_[i], position_ + (i * spacing_), values[i]);
@@ -90,6 +107,14 @@ class PieceCopier {
 
  private:
   using Decoded = Values<float, Family::kColumns>;
+
+  [[nodiscard]] ROWPOOL_DEVICE int32_t dim_of(int i) const {
+    return Family::kPadsRows ? dims_[i] : args_.dim;
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE int32_t scales_offset_of(int i) const {
+    return Family::kPadsRows ? scales_from_elements(type_.coding, dims_[i]) : scales_offset_;
+  }
 
   template <class Row>
   ROWPOOL_DEVICE void read(Decoded (&values)[kRows]) const {
@@ -103,12 +128,23 @@ class PieceCopier {
       ROWPOOL_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int64_t source = sources_[done + i];
-        pieces[i] =
-            Row::load({offset_by(in_row_0, source), scales_offset_ - byte, args_.dim - column_,
-                       type_.coding, source >= 0 && column_ < args_.dim});
+        pieces[i] = Row::load({offset_by(in_row_0, source), scales_offset_of(done + i) - byte,
+                               dim_of(done + i) - column_, type_.coding,
+                               source >= 0 && column_ < dim_of(done + i)});
       }
       ROWPOOL_UNROLL
       for (int i = 0; i < kInFlight; ++i) values[done + i] = pieces[i].decode();
+    }
+  }
+
+  // Past its row's end, a piece holds whatever lies in the gap, or the row's bias.
+  ROWPOOL_DEVICE void pad(Decoded (&values)[kRows]) const {
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      ROWPOOL_UNROLL
+      for (int k = 0; k < Family::kColumns; ++k) {
+        if (k >= dims_[i] - column_) values[i].at[k] = 0;
+      }
     }
   }
 
@@ -125,7 +161,7 @@ class PieceCopier {
 
   ROWPOOL_DEVICE void write(int64_t source, uint32_t position, Decoded values) const {
     const bool writes = source != kOtherBlock;
-    if constexpr (Family::kServes) {
+    if constexpr (Family::kServes && !Family::kPadsRows) {
       if (args_.output.is_int8) {
         store_int8_output(LaneGroup(args_.lanes_log2),
                           args_.output.int8_result(writes ? position : 0, 0, 0),
@@ -144,6 +180,7 @@ class PieceCopier {
   int spacing_;
   int32_t column_;
   int64_t sources_[kRows];
+  int32_t dims_[kRows];  // Only if the family pads rows.
 };
 
 // Shortens the first wait of the block a fixed distance after this one.
@@ -162,7 +199,7 @@ ROWPOOL_DEVICE void prefetch_later_ids(const Batch& batch, uint32_t first, int c
 template <class Family>
 ROWPOOL_KERNEL(kCopyThreads, 10)
 void copy_rows(const CopyRowsArgs args) {
-  ROWPOOL_SHARED FoundRows found;
+  ROWPOOL_SHARED FoundRowsOf<Family> found;
   const Batch& batch = args.checker.batch;
   const uint32_t range = args.num_types.quotient(block_index());
   const uint32_t type_index = block_index() - (range * args.num_types.divisor);
@@ -171,17 +208,19 @@ void copy_rows(const CopyRowsArgs args) {
       args.types == nullptr ? RowType::of(args.checker.layout.only_table) : args.types[type_index];
   if (thread_index() == kCopyThreads - 1) {
     found.type = type;
-    found.scales_offset = type.coding.scales_offset(args.dim) - type.coding.codes_offset();
+    found.scales_offset = scales_from_elements(type.coding, args.dim);
     found.first_position = first;
     prefetch_later_ids(batch, first, args.ids_per_block);
   }
   bool has_narrow = false;
   for (int i = thread_index(); i < args.ids_per_block; i += kCopyThreads) {
     const bool exists = int64_t{range} * args.ids_per_block + i < batch.num_ids;
+    int32_t dim = 0;
     const int64_t source =
-        exists ? find_row(args, type, type_index == 0, static_cast<int32_t>(first + i))
+        exists ? find_row(args, type, type_index == 0, static_cast<int32_t>(first + i), dim)
                : kOtherBlock;
     found.sources[i] = source;
+    if constexpr (Family::kPadsRows) found.dims[i] = dim;
     has_narrow |= source >= 0 && !type.is_wide(args.storage + source);
   }
   const bool is_wide = count_in_block(has_narrow) == 0;

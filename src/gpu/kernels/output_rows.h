@@ -22,6 +22,15 @@ struct OutputRows {
     return {data, stride * bytes_each, bytes_each, type, problem.int8_output};
   }
 
+  static int32_t count(const TableLayout& layout, const Batch& batch) {
+    return layout.pooling == Pooling::kNone ? batch.num_ids : batch.batch_size;
+  }
+
+  // The matrix that starts `offset` elements into a flat output.
+  [[nodiscard]] ROWPOOL_DEVICE OutputRows block(int64_t offset, int32_t dim) const {
+    return {data + (offset * bytes_each), int64_t{dim} * bytes_each, bytes_each, type, is_int8};
+  }
+
   [[nodiscard]] ROWPOOL_DEVICE std::byte* at(uint32_t row, uint32_t column) const {
     return data + (row * stride) + (uint64_t{column} * bytes_each);
   }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/kernels/long_bags.h"
 #include "gpu/kernels/output_rows.h"
@@ -27,6 +28,15 @@ struct WidthClass {
 
 constexpr int kMostWidthClasses = 8;  // 1 to 128 lanes.
 
+// A slice of one block of a batch. Its samples count from the block's first bag.
+struct BlockSlice : Slice {
+  OutputRows output;
+  int32_t first_bag;
+};
+
+template <class Family>
+using SliceOf = std::conditional_t<Family::kHasBlocks, BlockSlice, Slice>;
+
 struct PoolArgs {
   Batch batch;
   const Slice* slices;  // Null for one table with one feature.
@@ -42,6 +52,29 @@ struct PoolArgs {
   LongBagWorkspace long_bags;
   LongBagBlocks long_bag_blocks;
   int32_t resident_threads_log2;
+  TileSlots slots;  // For a batch in blocks, in place of `classes`.
+
+  // With blocks, that at `place` must be sound.
+  template <class Family>
+  [[nodiscard]] ROWPOOL_DEVICE SliceOf<Family> slice_at(const BagPlace& place, const Table& table,
+                                                        const Feature& feature,
+                                                        int32_t first_column) const {
+    if constexpr (Family::kHasBlocks) {
+      return {Slice::of(table, {}, place.feature, first_column),
+              output.block(batch.blocks.output_offsets[place.block], table.dim),
+              static_cast<int32_t>(batch.blocks.first_bags[place.block])};
+    } else {
+      return Slice::of(table, feature, place.feature, first_column);
+    }
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE int32_t first_bag_of(const Slice& slice) const {
+    return slice.feature * batch.batch_size;
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE static int32_t first_bag_of(const BlockSlice& slice) {
+    return slice.first_bag;
+  }
 
   // Whether one warp would still be busy with this bag when the device had done all the others.
   // `team_log2` counts the lanes that would share it.
@@ -54,8 +87,8 @@ struct PoolArgs {
 
   // A bag's result. Max pooling has one feature.
   template <class Combiner>
-  ROWPOOL_DEVICE void store_floats(const Slice& slice, LaneGroup group, int32_t sample,
-                                   uint32_t length, Combiner result) const {
+  ROWPOOL_DEVICE void store_floats(const SliceOf<typename Combiner::Family>& slice, LaneGroup group,
+                                   int32_t sample, uint32_t length, Combiner result) const {
     constexpr int kColumns = Combiner::Family::kColumns;
     const int count = slice.columns_left - (group.lane() * kColumns);
     const int32_t column = slice.first_output_column + (group.lane() * kColumns);
@@ -68,14 +101,15 @@ struct PoolArgs {
         store_words<WriteOnce, kColumns, 4>(reinterpret_cast<std::byte*>(at), 4 * count, winners);
       }
     }
-    output.store(sample, column, count, finish(slice, sample, length, result));
+    output_of(slice).store(sample, column, count, finish(slice, sample, length, result));
   }
 
   // The same for any output, in the groups that pass `writes`. The whole warp calls it.
   template <class Combiner>
-  ROWPOOL_DEVICE void store(const Slice& slice, LaneGroup group, int32_t sample, uint32_t length,
-                            const Combiner& result, bool writes) const {
-    if constexpr (Combiner::Family::kServes) {
+  ROWPOOL_DEVICE void store(const SliceOf<typename Combiner::Family>& slice, LaneGroup group,
+                            int32_t sample, uint32_t length, const Combiner& result,
+                            bool writes) const {
+    if constexpr (Combiner::Family::kServes && !Combiner::Family::kHasBlocks) {
       if (output.is_int8) {
         const int32_t row = writes ? sample : 0;
         store_int8_output(group, output.int8_result(row, slice.feature, slice.first_output_column),
@@ -111,13 +145,21 @@ struct PoolArgs {
   }
 
  private:
+  [[nodiscard]] ROWPOOL_DEVICE const OutputRows& output_of(const Slice& /*slice*/) const {
+    return output;
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE static const OutputRows& output_of(const BlockSlice& slice) {
+    return slice.output;
+  }
+
   template <class Combiner>
-  [[nodiscard]] ROWPOOL_DEVICE auto finish(const Slice& slice, int32_t sample, uint32_t length,
-                                           Combiner result) const {
+  [[nodiscard]] ROWPOOL_DEVICE auto finish(const SliceOf<typename Combiner::Family>& slice,
+                                           int32_t sample, uint32_t length, Combiner result) const {
     // A sum that underflows to -0 may or may not have met an absent row's +0. Now it has.
     if constexpr (Combiner::kWeighted) result.values.merge({});
     if (!Combiner::kHasWinners && mean && length > 1) {
-      const uint32_t divisor = batch.divisor((slice.feature * batch.batch_size) + sample, length);
+      const uint32_t divisor = batch.divisor(first_bag_of(slice) + sample, length);
       result.values.scale(1 / static_cast<typename Combiner::Scalar>(divisor));
     }
     return result.values;

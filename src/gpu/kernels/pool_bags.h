@@ -4,37 +4,18 @@
 
 #include "gpu/kernels/pool_args.h"
 #include "gpu/kernels/pool_long_bags.h"
+#include "gpu/kernels/pool_tiles.h"
 #include "gpu/kernels/row_reader.h"
 
 namespace rowpool::gpu {
-
-// A block's bags.
-struct Tile {
-  Slice slice;
-  WidthClass width;
-  uint32_t first_sample;
-  uint32_t end_sample;
-
-  ROWPOOL_DEVICE static Tile of_this_block(const PoolArgs& args, int lane_columns) {
-    int class_index = 0;
-    while (block_index() >= args.classes[class_index].end_block) ++class_index;
-    const WidthClass width = args.classes[class_index];
-    const auto block = static_cast<uint32_t>(block_index() - width.first_block);
-    const auto index = static_cast<int32_t>(width.blocks_per_slice.quotient(block));
-    const uint32_t samples = (kPoolThreads >> width.team_log2) * width.bags_per_team;
-    const uint32_t first_sample = (block - (index * width.blocks_per_slice.divisor)) * samples;
-    return {args.slices != nullptr ? args.slices[width.first_slice + index]
-                                   : Slice::of(args.layout.only_table, {}, 0,
-                                               index * lane_columns << width.lanes_log2),
-            width, first_sample, smaller<uint32_t>(first_sample + samples, args.batch.batch_size)};
-  }
-};
 
 // One team's bags of a tile.
 template <class Combiner>
 class BagPooler {
  public:
-  ROWPOOL_DEVICE BagPooler(const PoolArgs& args, const Tile& tile)
+  using Family = typename Combiner::Family;
+
+  ROWPOOL_DEVICE BagPooler(const PoolArgs& args, const Tile<Family>& tile)
       : args_(args), tile_(tile), width_(tile.width), slice_(tile.slice) {}
 
   ROWPOOL_DEVICE void pool() const {
@@ -49,7 +30,7 @@ class BagPooler {
   }
 
  private:
-  static constexpr bool kServes = Combiner::Family::kServes;
+  static constexpr bool kServes = Family::kServes;
 
   // A bag's ids, as far as they are summed here, and whether its result is written here.
   struct Claim {
@@ -70,7 +51,12 @@ class BagPooler {
   }
 
   [[nodiscard]] ROWPOOL_DEVICE int32_t bag_of(int32_t sample) const {
-    return (slice_.feature * args_.batch.batch_size) + sample;
+    return args_.first_bag_of(slice_) + sample;
+  }
+
+  // With blocks, narrow rows may leave more teams than a tile has bags.
+  [[nodiscard]] ROWPOOL_DEVICE int32_t end_sample() const {
+    return Family::kHasBlocks ? static_cast<int32_t>(tile_.end_sample) : args_.batch.batch_size;
   }
 
   // Which of its team's groups this lane is in.
@@ -86,7 +72,7 @@ class BagPooler {
   }
 
   ROWPOOL_DEVICE void pool_bag(int turn) const {
-    const bool exists = sample_of(turn) < args_.batch.batch_size;
+    const bool exists = sample_of(turn) < end_sample();
     const Claim bag = exists ? claim(bag_of(sample_of(turn))) : Claim{};
     RowReader<Combiner> reader = make_reader();
     Combiner result = reader.combine(own_share(bag.ids));
@@ -122,7 +108,12 @@ class BagPooler {
     RowReader<Combiner> reader = make_reader();
     if (!reader.is_wide() || (kServes && args_.output.is_int8)) return false;
     const int count = width_.bags_per_team;
-    const bool exists = first_sample + count <= args_.batch.batch_size;
+    // Without blocks, the tuning rules these out.
+    if (Family::kHasBlocks && (count > kRowsInFlight || group().size() < kRowsInFlight ||
+                               group().size() != team().size())) {
+      return false;
+    }
+    const bool exists = first_sample + count <= end_sample();
     // Lane i of the team looks after bag i.
     const int lane = team().lane();
     const auto [ids, is_faulty] = exists && lane < count
@@ -142,15 +133,14 @@ class BagPooler {
   }
 
   const PoolArgs& args_;
-  const Tile& tile_;
+  const Tile<Family>& tile_;
   const WidthClass& width_;
-  const Slice& slice_;
+  const SliceOf<Family>& slice_;
 };
 
 // A bag waits for its offsets, then for its ids, then for its rows. One warp of each block shortens
 // the first two waits for the blocks a fixed distance after it.
-template <bool kWeighted>
-ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) {
+ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags, bool weighted) {
   constexpr uint32_t kPerSector = 4;
   const auto fetch = [](const IndexArray& array, Range own, uint32_t ahead, uint32_t count) {
     const uint32_t end = smaller(own.end + ahead, count);
@@ -169,15 +159,16 @@ ROWPOOL_DEVICE void prefetch_for_later_blocks(const PoolArgs& args, Range bags) 
   const auto end = static_cast<uint32_t>(load_offset(batch, static_cast<int32_t>(bags.end)));
   const Range ids{begin, smaller(end, begin + kMostIds)};
   fetch(batch.ids, ids, args.tuning.ids_ahead, batch.num_ids);
-  if (kWeighted) fetch({batch.weights, false}, ids, args.tuning.ids_ahead, batch.num_ids);
+  if (weighted) fetch({batch.weights, false}, ids, args.tuning.ids_ahead, batch.num_ids);
 }
 
 template <class Combiner>
-ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile& tile) {
+ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile<typename Combiner::Family>& tile) {
   if (thread_index() < warp_size()) {
-    const uint32_t first_bag = tile.slice.feature * args.batch.batch_size;
-    prefetch_for_later_blocks<Combiner::kWeighted>(
-        args, {first_bag + tile.first_sample, first_bag + tile.end_sample});
+    const uint32_t first_bag = args.first_bag_of(tile.slice);
+    prefetch_for_later_blocks(
+        args, {first_bag + tile.first_sample, first_bag + tile.end_sample},
+        Combiner::Family::kHasBlocks ? args.batch.weights != nullptr : Combiner::kWeighted);
   }
   BagPooler<Combiner>(args, tile).pool();
 }
@@ -198,15 +189,20 @@ void pool_bags(const PoolArgs args) {
     pool_long_bags<Combiner>(args);
     return;
   }
-  constexpr int kColumns = Combiner::Family::kColumns;
-  if constexpr (Combiner::Family::kServes) {
+  using Family = typename Combiner::Family;
+  if constexpr (Family::kHasBlocks) {
+    ROWPOOL_SHARED TileSlot<Family> slot;
+    for (bool has_work = slot.find(args); has_work; has_work = slot.advance(args)) {
+      pool_tile<Combiner>(args, slot.tile);
+    }
+  } else if constexpr (Family::kServes) {
     // With so many formats, there are no registers left for it.
-    ROWPOOL_SHARED Tile tile;
-    if (thread_index() == 0) tile = Tile::of_this_block(args, kColumns);
+    ROWPOOL_SHARED Tile<Family> tile;
+    if (thread_index() == 0) tile = own_tile<Family>(args);
     sync_block();
     pool_tile<Combiner>(args, tile);
   } else {
-    pool_tile<Combiner>(args, Tile::of_this_block(args, kColumns));
+    pool_tile<Combiner>(args, own_tile<Family>(args));
   }
 }
 

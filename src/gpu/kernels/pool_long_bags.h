@@ -9,8 +9,9 @@
 namespace rowpool::gpu {
 
 // One slice of one chunk. It is kept in shared memory, to leave the registers to the rows.
+template <class Family>
 struct LongBagPart {
-  Slice slice;
+  SliceOf<Family> slice;
   LongBag bag;
   uint32_t ticket;
   int32_t sample;
@@ -21,20 +22,24 @@ struct LongBagPart {
 // Returns whether the bag is long and the ticket one of its own.
 template <class Family>
 ROWPOOL_DEVICE bool describe_part(const PoolArgs& args, int32_t bag, uint32_t ticket,
-                                  int32_t slice_index, LongBagPart& part) {
+                                  int32_t slice_index, LongBagPart<Family>& part) {
   const Batch& batch = args.batch;
   const Range ids = check_bag<Family::kServes>(batch, bag).ids;
   if (ids.length() <= kIdsPerTicket) return false;
-  const int32_t index = bag / batch.batch_size;
-  const Feature feature = args.layout.feature(index);
+  const BagPlace place =
+      Family::kHasBlocks ? batch.place_of(bag) : BagPlace{bag / batch.batch_size, 0, 0};
+  const Feature feature = args.layout.feature(place.feature);
   const Table table = args.layout.table(feature.table);
-  const int lanes_log2 = lanes_log2_for(ceil_div(table.dim, Family::kColumns), warp_size());
+  if (Family::kHasBlocks && batch.result_offset(place, feature, table.dim, 0) == kInBadBlock) {
+    return false;
+  }
+  const int lanes_log2 = row_lanes_log2(table.dim, Family::kColumns, warp_size());
   const int32_t first_column = slice_index * Family::kColumns << lanes_log2;
   if (first_column >= table.dim) return false;
-  part = {Slice::of(table, feature, index, first_column),
+  part = {args.slice_at<Family>(place, table, feature, first_column),
           LongBag(ids, lanes_log2),
           ticket,
-          bag % batch.batch_size,
+          Family::kHasBlocks ? place.sample : bag % batch.batch_size,
           lanes_log2,
           slice_index};
   return part.bag.chunk_of(ticket) < part.bag.chunks() &&
@@ -45,8 +50,9 @@ ROWPOOL_DEVICE bool describe_part(const PoolArgs& args, int32_t bag, uint32_t ti
 template <class Combiner>
 class PartPooler {
  public:
-  ROWPOOL_DEVICE PartPooler(const PoolArgs& args, const LongBagPart& part)
-      : args_(args), part_(part) {}
+  using Part = LongBagPart<typename Combiner::Family>;
+
+  ROWPOOL_DEVICE PartPooler(const PoolArgs& args, const Part& part) : args_(args), part_(part) {}
 
   ROWPOOL_DEVICE void pool() const {
     Combiner result = combine_chunk();
@@ -121,7 +127,7 @@ class PartPooler {
   }
 
   const PoolArgs& args_;
-  const LongBagPart& part_;
+  const Part& part_;
 };
 
 // A block's work: the bag of each thread's ticket, and how far it has come.
@@ -134,13 +140,13 @@ struct LongBagQueue {
   int32_t section;
   uint32_t next_bag;
   int32_t next_slice;
-  LongBagPart part;
+  LongBagPart<Family> part;
 
   [[nodiscard]] ROWPOOL_DEVICE static int32_t find_bag(const PoolArgs& args, uint32_t ticket,
                                                        int32_t section) {
     if (ticket >= static_cast<uint32_t>(args.long_bags.num_tickets)) return kNoBag;
     const int32_t bag = bag_of_ticket(args.batch, ticket);
-    LongBagPart part;
+    LongBagPart<Family> part;
     const bool is_work = describe_part<Family>(args, bag, ticket, section, part);
     return is_work && part.bag.is_found(args.batch, bag) ? bag : kNoBag;
   }

@@ -98,7 +98,11 @@ class RowReader {
       at.is_present = is_row(row);
       // The weight is read only for a row: otherwise it may lie past the buffer, or be NaN.
       const bool has_weight = Combiner::kWeighted && is_row(row);
-      return {Row::load(at), has_weight ? load_read_only(weights + position) : 0, row, position};
+      return {Row::load(at), has_weight ? weight_at(position) : 0, row, position};
+    }
+
+    [[nodiscard]] ROWPOOL_DEVICE Scalar weight_at(uint32_t position) const {
+      return Family::kHasBlocks && weights == nullptr ? 1 : load_read_only(weights + position);
     }
   };
 

@@ -77,6 +77,8 @@ struct OneType {
   using Scalar = typename Format::Scalar;
   static constexpr int kColumns = kPieceElements<Format>;
   static constexpr bool kServes = false;
+  static constexpr bool kHasBlocks = false;
+  static constexpr bool kPadsRows = false;
 
   template <bool kWide, class Visitor>
   ROWPOOL_DEVICE static auto visit(RowType /*type*/, const Visitor& visitor) {
@@ -89,6 +91,8 @@ struct AnyType {
   using Scalar = float;
   static constexpr int kColumns = kServedColumns;
   static constexpr bool kServes = true;
+  static constexpr bool kHasBlocks = false;
+  static constexpr bool kPadsRows = false;
 
   template <bool kWide, class Visitor>
   ROWPOOL_DEVICE static auto visit(RowType type, const Visitor& visitor) {
@@ -112,6 +116,16 @@ struct AnyType {
     if (type.type == FloatType::kBFloat16) return visitor(FloatRow<BFloat16, kColumns, kWide>{});
     return visitor(FloatRow<Float32, kColumns, kWide>{});
   }
+};
+
+// Pooling with a batch size for each feature. Its one kernel is weighted, and takes null weights.
+struct AnyTypeInBlocks : AnyType {
+  static constexpr bool kHasBlocks = true;
+};
+
+// Several dims without pooling: zeros follow a narrower row.
+struct AnyTypePadded : AnyType {
+  static constexpr bool kPadsRows = true;
 };
 
 }  // namespace rowpool::gpu
