@@ -7,10 +7,3 @@
 
 // Follows the parameters of a lambda that handles vectors.
 #define ROWPOOL_CPU_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
-
-// Precedes a loop whose arrays lie apart, which saves the compiler from testing that.
-#ifdef __clang__
-#define ROWPOOL_CPU_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define ROWPOOL_CPU_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
-#endif

@@ -22,17 +22,9 @@ HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 namespace {
 
-// The rules in core/ are scalar, so they run in plain loops, which the compiler vectorizes, over a
-// block of decoded columns.
+// 16-bit rows are rounded a block of columns at a time.
 constexpr int32_t kBlockColumns = 128;
 using Block = std::array<float, kBlockColumns>;
-
-HWY_INLINE void add_squares(const Block& block, int32_t width, Floats& squares) {
-  for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    const Floats values = load<Float32>(block.data(), column, count);
-    squares = hn::MulAdd(values, values, squares);
-  });
-}
 
 template <class Format>
 HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& noise,
@@ -48,81 +40,126 @@ HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& n
   }
 }
 
-template <class Visitor>
-HWY_INLINE void visit_16_bit_format(FloatType type, const Visitor& visit) {
-  type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
+// Rounds to nearest if `noise` is null. All the optimizers share this code.
+template <class Format>
+HWY_NOINLINE void store_block(Block& values, int32_t width, const RoundingNoise* noise,
+                              std::byte* row, int32_t first) {
+  if (noise != nullptr) round_block<Format>(values, width, *noise, first);
+  for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    store<Format>(hn::LoadU(kFloats, &values[column]), row, first + column, count);
+  });
 }
 
-// A row's weights as floats, a block at a time. All the optimizers share its code.
-class RowWeights {
- public:
-  // Without `noise`, it rounds to nearest.
-  RowWeights(std::byte* row, FloatType type, const RoundingNoise* noise)
-      : row_(row), type_(type), noise_(noise) {}
+// The rules in core/ are scalar, so they run in a plain loop over a vector's lanes, which the
+// compiler vectorizes.
+using Lanes = std::array<float, kLanes<float>>;
 
-  HWY_INLINE float* open(int32_t first, int32_t width) {
-    if (type_ == FloatType::kFloat32) return reinterpret_cast<float*>(row_) + first;
-    if (first != first_) decode(first, width);
-    return block_.data();
+template <class Visitor>
+HWY_INLINE void for_each_lane(const Visitor& visit) {
+#pragma GCC unroll 1  // Unrolled first, it might stay scalar.
+  for (int lane = 0; lane < kLanes<float>; ++lane) visit(lane);
+}
+
+HWY_INLINE Floats vector_of(const Lanes& lanes) { return hn::LoadU(kFloats, lanes.data()); }
+
+HWY_INLINE void add_squares(const Lanes& lanes, int32_t count, Floats& squares) {
+  Floats values = vector_of(lanes);
+  if (count < kLanes<float>) values = hn::IfThenElseZero(hn::FirstN(kFloats, count), values);
+  squares = hn::MulAdd(values, values, squares);
+}
+
+struct Elements {
+  Lanes weights, gradient, first_moments, second_moments;
+
+  [[nodiscard]] HWY_INLINE Element at(int lane) const {
+    return {weights[lane], gradient[lane], first_moments[lane], second_moments[lane]};
   }
 
-  // Stores the block that was opened last.
-  HWY_INLINE void store_block(int32_t width) {
-    if (type_ != FloatType::kFloat32) encode(width);
+  HWY_INLINE void set(int lane, const Element& element) {
+    weights[lane] = element.weight;
+    first_moments[lane] = element.first_moment;
+    second_moments[lane] = element.second_moment;
   }
-
- private:
-  HWY_NOINLINE void decode(int32_t first, int32_t width) {
-    first_ = first;
-    const std::byte* row = row_;
-    visit_16_bit_format(type_, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-        hn::StoreU(load<decltype(format)>(row, first + column, count), kFloats, &block_[column]);
-      });
-    });
-  }
-
-  HWY_NOINLINE void encode(int32_t width) {
-    const int32_t first = first_;
-    std::byte* row = row_;
-    visit_16_bit_format(type_, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-      using Format = decltype(format);
-      if (noise_ != nullptr) round_block<Format>(block_, width, *noise_, first);
-      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-        store<Format>(hn::LoadU(kFloats, &block_[column]), row, first + column, count);
-      });
-    });
-  }
-
-  std::byte* row_;
-  FloatType type_;
-  const RoundingNoise* noise_;
-  int32_t first_ = -1;  // The column at which the block starts.
-  Block block_;
 };
 
-// The same columns of a row's weights, gradient and moments.
+// One row, with its gradient and the moments that the optimizer has.
 template <class Optimizer>
-struct Columns {
-  float* weights;
+struct TrainedRow {
+  std::byte* weights;
+  FloatType type;
+  int32_t dim;
   const float* gradient;
   float* first_moments;
   float* second_moments;
 
-  [[nodiscard]] HWY_INLINE Element at(int32_t column) const {
-    return {weights[column], gradient[column],
-            has<Optimizer>(kFirstMoment) ? first_moments[column] : 0,
-            has<Optimizer>(kSecondMoment) ? second_moments[column] : 0};
+  template <class Count>
+  HWY_INLINE Elements read(int32_t column, Count count) const {
+    Elements elements{};
+    const auto fill = [&](Lanes& lanes, const void* from, auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+      hn::StoreU(load<decltype(format)>(from, column, count), kFloats, lanes.data());
+    };
+    visit_format<float>(type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+      fill(elements.weights, weights, format);
+    });
+    fill(elements.gradient, gradient, Float32{});
+    if (has<Optimizer>(kFirstMoment)) fill(elements.first_moments, first_moments, Float32{});
+    if (has<Optimizer>(kSecondMoment)) fill(elements.second_moments, second_moments, Float32{});
+    return elements;
   }
 
-  HWY_INLINE void apply(const Optimizer& optimizer, RowFactors row, int32_t width) const {
-    ROWPOOL_CPU_INDEPENDENT_ITERATIONS
-    for (int32_t column = 0; column < width; ++column) {
-      Element element = at(column);
-      optimizer.apply(element, row);
-      weights[column] = element.weight;
-      if (has<Optimizer>(kFirstMoment)) first_moments[column] = element.first_moment;
-      if (has<Optimizer>(kSecondMoment)) second_moments[column] = element.second_moment;
+  // Runs the passes from kPass on. It is a constant, so that the lanes' loop has no branch.
+  template <int kPass>
+  HWY_INLINE void measure(const Optimizer& optimizer, RowFactors& factors) const {
+    if constexpr (kPass < Optimizer::kMostPasses) {
+      if (kPass >= optimizer.passes()) return;
+      Floats first_squares = hn::Zero(kFloats);
+      Floats second_squares = first_squares;
+      for_each_vector<float>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+        const Elements elements = read(column, count);
+        Lanes firsts;
+        Lanes seconds;
+        for_each_lane([&](int lane) ROWPOOL_CPU_INLINE_LAMBDA {
+          const Measures measures = optimizer.measure(kPass, elements.at(lane), factors);
+          firsts[lane] = measures.first;
+          seconds[lane] = measures.second;
+        });
+        add_squares(firsts, count, first_squares);
+        add_squares(seconds, count, second_squares);
+      });
+      const Measures squares{
+          hn::ReduceSum(kFloats, first_squares),
+          has<Optimizer>(kTwoMeasures) ? hn::ReduceSum(kFloats, second_squares) : 0};
+      optimizer.settle(kPass, squares, static_cast<float>(dim), factors);
+      measure<kPass + 1>(optimizer, factors);
+    }
+  }
+
+  HWY_INLINE void apply(const Optimizer& optimizer, RowFactors factors,
+                        const RoundingNoise* noise) const {
+    for (int32_t first = 0; first < dim; first += kBlockColumns) {
+      const int32_t width = smaller(dim - first, kBlockColumns);
+      Block block;
+      for_each_vector<float>(width, [&](int32_t offset, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+        const int32_t column = first + offset;
+        Elements elements = read(column, count);
+        for_each_lane([&](int lane) ROWPOOL_CPU_INLINE_LAMBDA {
+          Element element = elements.at(lane);
+          optimizer.apply(element, factors);
+          elements.set(lane, element);
+        });
+        const auto write = [&](const Lanes& lanes, void* to) ROWPOOL_CPU_INLINE_LAMBDA {
+          store<Float32>(vector_of(lanes), to, column, count);
+        };
+        if (has<Optimizer>(kFirstMoment)) write(elements.first_moments, first_moments);
+        if (has<Optimizer>(kSecondMoment)) write(elements.second_moments, second_moments);
+        if (type == FloatType::kFloat32) {
+          write(elements.weights, weights);
+        } else {
+          hn::StoreU(vector_of(elements.weights), kFloats, &block[offset]);
+        }
+      });
+      if (type == FloatType::kFloat16) store_block<Float16>(block, width, noise, weights, first);
+      if (type == FloatType::kBFloat16) store_block<BFloat16>(block, width, noise, weights, first);
     }
   }
 };
@@ -187,63 +224,20 @@ class Trainer {
     return table_->first_element + (int64_t{table_.row_of(key)} * table_->dim);
   }
 
-  // Calls visit(Columns, width) for each block of a row.
-  template <class Visitor>
-  HWY_INLINE void for_each_block(uint32_t key, RowWeights& weights, const float* gradient,
-                                 const Visitor& visit) const {
-    const int32_t dim = table_->dim;
-    for (int32_t first = 0; first < dim; first += kBlockColumns) {
-      const int32_t width = smaller(dim - first, kBlockColumns);
-      const int64_t element = first_element_of(key) + first;
-      visit(
-          Columns<Optimizer>{
-              weights.open(first, width), gradient + first,
-              has<Optimizer>(kFirstMoment) ? options_.first_moment + element : nullptr,
-              has<Optimizer>(kSecondMoment) ? options_.second_moment + element : nullptr},
-          width);
-    }
-  }
-
-  // The pass is a constant, so that the loop has no branch.
-  template <int kPass>
-  HWY_INLINE void measure_from(uint32_t key, RowWeights& weights, const float* gradient,
-                               RowFactors& row) const {
-    if constexpr (kPass < Optimizer::kMostPasses) {
-      if (kPass >= optimizer_.passes()) return;
-      Floats first_squares = hn::Zero(kFloats);
-      Floats second_squares = first_squares;
-      for_each_block(
-          key, weights, gradient,
-          [&](const Columns<Optimizer> columns, int32_t width) ROWPOOL_CPU_INLINE_LAMBDA {
-            Block firsts;
-            Block seconds;
-            for (int32_t column = 0; column < width; ++column) {
-              const Measures measures = optimizer_.measure(kPass, columns.at(column), row);
-              firsts[column] = measures.first;
-              seconds[column] = measures.second;
-            }
-            add_squares(firsts, width, first_squares);
-            if (has<Optimizer>(kTwoMeasures)) add_squares(seconds, width, second_squares);
-          });
-      const Measures squares{hn::ReduceSum(kFloats, first_squares),
-                             hn::ReduceSum(kFloats, second_squares)};
-      optimizer_.settle(kPass, squares, static_cast<float>(table_->dim), row);
-      measure_from<kPass + 1>(key, weights, gradient, row);
-    }
-  }
-
   HWY_NOINLINE void train_row(uint32_t key, const float* gradient) const {
+    const int64_t element = first_element_of(key);
+    const TrainedRow<Optimizer> row{
+        row_of(key),
+        table_->type,
+        table_->dim,
+        gradient,
+        has<Optimizer>(kFirstMoment) ? options_.first_moment + element : nullptr,
+        has<Optimizer>(kSecondMoment) ? options_.second_moment + element : nullptr};
+    RowFactors factors = optimizer_.begin(has<Optimizer>(kRowState) ? options_.row_state[key] : 0);
+    row.template measure<0>(optimizer_, factors);
+    if (has<Optimizer>(kRowState)) options_.row_state[key] = factors.state;
     const RoundingNoise noise = noise_.of_row(table_.index(), table_.row_of(key));
-    RowWeights weights(row_of(key), table_->type,
-                       options_.rounds_stochastically ? &noise : nullptr);
-    RowFactors row = optimizer_.begin(has<Optimizer>(kRowState) ? options_.row_state[key] : 0);
-    measure_from<0>(key, weights, gradient, row);
-    if (has<Optimizer>(kRowState)) options_.row_state[key] = row.state;
-    for_each_block(key, weights, gradient,
-                   [&](const Columns<Optimizer> columns, int32_t width) ROWPOOL_CPU_INLINE_LAMBDA {
-                     columns.apply(optimizer_, row, width);
-                     weights.store_block(width);
-                   });
+    row.apply(optimizer_, factors, options_.rounds_stochastically ? &noise : nullptr);
   }
 
   const Backward& backward_;
