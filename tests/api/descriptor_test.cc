@@ -75,8 +75,8 @@ TEST_P(Descriptor, OneTable) {
                  "storage_offset is 161; it must be a multiple of 2");
   EXPECT_UNSUPPORTED(with(second.storage_offset, INT64_MAX - 1, create), "storage_offset is ",
                      INT64_MAX - 1);
-  EXPECT_INVALID(with(options.pooling, ROWPOOL_POOLING_NONE, create),
-                 "table 1: dim is 8; without pooling");
+  EXPECT_UNSUPPORTED(with(second.reserved, 1, create), lacks_field("tables", second));
+  EXPECT_EQ(with(options.pooling, ROWPOOL_POOLING_NONE, create), ROWPOOL_OK);
 }
 
 TEST_P(Descriptor, RowStride) {
@@ -180,6 +180,34 @@ TEST_P(Descriptor, QuerySizes) {
   ASSERT_EQ(query(), ROWPOOL_OK) << rowpool_last_error();
   EXPECT_GE(sizes.plan, ROWPOOL_MAX_COUNT);
   EXPECT_LT(sizes.forward_workspace | sizes.plan | sizes.plan_workspace, 64 * ROWPOOL_MAX_COUNT);
+}
+
+TEST_P(Descriptor, QuerySizesReadsNoArrayOfBlocks) {
+  rowpool_blocks blocks{sizeof(blocks), 100, 2, nullptr, nullptr, 800};
+  auto batch = sized<rowpool_batch>();
+  batch.blocks = &blocks;
+  auto sizes = sized<rowpool_tables_sizes>();
+  const auto query = [&] {
+    return rowpool_tables_query_sizes(tables.handle.get(), &batch, &sizes);
+  };
+  EXPECT_EQ(query(), ROWPOOL_OK) << rowpool_last_error();
+  EXPECT_INVALID(with(blocks.parts, 0, query), "parts is 0");
+  Grown grown(blocks);
+  batch.blocks = &grown.known;
+  EXPECT_EQ(query(), ROWPOOL_OK) << rowpool_last_error();
+  EXPECT_UNSUPPORTED(with(grown.added, 1, query), lacks_field("blocks", grown.known));
+}
+
+// A plan's workspace may follow forward's in one buffer.
+TEST_P(Descriptor, ForwardWorkspacesKeepTheirAlignment) {
+  const Tables odd(GetParam(), {{{10, 7}}});
+  auto batch = sized<rowpool_batch>();
+  batch.batch_size = 3;
+  batch.num_ids = 5;
+  auto sizes = sized<rowpool_tables_sizes>();
+  require_ok(rowpool_tables_query_sizes(odd.handle.get(), &batch, &sizes));
+  EXPECT_EQ(sizes.forward_workspace % 16, 0);
+  EXPECT_EQ(sizes.int8_forward_workspace % 16, 0);
 }
 
 TEST_P(Descriptor, QueryUpdateWorkspace) {

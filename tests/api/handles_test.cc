@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "api/refusals.h"
+#include "conformance/harness/gradient_calls.h"
 
 namespace conformance {
 namespace {
@@ -114,6 +115,9 @@ TEST_P(Handles, AFaultRecordServesItsOwnDeviceOnly) {
       Update update(tables, {&lookup});
       update.args.faults = faults.get();
       EXPECT_INVALID(update.run(), "faults belongs to device ", other.index);
+      Gradient gradient(tables, {&lookup}, GradientForm::kDense);
+      gradient.args.faults = faults.get();
+      EXPECT_INVALID(gradient.run(), "faults belongs to device ", other.index);
     }
   }
 }

@@ -1,6 +1,7 @@
 // What forward refuses of a remapping and an int8 output, and that tables for serving do not train.
 
 #include "api/refusals.h"
+#include "conformance/harness/gradient_calls.h"
 
 namespace conformance {
 namespace {
@@ -46,20 +47,27 @@ TEST_P(Serving, Int8Output) {
 }
 
 TEST_P(Serving, SuchTablesDoNotTrain) {
-  std::vector<Model> models = {{{{10, 4, ROWPOOL_FLOAT32, {}, {0, 1}}}},
-                               {{{10, 4}}, ROWPOOL_POOLING_SUM, {}, ROWPOOL_BOUNDS_REPAIR}};
+  std::vector<Model> models = {{{{10, 4, ROWPOOL_FLOAT32, {}, {0, 1}}}}};
   for (const rowpool_dtype dtype : kQuantizedTypes) models.push_back({{{10, 4, dtype}}});
   const Tables trained(GetParam(), {{{10, 4}}});
   const Lookup planned(trained, {{1}, {0, 1}, Values(4, 1)});
   require_ok(planned.plan());
   const Update update(trained, {&planned});
+  const Gradient gradient(trained, {&planned}, GradientForm::kDense);
+  const WeightsGradient weights(planned);
+  rowpool_forward_args and_plan = planned.forward_args;
+  and_plan.plan = planned.plan_args.plan;
   const Bytes before = trained.storage.read();
   for (const Model& model : models) {
     const Tables served(GetParam(), model);
-    EXPECT_UNSUPPORTED(rowpool_tables_plan(served.handle.get(), &planned.plan_args, nullptr),
-                       "serve forward only");
-    EXPECT_UNSUPPORTED(rowpool_tables_update(served.handle.get(), &update.args, nullptr),
-                       "serve forward only");
+    const auto expect_refused = [&](auto call, const auto& args) {
+      EXPECT_UNSUPPORTED(call(served.handle.get(), &args, nullptr), "serve forward only");
+    };
+    expect_refused(rowpool_tables_forward, and_plan);
+    expect_refused(rowpool_tables_plan, planned.plan_args);
+    expect_refused(rowpool_tables_update, update.args);
+    expect_refused(rowpool_tables_gradient, gradient.args);
+    expect_refused(rowpool_tables_weights_gradient, weights.args);
   }
   EXPECT_EQ(trained.storage.read(), before);
 }

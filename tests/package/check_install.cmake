@@ -12,6 +12,7 @@ run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${SCRATCH}/build -
     -DCMAKE_PREFIX_PATH=${SCRATCH}/moved -DCMAKE_CXX_COMPILER=${COMPILER}
     -DCMAKE_CXX_FLAGS=${FLAGS} -Dhwy_DIR=${HIGHWAY_DIR} --no-warn-unused-cli)
 run(${CMAKE_COMMAND} --build ${SCRATCH}/build)
+run(${SCRATCH}/build/gradients)
 run(${SCRATCH}/build/look_up)
 run(${SCRATCH}/build/serve)
 run(${SCRATCH}/build/train_step)

@@ -1,5 +1,5 @@
 // The conformance suite sees only this machine's best instruction set. This runs what differs
-// between them, conversions, codes and row tails, on each one that the machine has.
+// between them, conversions, codes, optimizers and row tails, on each one that the machine has.
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
@@ -296,6 +296,72 @@ TEST_P(CpuTarget, QuantizesToTheBestTargetsBytes) {
     const Bytes expected = quantize(make_table(kRows, kDim, dtype), values);
     hwy::SetSupportedTargetsForTest(GetParam());
     EXPECT_EQ(quantize(make_table(kRows, kDim, dtype), values), expected) << "dtype " << dtype;
+  }
+}
+
+// One row, with its state, after two clipped steps.
+std::vector<float> train_row(rowpool_optimizer_kind kind, std::vector<float> row,
+                             const std::vector<float>& gradient) {
+  const size_t dim = row.size();
+  const rowpool::Tables tables(rowpool::Context(ROWPOOL_BACKEND_CPU),
+                               {make_table(1, static_cast<int64_t>(dim), ROWPOOL_FLOAT32)},
+                               ROWPOOL_POOLING_SUM);
+  const int32_t offsets[] = {0, 1};
+  rowpool::Batch batch;
+  batch.batch_size = batch.num_ids = 1;
+  batch.ids = batch.offsets = offsets;
+  batch.id_dtype = batch.offset_dtype = ROWPOOL_INT32;
+  Bytes plan(tables.query_sizes(batch).plan);
+  Bytes workspace(tables.query_sizes(batch).plan_workspace + tables.query_update_workspace(1, 1));
+  tables.plan({sizeof(rowpool_plan_args), &batch, plan.data(), plan.size(), workspace.data(),
+               workspace.size(), nullptr});
+
+  const float learning_rate = 0.125F;
+  const int64_t seed = 0;
+  int64_t step = 0;
+  row.resize((3 * dim) + 1);
+  rowpool::Optimizer rule;
+  rule.kind = kind;
+  rule.learning_rate = &learning_rate;
+  rule.step = &step;
+  rule.seed = &seed;
+  rule.first_moment = &row[dim];
+  rule.second_moment = &row[2 * dim];
+  rule.row_state = &row[3 * dim];
+  rule.first_moment_bytes = rule.second_moment_bytes = dim * sizeof(float);
+  rule.row_state_bytes = sizeof(float);
+  if (kind == ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD) rule.max_norm = 2;
+  if (kind == ROWPOOL_OPTIMIZER_LARS) {
+    rule.momentum = rule.trust = 0.5;
+  } else if (kind >= ROWPOOL_OPTIMIZER_ADAM) {
+    rule.beta1 = rule.beta2 = 0.5;
+  }
+  const rowpool_update_piece piece{sizeof(piece),   &batch, plan.data(),     plan.size(),
+                                   gradient.data(), 0,      ROWPOOL_FLOAT32, 0};
+  while (step < 2) {
+    tables.update({sizeof(rowpool_update_args), &piece, 1, &rule, row.data(), dim * sizeof(float),
+                   workspace.data(), workspace.size(), nullptr, /*max_gradient=*/1});
+  }
+  return row;
+}
+
+TEST_P(CpuTarget, TrainsRowsOfEveryWidthAsTheBestTargetDoes) {
+  std::normal_distribution<float> normal;
+  for (int dim = 1; dim <= 260; ++dim) {
+    std::vector<float> row(dim);
+    std::vector<float> gradient(dim);
+    for (float& value : row) value = normal(random);
+    for (float& value : gradient) value = normal(random);
+    for (int kind = ROWPOOL_OPTIMIZER_SGD; kind <= ROWPOOL_OPTIMIZER_LARS; ++kind) {
+      hwy::SetSupportedTargetsForTest(0);
+      const std::vector<float> expected = train_row(kind, row, gradient);
+      hwy::SetSupportedTargetsForTest(GetParam());
+      const std::vector<float> trained = train_row(kind, row, gradient);
+      ASSERT_NE(trained[0], row[0]);
+      for (size_t at = 0; at < expected.size(); ++at) {
+        ASSERT_NEAR(trained[at], expected[at], 1e-5) << "optimizer " << kind << ", dim " << dim;
+      }
+    }
   }
 }
 
