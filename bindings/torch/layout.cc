@@ -1,5 +1,6 @@
 #include "layout.h"
 
+#include <algorithm>
 #include <charconv>
 #include <sstream>
 #include <string>
@@ -75,7 +76,13 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
     features.push_back(read<int32_t>(words, "an entry of feature_tables"));
   }
   options.feature_tables = features.data();
-  const auto bounds = packed ? Bounds{read<uint8_t>(words, "bounds")} : Bounds::kReport;
+  const bool has_bounds = packed || !(words >> std::ws).eof();
+  const auto bounds = has_bounds ? Bounds{read<uint8_t>(words, "bounds")} : Bounds::kReport;
+  while (!(words >> std::ws).eof()) {
+    const auto frozen = read<size_t>(words, "a frozen table");
+    require(frozen < tables.size(), "layout freezes table ", frozen, " of ", tables.size());
+    tables[frozen].frozen = 1;
+  }
   options.bounds =
       bounds == Bounds::kRefuse ? ROWPOOL_BOUNDS_REPAIR : static_cast<rowpool_bounds>(bounds);
 
@@ -84,9 +91,11 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
   const bool pooled = options.pooling != ROWPOOL_POOLING_NONE;
   int64_t total_dim = 0;
   for (const int32_t table : features) total_dim += tables[table].dim;
+  int64_t widest_dim = 0;
+  for (const rowpool_table& table : tables) widest_dim = std::max(widest_dim, table.dim);
   return {{descriptor, rowpool_tables_destroy},
           options.num_features,
-          pooled ? total_dim : tables[0].dim,
+          pooled ? total_dim : widest_dim,
           pooled,
           bounds};
 }

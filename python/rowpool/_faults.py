@@ -69,7 +69,7 @@ def _raise_any(numbers: list[int]) -> None:
         raise first.error(f"{when}, {first.message} (faults in all: {total})")
 
 
-def _is_capturing() -> bool:
+def is_capturing() -> bool:
     """Asking PyTorch alone would raise on a machine with no GPU."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
@@ -123,7 +123,7 @@ class FaultRecord:
         """Reports a past fault, except during backward or capture."""
         # Activation checkpointing runs forward again inside backward.
         in_backward = torch._C._current_graph_task_id() != -1
-        if not in_backward and not _is_capturing():
+        if not in_backward and not is_capturing():
             self.report()
 
     def begin_forward(self) -> int:

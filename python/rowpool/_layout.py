@@ -4,7 +4,7 @@ import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from rowpool import _formats
 
@@ -15,8 +15,6 @@ Bounds = Literal["report", "repair", "refuse"]
 POOLINGS: tuple[Pooling, ...] = ("sum", "mean", "none")  # In the order of rowpool_pooling.
 _BOUNDS: tuple[Bounds, ...] = ("report", "repair", "refuse")
 _VERSION = 1
-# At least 128 bytes in every dtype, so that casting the storage keeps each table in its place.
-_ALIGNMENT_ELEMENTS = 64
 _INT8_SCALES_BYTES = 8
 _PACKED = "packed "
 
@@ -68,30 +66,49 @@ class AnyLayout(Generic[_Table]):
         return " ".join(map(str, itertools.chain(head, *self.tables, tail)))
 
     def output_columns(self, int8: bool = False) -> int:
-        results = (0,) if self.pooling == "none" else self.feature_tables
-        return sum(self.tables[table].dim + _INT8_SCALES_BYTES * int8 for table in results)
+        scales = _INT8_SCALES_BYTES * int8
+        if self.pooling == "none":
+            return max(table.dim for table in self.tables) + scales
+        return sum(self.tables[table].dim + scales for table in self.feature_tables)
 
 
 @dataclass(frozen=True)
 class Layout(AnyLayout[Table]):
     """Of tables that all have the storage's dtype."""
 
+    bounds: Bounds = "report"
+    frozen: frozenset[int] = frozenset()
+
+    # At least 128 bytes in every dtype, so that casting the storage keeps each table in its place.
+    ALIGNMENT: ClassVar[int] = 64
+
     @classmethod
     def pack(
-        cls, shapes: Iterable[Sequence[int]], feature_tables: Iterable[int] | None, pooling: Pooling
+        cls,
+        shapes: Iterable[Sequence[int]],
+        feature_tables: Iterable[int] | None,
+        pooling: Pooling,
+        alignment: int = ALIGNMENT,
     ) -> Self:
         """Lays the tables out one after another. The C library checks the values' ranges."""
         sizes, features = _check(shapes, feature_tables, pooling)
+        _formats.check_alignment(alignment, "table_alignment")
         tables = []
         start = 0
         for rows, dim in sizes:
             tables.append(Table(rows, dim, start))
-            start = tables[-1].end + -tables[-1].end % _ALIGNMENT_ELEMENTS
+            start = tables[-1].end + -tables[-1].end % alignment
         return cls(pooling, tuple(tables), features)
+
+    def encode(self) -> str:
+        """The same integers, then the bounds and the frozen tables unless they are the default."""
+        rest = (_BOUNDS.index(self.bounds), *sorted(self.frozen))
+        return " ".join((super().encode(), *map(str, () if rest == (0,) else rest)))
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        return cls(*_decode(text, Table))
+        common, (bounds, *frozen) = _decode(text, Table)
+        return cls(*common, _BOUNDS[bounds], frozenset(frozen))
 
 
 @dataclass(frozen=True)
@@ -139,8 +156,8 @@ class PackedLayout(AnyLayout[PackedTable]):
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        numbers, _, bounds = text.removeprefix(_PACKED).rpartition(" ")
-        return cls(*_decode(numbers, PackedTable), _BOUNDS[int(bounds)])
+        common, (bounds,) = _decode(text.removeprefix(_PACKED), PackedTable)
+        return cls(*common, _BOUNDS[bounds])
 
 
 def _check(
@@ -170,14 +187,17 @@ def _check(
     return sizes, features
 
 
-def _decode(text: str, kind: type[_Table]) -> tuple[Pooling, tuple[_Table, ...], tuple[int, ...]]:
+def _decode(
+    text: str, kind: type[_Table]
+) -> tuple[tuple[Pooling, tuple[_Table, ...], tuple[int, ...]], list[int]]:
+    """Returns the fields of any layout, and the integers from the bounds on."""
     numbers = map(int, text.split())
     version, pooling, num_tables = itertools.islice(numbers, 3)
     if version != _VERSION:
         raise ValueError(f"layout has version {version}; this Rowpool reads {_VERSION}")
     tables = tuple(kind(*itertools.islice(numbers, len(kind._fields))) for _ in range(num_tables))
-    _, *features = numbers
-    return POOLINGS[pooling], tables, tuple(features)
+    features = tuple(itertools.islice(numbers, next(numbers)))
+    return (POOLINGS[pooling], tables, features), list(numbers) or [0]
 
 
 def integer(value: Any, name: str) -> int:

@@ -20,7 +20,6 @@ def _find_library() -> Path:
 torch.ops.load_library(_find_library())
 
 tables_forward = torch.ops.rowpool.tables_forward.default
-tables_update = torch.ops.rowpool.tables_update.default
 check_tables = torch.ops.rowpool._check_tables.default
 version = torch.ops.rowpool._version.default
 backend_info = torch.ops.rowpool._backend_info.default
@@ -52,9 +51,4 @@ def trace_forward(
     return storage.new_empty((rows, columns), dtype=output_dtype)
 
 
-def _trace_update(*_arguments: object) -> None:
-    """The update returns nothing; its schema says what it changes."""
-
-
 torch.library.register_fake(tables_forward, trace_forward)
-torch.library.register_fake(tables_update, _trace_update)

@@ -38,17 +38,6 @@ def test_a_step_copies_no_table(device):
     assert tables.weight(0).data_ptr() == rows.data_ptr()
 
 
-def test_two_calls_before_one_backward_make_two_updates(device):
-    tables = make_tables(device)
-    twin = copy.deepcopy(tables)
-    first, second = make_batch(device), make_batch(device)
-    (tables(*first).sum() + tables(*second).sum()).backward()
-    twin(*second).sum().backward()
-    twin(*first).sum().backward()
-    assert steps_taken(tables) == 2
-    assert_same(snapshot(tables), snapshot(twin))
-
-
 @pytest.mark.parametrize("changed", Batch._fields)
 def test_a_batch_changed_before_backward_is_refused(device, changed):
     tables, batch = make_tables(device), make_batch(device, weighted=True)

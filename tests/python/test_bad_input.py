@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import rowpool
 from rowpool import _faults, _ops
 from rowpool.nn import EmbeddingTables
-from rowpool.optim import SGD, RowwiseAdagrad
+from rowpool.optim import LARS, SGD, Adam, Optimizer, RowwiseAdagrad
 from support import (
     Batch,
     assert_same,
@@ -40,7 +40,12 @@ def batch_of(device, last_id=4, offsets=(0, 1, 2, 3, 4)):
         ({"shapes": [(3, 0)]}, ValueError, "table 0: dim is 0"),
         ({"shapes": [(2**40, 4)]}, ValueError, "rows is 1099511627776; the limit"),
         ({"shapes": [(2**70, 4)]}, ValueError, "rows is .*1180591620717411303424"),
-        ({"shapes": [(3, 4), (3, 8)], "pooling": "none"}, ValueError, "table 1: dim is 8"),
+        ({"shapes": [(3, 4), (3, 8)], "optimizer": None, "sparse": True}, ValueError, "dims .4, 8"),
+        ({"sparse": True}, ValueError, "optimizer must be None"),
+        ({"max_gradient": 0}, ValueError, "max_gradient is 0"),
+        ({"frozen": [2]}, IndexError, "table is 2"),
+        ({"table_alignment": 3}, ValueError, "table_alignment is 3"),
+        ({"optimizer": Optimizer(0.1)}, TypeError, "must be a rule"),
         ({"feature_tables": [0, 2]}, ValueError, r"feature_tables\[1\] is 2"),
         ({"feature_tables": ["a"]}, TypeError, r"feature_tables\[0\] is 'a'"),
         ({"feature_tables": []}, ValueError, "feature_tables is empty"),
@@ -70,7 +75,12 @@ def test_wrong_options_are_named(device, options, error, message):
         (lambda t, b: t(b.ids.to("meta"), b.offsets), ValueError, "ids is on meta"),
         (lambda t, b: t(*b[:2], b.ids), TypeError, "per_sample_weights is torch.int64"),
         (lambda t, b: t(*b[:2], b.ids[:3] / 2), ValueError, "per_sample_weights has 3 .* has 4"),
-        (lambda t, b: t(*b[:2], (b.ids / 2).requires_grad_()), ValueError, "weights requires grad"),
+        (lambda t, b: t(*b[:2], [1.0] * 4), TypeError, "per_sample_weights is of type list"),
+        (lambda t, _: t.set_optimizer(SGD(0.1)), TypeError, "state is that of RowwiseAdagrad"),
+        (lambda *_: Adam(0.1, betas=(0.9, 1 - 1e-9)), ValueError, r"betas\[1\] is 0.999999999"),
+        (lambda *_: Adam(0.1, betas=0.9), TypeError, "betas is 0.9"),
+        (lambda *_: LARS(0.1, trust=-1), ValueError, "trust is -1"),
+        (lambda *_: RowwiseAdagrad(0.1, max_norm=0), ValueError, "max_norm is 0"),
         (lambda t, _: t.weight(2), IndexError, "table is 2; there are 2"),
         (lambda t, _: t.set_learning_rate(float("nan")), ValueError, "learning_rate is nan"),
         (lambda t, _: t.set_learning_rate(torch.ones(2)), ValueError, r"has shape \[2\]"),

@@ -67,7 +67,7 @@ def test_dynamic_sizes_compile_once(device, pooling):
 
 
 @pytest.mark.parametrize("graphs", [1, 2])
-def test_two_compiled_calls_make_two_updates(device, graphs):
+def test_two_compiled_calls_make_one_update(device, graphs):
     tables = make_tables(device, LARGE)
     twin = copy.deepcopy(tables)
     batches = [make_batch(device, LARGE, capacity=60) for _ in range(2)]
@@ -83,7 +83,7 @@ def test_two_compiled_calls_make_two_updates(device, graphs):
 
     step()
     both(twin).sum().backward()
-    assert steps_taken(tables) == 2
+    assert steps_taken(tables) == 1
     assert_same(snapshot(tables), snapshot(twin))
     assert peak_bytes(device, step) < tables.weight(0).nbytes / 4
 

@@ -83,7 +83,7 @@ def test_a_polled_fault_is_raised_unless_capturing(monkeypatch, capturing):
 
     monkeypatch.setattr(EMBEDDING, "eager", with_past_fault)
     monkeypatch.setattr(_ops, "take_faults", lambda _: (1, "id 7 is bad", 4, 1))
-    monkeypatch.setattr(rowpool._faults, "_is_capturing", lambda: capturing)
+    monkeypatch.setattr(rowpool._faults, "is_capturing", lambda: capturing)
     ids, rows = good_and_bad("cpu")[0], torch.randn(3, 2)
     if capturing:
         assert_same(rowpool.embedding(ids, rows), rows[1:])

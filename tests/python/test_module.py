@@ -87,6 +87,7 @@ def test_the_stored_format(device):
     state = torch.nn.ModuleDict({"m": tables}).state_dict()
     assert {key: (value.dtype, value.shape) for key, value in state.items()} == {
         "m.format_version": (torch.int64, ()),
+        "m.rule": (torch.int64, ()),
         "m.step": (torch.int64, ()),
         "m.seed": (torch.int64, ()),
         "m.learning_rate": (torch.float32, ()),
@@ -95,7 +96,7 @@ def test_the_stored_format(device):
         "m.tables.1.weight": (torch.float16, (4, 1)),
         "m.tables.1.optimizer.sum": (torch.float32, (4,)),
     }
-    assert state["m.format_version"] == 1
+    assert (state["m.format_version"], state["m.rule"]) == (1, 2)
 
 
 def through_torch_save(state):

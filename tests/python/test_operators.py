@@ -1,5 +1,6 @@
 """The torch.library operators, called directly."""
 
+import dataclasses
 import resource
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from rowpool._layout import Layout
+from rowpool.optim import SGD, RowwiseAdagrad
 from support import assert_same, make_batch
 
 SHAPES = [(5, 4), (3, 4)]
@@ -24,21 +26,38 @@ def lookup_arguments(device, pooling="sum"):
 
 
 def update_arguments(device):
-    return lookup_arguments(device) | {
-        "gradient": torch.randn(6, 8, device=device),
+    lookup = lookup_arguments(device)
+    _, plan = torch.ops.rowpool.tables_forward_and_plan(*lookup.values(), torch.float32, 0, False)
+    layout, storage = lookup.pop("layout"), lookup.pop("storage")
+    return {
+        "layout": layout,
+        "rule": RowwiseAdagrad(0.1)._encode(True),
+        "max_gradient": 0.0,
+        "storage": storage,
         "row_state": torch.zeros(8, device=device),
+        "first_moment": None,
+        "second_moment": None,
         "step": torch.tensor(0, device=device),
         "seed": torch.tensor(1, device=device),
         "learning_rate": torch.tensor(0.1, device=device),
-        "optimizer_kind": 2,
-        "epsilon": 1e-8,
-        "stochastic_rounding": True,
+        **lookup,
+        "blocks": None,
+        "plan": plan,
+        "gradient": torch.randn(6, 8, device=device),
     }
+
+
+def with_pieces(arguments):
+    values = list(arguments.values())
+    return (*values[:-6], values[-6:])
 
 
 def test_the_layout_text_that_exported_programs_store():
     layout = Layout.pack([(5, 4), (3, 2)], [1, 0, 1], "mean")
     assert layout.encode() == "1 1 2 5 4 0 3 2 64 3 1 0 1"
+    assert Layout.decode(layout.encode()) == layout
+    layout = dataclasses.replace(layout, bounds="repair", frozen=frozenset({1}))
+    assert layout.encode() == "1 1 2 5 4 0 3 2 64 3 1 0 1 1 1"
     assert Layout.decode(layout.encode()) == layout
 
 
@@ -51,10 +70,20 @@ def test_forward_passes_opcheck(device, pooling):
 
 
 @pytest.mark.compile
-@pytest.mark.parametrize("changes", [{}, {"optimizer_kind": 1, "row_state": None}])
+@pytest.mark.parametrize("changes", [{}, {"rule": SGD(0.1)._encode(True), "row_state": None}])
 def test_update_passes_opcheck(device, changes):
-    arguments = tuple((update_arguments(device) | changes).values())
+    arguments = with_pieces(update_arguments(device) | changes)
     results = torch.library.opcheck(torch.ops.rowpool.tables_update.default, arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("name", ["dense", "sparse", "weights"])
+def test_gradients_pass_opcheck(device, name):
+    *_, pieces = with_pieces(arguments := update_arguments(device))
+    storage = arguments["storage"].view(-1, 4)
+    operator = getattr(torch.ops.rowpool, f"tables_{name}_gradient").default
+    results = torch.library.opcheck(operator, (arguments["layout"], 0.5, storage, pieces))
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -63,6 +92,11 @@ def test_update_passes_opcheck(device, changes):
     [
         ("layout", lambda text: "2" + text[1:], "layout has version 2"),
         ("layout", lambda text: text[:-2], "layout"),
+        ("layout", lambda text: text + " 0 2", "layout freezes table 2 of 2"),
+        ("rule", lambda text: text[:-4], "rule is '2 0 0 1e-08.*10 numbers"),
+        ("plan", lambda plan: plan[:16], "plan_bytes is 16"),
+        ("gradient", lambda _: None, "a piece has no gradient"),
+        ("blocks", lambda _: torch.zeros(4).long(), "blocks (has 4 elements|is on cpu)"),
         ("storage", lambda storage: storage[:-1], "storage_bytes is 300"),
         ("storage", lambda storage: storage[::2], "storage is not contiguous"),
         ("ids", lambda ids: ids.short(), "ids is Short"),
@@ -77,7 +111,7 @@ def test_update_refuses_what_would_overrun_a_buffer(device, name, change, messag
     arguments = update_arguments(device)
     before = arguments["storage"].clone()
     with pytest.raises(ValueError, match=message):
-        torch.ops.rowpool.tables_update(**arguments | {name: change(arguments[name])})
+        torch.ops.rowpool.tables_update(*with_pieces(arguments | {name: change(arguments[name])}))
     assert_same(arguments["storage"], before)
 
 

@@ -270,7 +270,7 @@ def test_a_bad_id_is_raised_once(device):
 @pytest.mark.parametrize("capturing", [False, True])
 def test_the_operator_polls_for_a_past_fault(monkeypatch, capturing):
     """A GPU's route, on the CPU, whose repairs are its only recorded faults."""
-    monkeypatch.setattr(rowpool._faults, "_is_capturing", lambda: capturing)
+    monkeypatch.setattr(rowpool._faults, "is_capturing", lambda: capturing)
     tables, good = make_quantized("cpu", on_fault="repair"), make_batch("cpu")
     expected = tables(*good)
     tables(torch.tensor([7]), torch.tensor([0, 0, 1, 1]))

@@ -1,67 +1,134 @@
-"""The lookup whose backward trains the tables."""
+"""The eager lookup that has a backward. It is written for host time."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _current_graph_task_id
+from torch._C._autograd import _get_current_graph_task_keep_graph
+from torch.autograd import _is_checkpoint_valid as is_whole_backward
 
-from rowpool import _ops
-from rowpool._lookup import raise_as_torch_does
+from rowpool import _tables_ops as ops
+from rowpool._checks import check_batch
+from rowpool._faults import FaultRecord
+from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, differentiable, raise_as_torch_does
+from rowpool._tables_ops import Piece
+from rowpool.nn._updater import is_asked_for
 
 
-def look_up(*arguments: Any) -> Tensor:
+def run_forward(
+    layout: str,
+    storage: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    blocks: Tensor | None,
+    out: Tensor | None,
+    plans: bool,
+    record: int,
+    poll: bool,
+) -> Any:
+    """Returns the output, which with blocks is `out`, and the plan, which is empty unless asked."""
+    if blocks is not None:
+        batch = (layout, storage, ids, offsets, weights)
+        return out, ops.forward_blocks(*batch, blocks, out, plans, record, poll)
+    arguments = (layout, storage, ids, offsets, weights, SCALAR_TYPES[dtype], record, poll)
+    if plans:
+        return ops.forward_and_plan(*arguments)
+    return ops.forward(*arguments), storage.new_empty(0, dtype=torch.uint8)
+
+
+def look_up(faults: FaultRecord, *arguments: Any) -> Any:
+    """`run_forward`, which leaves the checks and the poll for past faults to the operator."""
     try:
-        output: Tensor = _ops.tables_forward(*arguments)
+        try:
+            return run_forward(*arguments, faults.number, faults.polls)
+        except (ValueError, RuntimeError) as error:
+            if PAST_FAULT not in str(error):
+                check_batch(*arguments[2:5])  # It has the better message for a wrong type.
+                raise
+        faults.report_unless_deferred()
+        return run_forward(*arguments, faults.number, False)
     except MemoryError as error:
         raise_as_torch_does(error)
-    return output
 
 
-@dataclass
-class Placement:
-    """Tells a pending backward that a cast or a move has replaced the storage that it holds."""
+def _sparse_gradient(layout: str, limit: float, storage: Tensor, piece: Piece) -> Tensor:
+    rows, values = ops.sparse_gradient(layout, limit, storage, piece)
+    return torch.sparse_coo_tensor(rows, values, storage.shape, check_invariants=False)
 
-    is_current: bool = True
+
+def _gradient(operator: Any, target: ops.Target, piece: Piece) -> Tensor:
+    layout, _, limit, storage = target[:4]
+    inputs = (piece[-1], piece[2], storage)
+    return differentiable(
+        lambda: operator(layout, limit, storage, piece), "EmbeddingTables", *inputs
+    )
 
 
 class TrainedLookup(torch.autograd.Function):
-    """`anchor` is an empty tensor that requires grad: it makes autograd call backward.
+    """`leaf` is the storage if that gets a gradient, and there is then no updater.
 
-    The storage itself must not require grad, or autograd would forbid updating it in place.
+    Otherwise it is an empty tensor that makes autograd call backward: the storage must not require
+    grad, or autograd would forbid updating it in place. `out` is first, as a changed view must be.
     """
 
     @staticmethod
     def forward(
-        ctx: Any,
-        _anchor: Tensor,
-        layout: str,
-        storage: Tensor,
-        ids: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None,
-        output_dtype: torch.dtype,
-        fault_record: int,
-        optimizer_arguments: tuple[Any, ...],
-        placement: Placement | None,
+        ctx: Any, out: Tensor | None, leaf: Tensor, weights: Tensor | None, call: tuple[Any, ...]
     ) -> Tensor:
-        # Only the batch is guarded by version: the rest may rightly change before backward.
-        ctx.save_for_backward(ids, offsets, weights)
-        ctx.placement = placement
-        ctx.tables = (layout, storage)
-        ctx.optimizer_arguments = optimizer_arguments
-        return look_up(layout, storage, ids, offsets, weights, output_dtype, fault_record)
+        faults, target, updater, ids, offsets, dtype, blocks = call
+        storage, trains = target[3], leaf.requires_grad
+        if out is not None:
+            ctx.mark_dirty(out)
+        if blocks is not None:
+            out, blocks = blocks._new_output(dtype) if out is None else out, blocks.tensor
+        output: Tensor
+        output, plan = look_up(
+            faults, target[0], storage, ids, offsets, weights, dtype, blocks, out, trains
+        )
+        # Rows that backward updates may rightly change before it, so no version guards them.
+        guarded = storage if updater is None and ctx.needs_input_grad[2] else None
+        ctx.save_for_backward(ids, offsets, weights, blocks, plan, guarded)
+        ctx.tables = (target, updater, leaf)
+        if trains and updater is not None:
+            ctx.claim = updater.claim()
+            if _current_graph_task_id() != -1:  # Activation checkpointing runs it again.
+                updater.join()
+        return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if ctx.placement is not None and not ctx.placement.is_current:
-            raise RuntimeError(
-                "EmbeddingTables was cast or moved between forward and backward, so this update "
-                "would be lost; run forward again"
-            )
+        target, updater, leaf = ctx.tables
+        piece = [*ctx.saved_tensors]
+        piece[-1] = gradient
+        hands_on, trains, weights_need_it, _ = ctx.needs_input_grad
+        for_leaf = for_weights = None
         try:
-            _ops.tables_update(*ctx.tables, *ctx.saved_tensors, gradient, *ctx.optimizer_arguments)
+            if weights_need_it:
+                for_weights = _gradient(ops.weights_gradient, target, piece)
+            if trains and updater is None:
+                operator = ops.dense_gradient if leaf.dim() == 1 else _sparse_gradient
+                for_leaf = _gradient(operator, target, piece)
+            elif trains and ((whole := is_whole_backward()) or is_asked_for(leaf)):
+                if not whole:  # With None, torch.autograd.grad would refuse the leaf as unused.
+                    for_leaf = gradient.new_empty(0)
+                    updater.watch_replays()
+                others = updater.open_calls() - (ctx.claim is not None)
+                if not _get_current_graph_task_keep_graph():
+                    ctx.claim = None
+                updater.receive(target, piece, others)
         except MemoryError as error:
             raise_as_torch_does(error)
-        # With None for the anchor, torch.cuda.make_graphed_callables would refuse it as unused.
-        return gradient.new_empty(0), None, None, None, None, None, None, None, None, None
+        return gradient if hands_on else None, for_leaf, for_weights, None
+
+
+# Function.apply spends a quarter of a small forward on functorch before it calls this.
+_apply_directly = super(torch.autograd.Function, TrainedLookup).apply  # type: ignore[misc]
+
+
+def trained_lookup(*arguments: Any) -> Tensor:
+    apply = TrainedLookup.apply if _are_functorch_transforms_active() else _apply_directly
+    output: Tensor = apply(*arguments)
+    return output

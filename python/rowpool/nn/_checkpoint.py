@@ -6,10 +6,11 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from rowpool.optim import _check_rate
+from rowpool.optim import _RULE_NAMES, _check_rate
 
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
+RULE_KEY = "rule"
 
 
 class TablePaths:
@@ -41,11 +42,14 @@ def find_mismatches(
     own: Mapping[str, Tensor], given: Mapping[str, object], prefix: str
 ) -> list[str]:
     """Says, key by key, why `given` cannot be copied into `own` bit for bit."""
-    version = given.get(VERSION_KEY)
-    if isinstance(version, Tensor) and not version.is_meta:
-        number: object = version.tolist()
-        if number != FORMAT_VERSION:
-            return [f"{prefix}{VERSION_KEY} is {number}; this Rowpool reads {FORMAT_VERSION}"]
+    if (version := _value(given, VERSION_KEY)) not in (None, FORMAT_VERSION):
+        return [f"{prefix}{VERSION_KEY} is {version}; this Rowpool reads {FORMAT_VERSION}"]
+    if (rule := _value(given, RULE_KEY)) not in (None, own_rule := _value(own, RULE_KEY)):
+        name = _RULE_NAMES.get(rule, rule) if isinstance(rule, int) else rule
+        return [
+            f"{prefix}{RULE_KEY} is {name}, but the module has {_RULE_NAMES[own_rule]}. To load "
+            "only the rows, copy them into weight(table)"
+        ]
     mismatches = [f"{prefix}{key} is unexpected" for key in given if key not in own]
     for key, target in own.items():
         if key not in given:
@@ -60,6 +64,11 @@ def find_mismatches(
             except ValueError as error:
                 mismatches.append(str(error))
     return mismatches
+
+
+def _value(state: Mapping[str, object], key: str) -> Any:
+    found = state.get(key)
+    return found.tolist() if isinstance(found, Tensor) and not found.is_meta else None
 
 
 def describe(value: object) -> str:

@@ -104,6 +104,8 @@ class QuantizedTables(torch.nn.Module):
             "output_dtype": tables._output_dtype,
             "on_fault": "raise" if tables._faults.raises else "count",
         }
+        if tables._layout.bounds == "repair":
+            kept["on_fault"] = "repair"
         weights = [tables.weight(table) for table in range(len(tables._layout.tables))]
         return cls.from_tensors(weights, formats, **kept | options)
 

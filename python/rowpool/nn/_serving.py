@@ -11,10 +11,8 @@ from torch.fx import Proxy
 from rowpool import _ops
 from rowpool._checks import check_batch, check_sample_weights
 from rowpool._faults import FaultRecord
-from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, raise_as_torch_does, without_autograd
-from rowpool.nn._autograd import look_up
-
-_eager = without_autograd(torch.ops.rowpool.tables_forward.eager, _ops.trace_forward)._op
+from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, raise_as_torch_does
+from rowpool._tables_ops import forward as _eager
 
 
 def serve(
@@ -60,4 +58,8 @@ def serve(
         operator: Callable[..., Tensor] = torch.ops.rowpool.tables_forward
         return operator(*arguments, faults.portable_number, False, remapping)
     check_batch(ids, offsets, weights)
-    return look_up(*arguments, faults.begin_forward(), False, remapping)
+    try:
+        output = _ops.tables_forward(*arguments, faults.begin_forward(), False, remapping)
+    except MemoryError as error:
+        raise_as_torch_does(error)
+    return output

@@ -1,31 +1,31 @@
 """Many embedding tables, looked up in one call and trained inside backward."""
 
-import itertools
-from collections.abc import Callable, Iterable, Sequence
-from types import SimpleNamespace
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _is_fwd_grad_enabled
 from torch.compiler import is_compiling
 from torch.nn.parallel import DistributedDataParallel
 
-from rowpool._checks import (
-    FLOAT_DTYPES,
-    Device,
-    check_batch,
-    check_dtype,
-    check_runnable,
-    check_table,
-)
+from rowpool import _tables_ops
+from rowpool._checks import Device, check_batch, check_table
 from rowpool._faults import FaultRecord
 from rowpool._layout import Layout, Pooling, integer
-from rowpool.nn import _checkpoint
-from rowpool.nn._autograd import Placement, TrainedLookup
+from rowpool._lookup import mark_changed
+from rowpool.nn._autograd import look_up, trained_lookup
+from rowpool.nn._blocks import Blocks, Grid, check_blocks, make_blocks
+from rowpool.nn._compiled import TracedLookup
+from rowpool.nn._rate_optimizer import RateOptimizer
 from rowpool.nn._serving import serve
-from rowpool.optim import SGD, Optimizer, _check_rate
+from rowpool.nn._table_store import TableStore, state_in
+from rowpool.optim import SGD, Optimizer, _check_limit, _check_rate
 
 _DEFAULT_OPTIMIZER = SGD(lr=0.01)
+_ON_FAULT = ("raise", "count", "repair")
 
 
 def _choose_seed(seed: int | None) -> int:
@@ -37,28 +37,38 @@ def _choose_seed(seed: int | None) -> int:
     return seed if seed < 2**63 else seed - 2**64
 
 
-class EmbeddingTables(torch.nn.Module):
+def _check_sparse(layout: Layout, optimizer: Optimizer | None, alignment: int) -> None:
+    if optimizer is not None:
+        raise ValueError("sparse is set, so optimizer must be None")
+    if alignment != 1:
+        raise ValueError(f"table_alignment is {alignment}; with sparse it must be 1")
+    if len(dims := {table.dim for table in layout.tables}) > 1:
+        raise ValueError(f"the tables have dims {sorted(dims)}; with sparse they must have one")
+
+
+class EmbeddingTables(TableStore):
     """Embedding tables that are looked up together, and that backward updates in place.
 
     Args:
         shapes: `(rows, dim)` of each table.
         feature_tables: The table of each feature. By default each table has one feature.
-        pooling: How a bag's rows are combined. With "none", all tables must have one dim.
-        optimizer: The rule of the update, and its first learning rate.
+        pooling: How a bag's rows are combined.
+        optimizer: The rule of the update, and its first learning rate. With None nothing is
+            updated, and `storage` is a parameter that gets a gradient.
+        sparse: Whether that gradient is sparse. All tables must then have one dim.
+        max_gradient: Clamps each element of the output's gradient to this magnitude.
+        frozen: The tables that do not train.
         dtype: How the rows are stored: float32, float16 or bfloat16.
         output_dtype: The same choice for the output. Autocast does not change it.
         stochastic_rounding: Whether updated 16-bit rows round at random, or to nearest.
         seed: The seed of that rounding. By default it is drawn from PyTorch's generator, as the
             first rows always are.
-        on_fault: Whether a bad id or offset on a GPU is raised later, or only counted.
+        table_alignment: Tables start a multiple of so many elements apart. By default 64, or 1
+            with no optimizer.
+        on_fault: Whether a bad id or offset on a GPU is raised later, or only counted. "repair"
+            makes FBGEMM's repairs and counts them, on the CPU too.
         device: A CPU, CUDA or meta device.
     """
-
-    _storage: Tensor
-    _row_state: Tensor | None
-    _step: Tensor
-    _seed: Tensor
-    _learning_rate: Tensor
 
     def __init__(
         self,
@@ -66,113 +76,111 @@ class EmbeddingTables(torch.nn.Module):
         *,
         feature_tables: Iterable[int] | None = None,
         pooling: Pooling = "sum",
-        optimizer: Optimizer = _DEFAULT_OPTIMIZER,
+        optimizer: Optimizer | None = _DEFAULT_OPTIMIZER,
+        sparse: bool = False,
+        max_gradient: float | None = None,
+        frozen: Iterable[int] = (),
         dtype: torch.dtype = torch.float32,
         output_dtype: torch.dtype = torch.float32,
         stochastic_rounding: bool = True,
         seed: int | None = None,
-        on_fault: Literal["raise", "count"] = "raise",
+        table_alignment: int | None = None,
+        on_fault: Literal["raise", "count", "repair"] = "raise",
         device: Device = None,
     ) -> None:
-        super().__init__()
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"optimizer is {optimizer!r}; it must come from rowpool.optim")
-        device = torch.get_default_device() if device is None else torch.device(device)
-        self._layout = Layout.pack(shapes, feature_tables, pooling)
-        self._layout_text = self._layout.encode()
-        self._check_placement(device, dtype, output_dtype)
-        self._first_rows = (0, *itertools.accumulate(table.rows for table in self._layout.tables))
-        self._output_dim = self._layout.output_columns()
-        self._output_dtype = output_dtype
-        self._optimizer = optimizer
-        self._update_options = (
-            optimizer._kind,
-            float(getattr(optimizer, "eps", 0)),
-            bool(stochastic_rounding),
+        if not (optimizer is None or (isinstance(optimizer, Optimizer) and optimizer._kind)):
+            raise TypeError(f"optimizer is {optimizer!r}; it must be a rule of rowpool.optim")
+        if on_fault not in _ON_FAULT:
+            raise ValueError(f"on_fault is {on_fault!r}; it must be one of {_ON_FAULT}")
+        _check_limit(max_gradient, "max_gradient")
+        if table_alignment is None:  # A parameter has no gaps, which would count in its norm.
+            table_alignment = 1 if optimizer is None else Layout.ALIGNMENT
+        layout = Layout.pack(shapes, feature_tables, pooling, table_alignment)
+        layout = replace(
+            layout,
+            bounds="repair" if on_fault == "repair" else "report",
+            frozen=frozenset(check_table(table, layout) for table in frozen),
         )
-        self._first_seed = _choose_seed(seed)
-        self._faults = FaultRecord.for_option(on_fault)
-        self._placement = Placement()
-
-        def add_buffer(name: str, shape: tuple[int, ...] | None, dtype: torch.dtype) -> None:
-            buffer = None if shape is None else torch.empty(shape, dtype=dtype, device=device)
-            self.register_buffer(name, buffer, persistent=False)  # See _checkpoint_views.
-
-        row_state_shape = (self._first_rows[-1],) if optimizer._row_state_name else None
-        add_buffer("_storage", (self._layout.tables[-1].end,), dtype)
-        add_buffer("_row_state", row_state_shape, torch.float32)
-        add_buffer("_step", (), torch.int64)
-        add_buffer("_seed", (), torch.int64)
-        add_buffer("_learning_rate", (), torch.float32)
-        # A parameter, so that requires_grad_(False) freezes the tables and graph helpers find it.
-        self._grad_anchor = torch.nn.Parameter(torch.empty(0, dtype=output_dtype, device=device))
+        if sparse:
+            _check_sparse(layout, optimizer, table_alignment)
+        device = torch.get_default_device() if device is None else torch.device(device)
+        super().__init__(layout, optimizer, sparse, dtype, output_dtype, _choose_seed(seed), device)
+        self._dims = tuple(layout.tables[table].dim for table in layout.feature_tables)
+        self._output_dim = layout.output_columns()
+        self._stochastic_rounding = bool(stochastic_rounding)
+        self._rule_text = "" if optimizer is None else optimizer._encode(self._stochastic_rounding)
+        self._max_gradient = float(max_gradient or 0)
+        self._record_in(FaultRecord(raises=on_fault == "raise"))
         self.reset_parameters()
 
     def forward(
-        self, ids: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
+        self,
+        ids: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        *,
+        blocks: Blocks | None = None,
+        out: Tensor | None = None,
     ) -> Tensor:
         """Returns `[batch_size, output_dim]`, or `[len(ids), output_dim]` without pooling.
 
         Bag `b` of feature `f` is `ids[offsets[i] : offsets[i + 1]]`, where `i` is
         `f * batch_size + b`. Ids from the last offset on are ignored, and -1 adds nothing.
+        With `blocks` each feature has its own batch size, and the output is flat; it may be `out`.
         """
         buffers: Any = self._buffers  # Module.__getattr__ takes a microsecond.
-        layout, storage = self._layout_text, buffers["_storage"]
-        if not (torch.is_grad_enabled() and (anchor := self._grad_anchor).requires_grad):
-            dtype = self._output_dtype
-            return serve(
-                self._faults, layout, storage, ids, offsets, per_sample_weights, dtype, None
-            )
-        check_batch(ids, offsets, per_sample_weights)
-        weights = None if per_sample_weights is None else per_sample_weights.float()
-        record = self._faults.begin_forward()
-        arguments = (layout, storage, ids, offsets, weights, self._output_dtype, record)
-        if DistributedDataParallel._active_ddp_module is not None:
-            self._refuse_broadcast(DistributedDataParallel._active_ddp_module)
-        placement = None if is_compiling() else self._placement
-        state = (self._row_state, self._step, self._seed, self._learning_rate)
-        output: Tensor = TrainedLookup.apply(  # type: ignore[no-untyped-call]
-            anchor, *arguments, (*state, *self._update_options), placement
-        )
-        return output
+        storage = self._storage if self._optimizer is None else buffers["_storage"]
+        return self._look_up(storage, ids, offsets, per_sample_weights, blocks, out)
+
+    def blocks(
+        self,
+        batch_sizes: Grid,
+        output_offsets: Grid | None = None,
+        *,
+        output_size: int | None = None,
+    ) -> Blocks:
+        """Describes a batch whose features have their own sizes. It does not wait for the device.
+
+        Both grids are `[features]` or `[features][parts]`. By default the output holds part after
+        part, and within a part feature after feature, each as a `[batch size, dim]` matrix.
+        """
+        if self._layout.pooling == "none":
+            raise ValueError('blocks need pooling, but it is "none"')
+        device = self._storage.device
+        return make_blocks(self._dims, batch_sizes, output_offsets, output_size, device)
 
     @property
     def output_dim(self) -> int:
-        """The output's columns: the sum of the features' dims, or the one dim without pooling."""
+        """The output's columns: the sum of the features' dims, or the widest without pooling."""
         return self._output_dim
 
     @property
     def learning_rate(self) -> float:
         """The current learning rate. Reading it waits for the device."""
-        return self._optimizer.lr if self._learning_rate.is_meta else self._learning_rate.item()
+        first = self._need_optimizer("learning_rate").lr
+        return first if self._learning_rate.is_meta else self._learning_rate.item()
+
+    @property
+    def frozen(self) -> tuple[int, ...]:
+        return tuple(sorted(self._layout.frozen))
+
+    @property
+    def pending(self) -> int:
+        """The calls whose gradients `accumulate` has kept."""
+        return len(self._updater.kept)
 
     @property
     def fault_count(self) -> int:
-        """The bad ids and offsets that finished GPU work has met, less those already raised."""
+        """The faults that finished work has recorded, less those already raised or taken."""
         return self._faults.count()
 
-    @property
-    def format_version(self) -> int:
-        """The version of the format that `state_dict` writes."""
-        return _checkpoint.FORMAT_VERSION
-
-    @property
-    def step(self) -> Tensor:
-        """A live 0-d view of the number of updates so far."""
-        return self._step.detach()
-
-    @property
-    def seed(self) -> Tensor:
-        """A live 0-d view of the seed of stochastic rounding."""
-        return self._seed.detach()
-
-    @property
-    def tables(self) -> _checkpoint.TablePaths:
-        """For tools that follow `state_dict`'s keys. Use `weight` and `optimizer_state`."""
-        return _checkpoint.TablePaths(self)
+    def take_faults(self) -> tuple[int, str]:
+        """Returns `fault_count` and one fault's message, and clears them. It does not wait."""
+        return self._faults.take()
 
     def set_learning_rate(self, learning_rate: float | Tensor) -> None:
         """Writes the rate in place on the current stream, so captured graphs follow it."""
+        self._need_optimizer("learning_rate")
         if not isinstance(learning_rate, Tensor):
             _check_rate(learning_rate, "learning_rate")
             self._learning_rate.fill_(learning_rate)
@@ -183,24 +191,40 @@ class EmbeddingTables(torch.nn.Module):
         else:
             raise ValueError(f"learning_rate has shape {list(learning_rate.shape)}; it must be 0-d")
 
-    def weight(self, table: int) -> Tensor:
-        """A live, writable `[rows, dim]` view of one table."""
-        found = self._layout.tables[check_table(table, self._layout)]
-        return self._storage[found.start : found.end].view(found.rows, found.dim).detach()
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        """Takes other settings of the same rule, `lr` among them, and keeps the state."""
+        rule = type(self._need_optimizer("rule"))
+        if not isinstance(optimizer, rule):
+            raise TypeError(f"optimizer is {optimizer!r}; the state is that of {rule.__name__}")
+        self._optimizer, self._rule_text = optimizer, optimizer._encode(self._stochastic_rounding)
+        self.set_learning_rate(optimizer.lr)
 
-    def optimizer_state(self, table: int) -> dict[str, Tensor]:
-        """Live, writable views of one table's optimizer state: `sum` for row-wise Adagrad."""
-        table = check_table(table, self._layout)
-        name = self._optimizer._row_state_name
-        if name is None or self._row_state is None:
-            return {}
-        first, end = self._first_rows[table : table + 2]
-        return {name: self._row_state[first:end].detach()}
+    def as_optimizer(self) -> torch.optim.Optimizer:
+        """A view of the learning rate for `torch.optim.lr_scheduler`. Its `step` is `update`."""
+        first, current = self._need_optimizer("learning_rate").lr, self.learning_rate
+        unchanged = torch.tensor(first, dtype=torch.float32, device="cpu").item() == current
+        return RateOptimizer(self, first if unchanged else current)
 
-    def reset_parameters(self) -> None:
-        """Draws new standard normal rows, and starts the optimizer again."""
-        self._storage.normal_()
-        self._reset_optimizer()
+    def freeze(self, table: int, frozen: bool = True) -> None:
+        """Stops or resumes one table's training, from the next forward on."""
+        tables, chosen = self._layout.frozen, {check_table(table, self._layout)}
+        if (wanted := tables | chosen if frozen else tables - chosen) != tables:
+            self._updater.refuse_pending("freeze")
+            self._set_layout(replace(self._layout, frozen=wanted))
+
+    def accumulate(self) -> AbstractContextManager[None]:
+        """Inside it backward only keeps its gradients, for the first backward outside it."""
+        return self._updater.accumulate()
+
+    def update(self) -> None:
+        """Makes one update of the gradients that `accumulate` has kept, if there are any."""
+        self._need_optimizer("update")
+        settings = (self._layout_text, self._rule_text, self._max_gradient)
+        self._updater.update((*settings, *state_in(self._buffers)))
+
+    def discard(self) -> None:
+        """Drops the gradients that `accumulate` has kept."""
+        self._updater.discard()
 
     def extra_repr(self) -> str:
         layout = self._layout
@@ -210,6 +234,103 @@ class EmbeddingTables(torch.nn.Module):
             f"pooling={layout.pooling!r}, optimizer={self._optimizer}, dtype={self._storage.dtype}"
         )
 
+    def _look_up(
+        self,
+        storage: Tensor,
+        ids: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        blocks: Blocks | None,
+        out: Tensor | None,
+    ) -> Tensor:
+        dtype = self._output_dtype
+        if blocks is not None or out is not None:
+            check_blocks(blocks, out, offsets, self._dims, dtype)
+        parameters: Any = self._parameters
+        updater = None if self._optimizer is None else self._updater
+        leaf = storage if updater is None else parameters["_grad_anchor"]
+        trains, compiling = leaf.requires_grad, is_compiling()
+        if not (is_grad_enabled() and (trains or _requires_grad(weights) or _requires_grad(out))):
+            # A reentrant checkpoint runs it inside a Function's forward, and again in backward.
+            if trains and updater is not None and not (compiling or _is_fwd_grad_enabled()):
+                updater.unticketed += not torch.is_inference_mode_enabled()
+            return self._serve(storage, ids, offsets, weights, blocks, out)
+
+        state = (storage,) if updater is None else state_in(self._buffers)
+        target = (self._layout_text, self._rule_text, self._max_gradient, *state)
+        if DistributedDataParallel._active_ddp_module is not None and trains and updater:
+            self._refuse_broadcast(DistributedDataParallel._active_ddp_module)
+        if not compiling:
+            call = (self._faults, target, updater, ids, offsets, dtype, blocks)
+            return trained_lookup(out, leaf, weights, call)
+        if torch.compiler._is_exporting_flag:
+            weights = None if weights is None else weights.detach()
+            return self._serve(storage.detach(), ids, offsets, weights, blocks, out)
+        if trains and storage.dim() == 2:
+            torch._dynamo.graph_break(msg="torch.compile cannot make a sparse gradient")
+            eagerly = torch.compiler.disable(self._look_up)
+            output: Tensor = eagerly(storage, ids, offsets, weights, blocks, out)
+            return output
+        return self._trace(leaf, target, ids, offsets, weights, blocks, out)
+
+    def _trace(
+        self,
+        leaf: Tensor,
+        target: _tables_ops.Target,
+        ids: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        blocks: Blocks | None,
+        out: Tensor | None,
+    ) -> Tensor:
+        check_batch(ids, offsets, weights.detach() if isinstance(weights, Tensor) else weights)
+        updates = self._optimizer is not None and leaf.requires_grad
+        updater = (self._updater.number, self._updater.holds) if updates else (None, False)
+        if self._optimizer is None:
+            target = (*target[:3], leaf.detach())
+        dtype, base, table, size = self._output_dtype, out, None, 0
+        if blocks is not None:
+            if out is None and blocks._has_gaps:
+                base = blocks._new_output(dtype)
+            table, size = blocks.tensor, blocks.output_size or 0 if base is None else base.numel()
+        needs = (_requires_grad(out), leaf.requires_grad, _requires_grad(weights))
+        record = self._faults.traced_number()
+        call = (record, target, *updater, needs, ids, offsets, dtype, table, size)
+        weights = None if weights is None else weights.float()
+        output: Tensor = TracedLookup.apply(base, leaf, weights, call)
+        return output if out is None else out.copy_(output)
+
+    def _serve(
+        self,
+        storage: Tensor,
+        ids: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        blocks: Blocks | None,
+        out: Tensor | None,
+    ) -> Tensor:
+        faults, layout, dtype = self._faults, self._layout_text, self._output_dtype
+        if blocks is None:
+            return serve(faults, layout, storage, ids, offsets, weights, dtype, None)
+        output = blocks._new_output(dtype) if out is None else out
+        batch = (layout, storage, ids, offsets, weights)
+        if is_compiling():
+            check_batch(ids, offsets, weights)
+            record = faults.traced_number()
+            _tables_ops.traced_forward_blocks(*batch, blocks.tensor, output, False, record, False)
+        else:
+            look_up(faults, *batch, dtype, blocks.tensor, output, False)
+            mark_changed(output)
+        return output
+
+    def _record_in(self, faults: FaultRecord) -> None:
+        self._faults = faults
+
+    def _refuse_repairs(self) -> None:
+        """Makes an error of whatever `on_fault="repair"` would repair."""
+        self._set_layout(replace(self._layout, bounds="refuse"))
+        self._record_in(FaultRecord(raises=True))
+
     def _refuse_broadcast(self, parallel: DistributedDataParallel) -> None:
         if parallel.broadcast_buffers and any(
             buffer is self._storage for buffer in parallel.modules_buffers
@@ -217,96 +338,10 @@ class EmbeddingTables(torch.nn.Module):
             raise RuntimeError(
                 "EmbeddingTables cannot train inside DistributedDataParallel, which would "
                 "overwrite every rank's rows with rank 0's. Keep the tables outside it, freeze "
-                "them, or pass broadcast_buffers=False for each rank to train its own rows"
+                "them, give them optimizer=None, or pass broadcast_buffers=False for each rank to "
+                "train its own rows"
             )
 
-    def _table_paths(self, table: int) -> SimpleNamespace:
-        state = SimpleNamespace(**self.optimizer_state(table))
-        return SimpleNamespace(weight=self.weight(table), optimizer=state)
 
-    def _check_placement(
-        self, device: torch.device, dtype: torch.dtype, output_dtype: torch.dtype
-    ) -> None:
-        check_dtype(dtype, "dtype", FLOAT_DTYPES)
-        check_dtype(output_dtype, "output_dtype", FLOAT_DTYPES)
-        check_runnable(self._layout_text, dtype, device)
-
-    def _reset_optimizer(self) -> None:
-        if self._row_state is not None:
-            self._row_state.zero_()
-        self._step.zero_()
-        self._seed.fill_(self._first_seed)
-        self._learning_rate.fill_(self._optimizer.lr)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Serves `to`, `half`, `to_empty` and the like. A cast takes the rows and the output."""
-        storage = self._storage
-        moved = fn(storage.new_empty(0))
-        output_dtype = fn(storage.new_empty(0, dtype=self._output_dtype)).dtype
-        self._check_placement(moved.device, moved.dtype, output_dtype)
-        if fn(self._step.new_empty(0)).dtype != torch.int64:
-            raise TypeError("Module.type would cast the step and the seed; use Module.to")
-        keeps_float32 = (self._row_state, self._learning_rate)
-
-        def convert(tensor: Tensor) -> Tensor:
-            if not any(tensor is kept for kept in keeps_float32):
-                return fn(tensor)
-            bits = tensor.view(torch.int32)  # Casts pass over integers.
-            converted = fn(bits)
-            return tensor if converted is bits else converted.view(torch.float32)
-
-        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        self._output_dtype = output_dtype
-        if self._storage is not storage:
-            self._placement.is_current = False
-            self._placement = Placement()
-        if storage.is_meta and not moved.is_meta:
-            self._reset_optimizer()
-        return self
-
-    def _checkpoint_views(self) -> dict[str, Tensor]:
-        """The stored format: views by table, so that it does not depend on the layout."""
-        views = {
-            _checkpoint.VERSION_KEY: torch.tensor(_checkpoint.FORMAT_VERSION, device="cpu"),
-            "step": self._step.detach(),
-            "seed": self._seed.detach(),
-            "learning_rate": self._learning_rate.detach(),
-        }
-        for table in range(len(self._layout.tables)):
-            views[f"tables.{table}.weight"] = self.weight(table)
-            for name, state in self.optimizer_state(table).items():
-                views[f"tables.{table}.optimizer.{name}"] = state
-        return views
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        del destination[f"{prefix}_grad_anchor"]
-        destination.update({prefix + key: view for key, view in self._checkpoint_views().items()})
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,  # noqa: ARG002 - PyTorch always passes True.
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        """Loads all of the module's keys or none of them."""
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, False, missing_keys, unexpected_keys, error_msgs
-        )
-        given = _checkpoint.keys_under(prefix, state_dict, self)
-        own = self._checkpoint_views()
-        if not given:
-            missing_keys.extend(prefix + key for key in own)
-        elif mismatches := _checkpoint.find_mismatches(own, given, prefix):
-            error_msgs.extend(mismatches)
-        elif self._storage.is_meta and not local_metadata.get("assign_to_params_buffers"):
-            error_msgs.append(f"{prefix}tables are on the meta device: call to_empty first")
-        else:
-            if self._storage.is_meta:
-                self.to_empty(device=given["tables.0.weight"].device, recurse=False)
-            for key, view in self._checkpoint_views().items():
-                view.copy_(given[key].detach())
+def _requires_grad(tensor: object) -> bool:
+    return isinstance(tensor, Tensor) and tensor.requires_grad
