@@ -1,12 +1,13 @@
 """FBGEMM's bounds modes, from Rowpool's repairs and fault records."""
 
 import logging
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from rowpool._faults import FaultRecord
 from rowpool.compat.fbgemm._enums import BoundsCheckMode
+from rowpool.nn import EmbeddingTables, QuantizedTables
 
 # A poll that finds a repair is slow, so a GPU that repairs in every call must not poll in each.
 _CALLS_AFTER_A_REPORT = 64
@@ -61,3 +62,24 @@ class Warnings(FaultRecord):
             self._repairs = count if self._was_read else self._repairs + count
             self._was_read = False
             _logger.warning("repaired %d bad indices or offsets: %s", count, message)
+
+
+def on_fault_for(rules: BoundsCheckMode) -> Literal["count", "repair"]:
+    return "count" if rules == BoundsCheckMode.NONE else "repair"
+
+
+def apply_mode(
+    tables: EmbeddingTables | QuantizedTables, rules: BoundsCheckMode
+) -> Warnings | None:
+    """To tables made with `on_fault_for(rules)`. Returns their record if the mode is WARNING."""
+    if rules == BoundsCheckMode.FATAL:
+        tables._refuse_repairs()
+    if rules != BoundsCheckMode.WARNING:
+        return None
+    warnings = Warnings()
+    tables._record_in(warnings)
+    return warnings
+
+
+def count_repairs(warnings: Warnings | None, device: torch.device) -> torch.Tensor:
+    return torch.tensor([warnings.read(device) if warnings else 0], device=device)

@@ -14,6 +14,21 @@ class EmbeddingLocation(enum.IntEnum):
     MTIA = 4
 
 
+class ComputeDevice(enum.IntEnum):
+    CPU = 0
+    CUDA = 1
+    MTIA = 2
+
+
+class WeightDecayMode(enum.IntEnum):
+    NONE = 0
+    L2 = 1
+    DECOUPLE = 2
+    COUNTER = 3
+    COWCLIP = 4
+    DECOUPLE_GLOBAL = 5
+
+
 class PoolingMode(enum.IntEnum):
     SUM = 0
     MEAN = 1
@@ -43,9 +58,43 @@ class RecordCacheMetrics(NamedTuple):
     record_tablewise_cache_miss: bool
 
 
-class SparseType(enum.Enum):
-    """A member equals FBGEMM's of the same name, so FBGEMM's quantizers take it too."""
+class _TextEnum(enum.Enum):
+    """A member equals FBGEMM's of the same name, so FBGEMM's own code takes it too."""
 
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return _is_member(other, type(self)) and self.value == getattr(other, "value", None)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+class EmbOptimType(_TextEnum):
+    SGD = "sgd"
+    EXACT_SGD = "exact_sgd"
+    LAMB = "lamb"
+    ADAM = "adam"
+    EXACT_ADAGRAD = "exact_adagrad"
+    EXACT_ROWWISE_ADAGRAD = "exact_row_wise_adagrad"
+    LARS_SGD = "lars_sgd"
+    PARTIAL_ROWWISE_ADAM = "partial_row_wise_adam"
+    PARTIAL_ROWWISE_LAMB = "partial_row_wise_lamb"
+    ROWWISE_ADAGRAD = "row_wise_adagrad"
+    SHAMPOO = "shampoo"
+    SHAMPOO_V2 = "shampoo_v2"
+    MADGRAD = "madgrad"
+    EXACT_ROWWISE_WEIGHTED_ADAGRAD = "exact_row_wise_weighted_adagrad"
+    ENSEMBLE_ROWWISE_ADAGRAD = "ensemble_row_wise_adagrad"
+    EMAINPLACE_ROWWISE_ADAGRAD = "ema_in_place_row_wise_adagrad"
+    NONE = "none"
+
+
+OptimType = EmbOptimType  # Its name in FBGEMM's training module.
+
+
+class SparseType(_TextEnum):
     FP32 = "fp32"
     FP16 = "fp16"
     FP8 = "fp8"
@@ -55,15 +104,6 @@ class SparseType(enum.Enum):
     INT2 = "int2"
     BF16 = "bf16"
     MX4 = "mx4"
-
-    def __str__(self) -> str:
-        return self.value
-
-    def __eq__(self, other: object) -> bool:
-        return _is_member(other, SparseType) and self.value == getattr(other, "value", None)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
     @staticmethod
     def from_int(ty: int) -> "SparseType":

@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 
 from rowpool._layout import POOLINGS
 from rowpool.compat.fbgemm import _options, _state
-from rowpool.compat.fbgemm._bounds import Warnings, rules_of
+from rowpool.compat.fbgemm._bounds import apply_mode, count_repairs, on_fault_for, rules_of
 from rowpool.compat.fbgemm._enums import (
     BoundsCheckMode,
     CacheAlgorithm,
@@ -33,15 +33,11 @@ from rowpool.compat.fbgemm._rows import (
 )
 from rowpool.nn import QuantizedTables
 
+_OUTPUT_TYPES = (*_options.FLOAT_TYPES, SparseType.INT8)
 
-class _Tables(QuantizedTables):
-    """Its owner speaks for it in a state_dict."""
 
-    def _save_to_state_dict(self, *_arguments: Any) -> None:
-        """Saves nothing."""
-
-    def _load_from_state_dict(self, *_arguments: Any) -> None:
-        """Loads nothing."""
+class _Tables(_state.WithoutState, QuantizedTables):
+    pass
 
 
 def _inputs_on(
@@ -134,18 +130,13 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         ]
         if not specs:
             raise ValueError("embedding_specs is empty; it must hold at least one table")
-        member_of(CacheAlgorithm, cache_algorithm, "cache_algorithm")
-        if any(record_cache_metrics or ()):
-            refuse("record_cache_metrics", record_cache_metrics, "there is no cache")
-        if gather_uvm_cache_stats:
-            refuse("gather_uvm_cache_stats", gather_uvm_cache_stats, "there is no cache")
+        _options.check_cache_options(cache_algorithm, record_cache_metrics, gather_uvm_cache_stats)
         if not all(spec.kind.is_float() for spec in specs):
             if reverse_qparam:
                 refuse("reverse_qparam", reverse_qparam, "the scale and bias come first")
             if scale_bias_size_in_bytes != DEFAULT_SCALE_BIAS_SIZE_IN_BYTES:
                 refuse("scale_bias_size_in_bytes", scale_bias_size_in_bytes, "they are float16")
-        if indices_dtype not in (torch.int32, torch.int64):
-            raise TypeError(f"indices_dtype is {indices_dtype}; it must be int32 or int64")
+        _options.check_index_type(indices_dtype, "indices_dtype")
 
         self.embedding_specs = embedding_specs
         self.feature_names = [spec.name for spec in specs]
@@ -178,17 +169,13 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
             [spec.row_format(self.fp8_exponent_bits, self.fp8_exponent_bias) for spec in specs],
             feature_tables=features,
             pooling=POOLINGS[self.pooling_mode],
-            output_dtype=_options.read_output_dtype(output_dtype),
+            output_dtype=_options.read_dtype(output_dtype, "output_dtype", _OUTPUT_TYPES),
             row_alignment=self.row_alignment,
             table_alignment=CACHE_LINE_BYTES if cacheline_alignment else 1,
-            on_fault="count" if rules == BoundsCheckMode.NONE else "repair",
+            on_fault=on_fault_for(rules),
             device="meta",
         )
-        self._warnings = Warnings() if rules == BoundsCheckMode.WARNING else None
-        if self._warnings is not None:
-            tables._record_in(self._warnings)
-        elif rules == BoundsCheckMode.FATAL:
-            tables._refuse_repairs()
+        self._warnings = apply_mode(tables, rules)
         self.feature_table_map = list(tables.feature_tables)
         self.total_D = sum(specs[table].dim for table in self.feature_table_map)
         # What the views need, in a form that TorchScript takes.
@@ -333,9 +320,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     @property
     def bounds_check_warning(self) -> Tensor:
         """How many indices and offsets the mode WARNING repaired. Reading it waits for a GPU."""
-        device = self.current_device
-        count = self._warnings.read(device) if self._warnings else 0
-        return torch.tensor([count], device=device)
+        return count_repairs(self._warnings, self.current_device)
 
     @property
     def bounds_check_mode_int(self) -> int:

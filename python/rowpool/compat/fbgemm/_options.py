@@ -1,11 +1,19 @@
 """Reads FBGEMM's constructor arguments, and refuses those whose effect Rowpool lacks."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from rowpool._layout import integer
-from rowpool.compat.fbgemm._enums import EmbeddingLocation, SparseType, member_of
+from rowpool.compat.fbgemm._enums import (
+    CacheAlgorithm,
+    ComputeDevice,
+    EmbeddingLocation,
+    RecordCacheMetrics,
+    SparseType,
+    member_of,
+)
 
 _FORMATS = {
     SparseType.FP32: "float32",
@@ -16,7 +24,7 @@ _FORMATS = {
     SparseType.INT4: "int4",
     SparseType.INT2: "int2",
 }
-_OUTPUT_TYPES = (SparseType.FP32, SparseType.FP16, SparseType.BF16, SparseType.INT8)
+FLOAT_TYPES = (SparseType.FP32, SparseType.FP16, SparseType.BF16)
 
 
 def refuse(name: str, value: object, reason: str) -> NoReturn:
@@ -48,6 +56,61 @@ def read_spec(given: Any, name: str, device: torch.device, enforce_hbm: bool) ->
     return Spec(table, integer(rows, f"{name}[1]"), integer(dim, f"{name}[2]"), kind, location)
 
 
+class TrainingSpec(NamedTuple):
+    rows: int
+    dim: int
+    location: EmbeddingLocation
+    compute_device: ComputeDevice
+
+
+def read_training_specs(
+    given: Iterable[Any], device: torch.device | str | int | None, enforce_hbm: bool
+) -> tuple[list[TrainingSpec], torch.device]:
+    """Also returns the device, which by default is the tables' compute device."""
+    specs = [_read_training_spec(one, f"embedding_specs[{k}]") for k, one in enumerate(given)]
+    if not specs:
+        raise ValueError("embedding_specs is empty; it must hold at least one table")
+    on_cpu = specs[0].compute_device == ComputeDevice.CPU
+    device = read_device("cpu" if device is None and on_cpu else device)
+    for table, spec in enumerate(specs):
+        name = f"embedding_specs[{table}]"
+        if spec.compute_device != specs[0].compute_device:
+            raise ValueError(f"{name}[3] is {spec.compute_device!r}; all tables must have the same")
+        if device.type != "meta" and on_cpu != (device.type == "cpu"):
+            raise ValueError(f"{name}[3] is {spec.compute_device!r}, but the device is {device}")
+        check_location(spec.location, f"{name}[2]", device, enforce_hbm)
+    return specs, device
+
+
+def _read_training_spec(given: Any, name: str) -> TrainingSpec:
+    try:
+        rows, dim, location, compute_device = given
+    except (TypeError, ValueError):
+        form = "(rows, dim, EmbeddingLocation, ComputeDevice)"
+        raise TypeError(f"{name} is {given!r}; it must be {form}") from None
+    compute_device = member_of(ComputeDevice, compute_device, f"{name}[3]")
+    if compute_device == ComputeDevice.MTIA:
+        refuse(f"{name}[3]", compute_device, "tables lie on a CPU or a GPU")
+    location = member_of(EmbeddingLocation, location, f"{name}[2]")
+    shape = integer(rows, f"{name}[0]"), integer(dim, f"{name}[1]")
+    return TrainingSpec(*shape, location, compute_device)
+
+
+def check_cache_options(
+    algorithm: CacheAlgorithm, metrics: RecordCacheMetrics | None, gathers_stats: bool | None
+) -> None:
+    member_of(CacheAlgorithm, algorithm, "cache_algorithm")
+    if any(metrics or ()):
+        refuse("record_cache_metrics", metrics, "there is no cache")
+    if gathers_stats:
+        refuse("gather_uvm_cache_stats", gathers_stats, "there is no cache")
+
+
+def check_index_type(dtype: torch.dtype, name: str) -> None:
+    if dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} is {dtype}; it must be int32 or int64")
+
+
 def check_location(
     location: EmbeddingLocation, name: str, device: torch.device, enforce_hbm: bool
 ) -> None:
@@ -67,9 +130,8 @@ def read_device(device: torch.device | str | int | None) -> torch.device:
     return torch.empty(0, device="cuda" if device is None else device).device
 
 
-def read_output_dtype(output_dtype: SparseType) -> torch.dtype:
-    kind = member_of(SparseType, output_dtype, "output_dtype")
-    if kind not in _OUTPUT_TYPES:
-        names = ", ".join(one.name for one in _OUTPUT_TYPES)
-        refuse("output_dtype", kind, f"the output is one of {names}")
+def read_dtype(given: SparseType, name: str, allowed: Sequence[SparseType]) -> torch.dtype:
+    kind = member_of(SparseType, given, name)
+    if kind not in allowed:
+        refuse(name, kind, f"it is one of {', '.join(one.name for one in allowed)}")
     return kind.as_dtype()

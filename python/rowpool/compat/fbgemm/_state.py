@@ -18,6 +18,16 @@ _KEY_STEMS = (
 )  # fmt: skip
 
 
+class WithoutState:
+    """For tables whose owner speaks for them in a state_dict."""
+
+    def _save_to_state_dict(self, *_arguments: Any) -> None:
+        """Saves nothing."""
+
+    def _load_from_state_dict(self, *_arguments: Any) -> None:
+        """Loads nothing."""
+
+
 def is_fbgemms_key(key: str) -> bool:
     return "." not in key and key.startswith(_KEY_STEMS)
 
