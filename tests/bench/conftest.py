@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from rowpool.__main__ import main
-from rowpool.bench import family, quantized, tables, timing
+from rowpool.bench import family, quantized, tables, timing, variants
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr(timing, "ROUNDS", 3)
-    for module in (family, quantized, tables):  # Collecting garbage outlasts a shrunk workload.
+    # Collecting garbage outlasts a shrunk workload.
+    for module in (family, quantized, tables, variants):
         monkeypatch.setattr(module, "release_memory", lambda: None)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # On a busy machine, threads wait for each other in every small call.

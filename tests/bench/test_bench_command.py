@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_a_missing_peer_is_shown(capsys, monkeypatch):
     assert "fbgemm_gpu missing: " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["T1", "I1", "G1", "B1", "SWEEP"])
+@pytest.mark.parametrize("name", ["T1", "I1", "G1", "B1", "C1", "O4", "SWEEP"])
 def test_a_workload_that_does_not_fit_is_skipped(bench, capsys, monkeypatch, name):
     monkeypatch.setattr(family, "free_bytes", lambda _: 1000)
     status, report = bench(name)
@@ -59,7 +60,8 @@ def test_a_phase_that_a_workload_lacks_is_named(capsys):
     assert "Nothing has that phase" in capsys.readouterr().out
 
 
-def test_one_wrong_id_fails_the_forward(failure, monkeypatch):
+@pytest.mark.parametrize(("name", "table"), [("T3", 31), ("C1", 31), ("C4", 0), ("C7", 31)])
+def test_one_wrong_id_fails_the_forward(failure, monkeypatch, name, table):
     join = peers.join
 
     def join_wrongly(batch):
@@ -68,13 +70,23 @@ def test_one_wrong_id_fails_the_forward(failure, monkeypatch):
         return ids, offsets
 
     monkeypatch.setattr(peers, "join", join_wrongly)
-    assert "the output of table 31" in failure("T3", "forward")
+    assert f"the output of table {table}" in failure(name, "forward")
 
 
-@pytest.mark.parametrize(("name", "value"), [("LEARNING_RATE", 0.102), ("EPSILON", 0.05)])
-def test_a_slightly_wrong_optimizer_fails_the_step(failure, monkeypatch, name, value):
-    monkeypatch.setattr(peers, name, value)
-    assert "the rows of table 0" in failure("T3", "step")
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("T3", {"lr": 0.102}), ("T3", {"eps": 0.05}), ("C7", {"lr": 0.102})]
+    + [(f"O{number}", {"lr": 0.102}) for number in range(1, 9)],
+)
+def test_a_slightly_wrong_optimizer_fails_the_step(failure, monkeypatch, name, change):
+    initialize = rowpool.nn.EmbeddingTables.__init__
+
+    def initialize_wrongly(tables, shapes, optimizer, **options):
+        initialize(tables, shapes, optimizer=replace(optimizer, **change), **options)
+
+    monkeypatch.setattr(rowpool.nn.EmbeddingTables, "__init__", initialize_wrongly)
+    # LARS keeps the learning rate in its state.
+    assert f"the {'state' if name == 'O8' else 'rows'} of table 0" in failure(name, "step")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 import rowpool
-from rowpool.bench import bags, gather, quantized, sweep, tables
+from rowpool.bench import bags, gather, quantized, sweep, tables, variants
 from rowpool.bench.family import PHASES, Family, Options
 from rowpool.bench.limit import copy_bandwidth
 from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_text
@@ -23,6 +23,8 @@ FAMILIES: dict[str, Family[Any]] = {
     "I": quantized.FAMILY,
     "G": gather.FAMILY,
     "B": bags.FAMILY,
+    "C": variants.SHAPE_FAMILY,
+    "O": variants.OPTIMIZER_FAMILY,
     sweep.NAME: sweep.FAMILY,
 }
 FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.workloads}
@@ -44,10 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_workload,
         metavar="WORKLOAD",
         help="a name, or a family: T for tables, I for quantized inference, G for index_select and "
-        f"embedding, B for embedding_bag (default: {' '.join(DEFAULT)}). {listing}",
+        "embedding, B for embedding_bag, C for T2 in extreme shapes, O for T2 with a quarter of "
+        f"the rows under each optimizer (default: {' '.join(DEFAULT)}). {listing}",
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
-    add("--phase", choices=PHASES, help="time only this; a step adds backward, and T's update")
+    add("--phase", choices=PHASES, help="time only this; a step adds backward, and any update")
     add("--no-peers", action="store_true", help="leave out FBGEMM and PyTorch")
     add("--no-limit", action="store_true", help="leave out the memory limit")
     add("--shrink", type=_divisor, default=1, metavar="N", help="divide rows and batch size by N")

@@ -10,12 +10,8 @@ from typing import Any, ClassVar
 import torch
 
 import rowpool
-from rowpool.bench.report import FBGEMM, ROWPOOL, TORCH
-from rowpool.bench.workloads import Batch, Workload, join, stack
-
-# Large enough that a wrong update shows through float16's rounding.
-LEARNING_RATE = 0.1
-EPSILON = 1e-8
+from rowpool.bench.report import ADAPTER, FBGEMM, ROWPOOL, TORCH
+from rowpool.bench.workloads import EPSILON, LEARNING_RATE, Batch, Workload, join, stack
 
 
 class MissingError(Exception):
@@ -37,16 +33,27 @@ def import_fbgemm(module: str, device: torch.device) -> Any:
 
 
 class Contender(ABC):
-    """One library's tables under row-wise Adagrad. The inputs of its calls are prepared ahead."""
+    """One library's tables. The inputs of its calls are prepared ahead.
+
+    Only Rowpool's follow a workload's optimizer and varied batch; the others have T's.
+    """
 
     name: ClassVar[str]
     step_is_capturable: ClassVar[bool] = True
 
     weights: Sequence[torch.Tensor]  # Live views, one a table.
-    states: Sequence[torch.Tensor]
+    states: Sequence[dict[str, torch.Tensor]]
+
+    def __init__(self, work: Workload, device: torch.device) -> None:
+        self.work = work
+        self._make_tables(work, device)
+
+    def steps_taken(self) -> int:
+        """For the optimizers that count them."""
+        return 0
 
     @abstractmethod
-    def __init__(self, work: Workload, device: torch.device) -> None: ...
+    def _make_tables(self, work: Workload, device: torch.device) -> None: ...
 
     @abstractmethod
     def forward_call(self, batch: Batch) -> Callable[[], Any]: ...
@@ -72,22 +79,31 @@ class FusedModule(Contender):
         return lambda: torch.autograd.backward(forward(), gradient)
 
     def split_output(self, output: torch.Tensor) -> Sequence[torch.Tensor]:
-        return torch.split(output, [weight.shape[1] for weight in self.weights], dim=1)
+        return self.work.split(output)
 
 
 class Rowpool(FusedModule):
     name = ROWPOOL
+    module: rowpool.nn.EmbeddingTables
 
-    def __init__(self, work: Workload, device: torch.device) -> None:
+    def _make_tables(self, work: Workload, device: torch.device) -> None:
         self.module = tables = rowpool.nn.EmbeddingTables(
             [(table.rows, table.dim) for table in work.tables],
-            optimizer=rowpool.optim.RowwiseAdagrad(lr=LEARNING_RATE, eps=EPSILON),
+            optimizer=work.optimizer,
             dtype=work.dtype,
             device=device,
         )
         numbers = range(len(work.tables))
         self.weights = [tables.weight(number) for number in numbers]
-        self.states = [tables.optimizer_state(number)["sum"] for number in numbers]
+        self.states = [tables.optimizer_state(number) for number in numbers]
+
+    def forward_call(self, batch: Batch) -> Callable[[], torch.Tensor]:
+        if not self.work.varied_batch:
+            return super().forward_call(batch)
+        return partial(self.module, *join(batch), blocks=self.module.blocks(self.work.batch_sizes))
+
+    def steps_taken(self) -> int:
+        return int(self.module.step)
 
 
 class Fbgemm(FusedModule):
@@ -95,8 +111,11 @@ class Fbgemm(FusedModule):
 
     name = FBGEMM
 
-    def __init__(self, work: Workload, device: torch.device) -> None:
-        training = import_fbgemm("split_table_batched_embeddings_ops_training", device)
+    def _library(self, device: torch.device) -> Any:
+        return import_fbgemm("split_table_batched_embeddings_ops_training", device)
+
+    def _make_tables(self, work: Workload, device: torch.device) -> None:
+        training = self._library(device)
         if device.type == "cuda":
             place = (training.EmbeddingLocation.DEVICE, training.ComputeDevice.CUDA)
         else:
@@ -110,7 +129,16 @@ class Fbgemm(FusedModule):
             device=device,
         )
         self.weights = tables.split_embedding_weights()
-        self.states = [state["sum"] for state in tables.get_optimizer_state()]
+        self.states = tables.get_optimizer_state()
+
+
+class Adapter(Fbgemm):
+    """Rowpool's module of the same name."""
+
+    name = ADAPTER
+
+    def _library(self, device: torch.device) -> Any:  # noqa: ARG002
+        return rowpool.compat.fbgemm
 
 
 class Torch(Contender):
@@ -119,8 +147,7 @@ class Torch(Contender):
     name = TORCH
     step_is_capturable = False  # Coalescing a sparse gradient waits for the device.
 
-    def __init__(self, work: Workload, device: torch.device) -> None:
-        self._work = work
+    def _make_tables(self, work: Workload, device: torch.device) -> None:
         self._groups = list(work.tables_by_dim().values())
         self._stacked_weights, self._stacked_states = [], []
         for numbers in self._groups:
@@ -129,14 +156,14 @@ class Torch(Contender):
             self._stacked_weights.append(weight)
             self._stacked_states.append(torch.zeros(rows, device=device))
         self.weights = self._unstack(self._stacked_weights, self._rows)
-        self.states = self._unstack(self._stacked_states, self._rows)
+        self.states = [{"sum": one} for one in self._unstack(self._stacked_states, self._rows)]
 
     def forward_call(self, batch: Batch) -> Callable[[], list[torch.Tensor]]:
         inputs = list(zip(self._stacked_weights, self._inputs(batch), strict=True))
         return lambda: [_pool(weight, *bags) for weight, bags in inputs]
 
     def step_call(self, batch: Batch, gradient: torch.Tensor) -> Callable[[], None]:
-        parts = torch.split(gradient.to(self._work.dtype), self._work.dims, dim=1)
+        parts = torch.split(gradient.to(self.work.dtype), self.work.dims, dim=1)
         gradients = [torch.cat([parts[number] for number in numbers]) for numbers in self._groups]
         inputs = self._inputs(batch)
 
@@ -150,13 +177,13 @@ class Torch(Contender):
         return step
 
     def split_output(self, output: list[torch.Tensor]) -> Sequence[torch.Tensor]:
-        return self._unstack(output, lambda numbers: [self._work.batch_size] * len(numbers))
+        return self._unstack(output, lambda numbers: [self.work.batch_size] * len(numbers))
 
     def _rows(self, numbers: list[int]) -> list[int]:
-        return [self._work.tables[number].rows for number in numbers]
+        return [self.work.tables[number].rows for number in numbers]
 
     def _inputs(self, batch: Batch) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        return [join(stack(self._work, batch, numbers)) for numbers in self._groups]
+        return [join(stack(self.work, batch, numbers)) for numbers in self._groups]
 
     def _unstack(
         self, stacked: list[torch.Tensor], sizes: Callable[[list[int]], list[int]]

@@ -12,7 +12,7 @@ from rowpool.bench.limit import measure_limits
 from rowpool.bench.memory import release_memory
 from rowpool.bench.peers import MissingError, import_fbgemm
 from rowpool.bench.reference import check_quantized
-from rowpool.bench.report import FBGEMM, LIMIT, ROWPOOL, Result
+from rowpool.bench.report import ADAPTER, FBGEMM, LIMIT, ROWPOOL, Result
 from rowpool.bench.timing import Round
 from rowpool.bench.workloads import (
     QUANTIZED_WORKLOADS,
@@ -24,7 +24,7 @@ from rowpool.bench.workloads import (
     join,
 )
 
-ADAPTER, QUOTED = "compat", "fbgemm_h100"
+QUOTED = "fbgemm_h100"
 QUOTED_DEVICE = "NVIDIA H100 80GB HBM3"
 QUOTED_NOTE = "FBGEMM 1.6.0 on this model of card by the same method, not rerun"
 QUOTED_MICROSECONDS = {

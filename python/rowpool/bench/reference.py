@@ -6,7 +6,8 @@ from functools import partial
 
 import torch
 
-from rowpool.bench.peers import EPSILON, LEARNING_RATE, Contender
+from rowpool.bench.peers import Contender
+from rowpool.bench.rules import apply_rule
 from rowpool.bench.workloads import Bags, Batch, QuantizedWorkload
 
 # Room for float32 sums of values near 1. One id more or less in a sum is far outside it.
@@ -55,17 +56,21 @@ def check_step(
     for weight, state, bags in zip(tables.weights, tables.states, batch, strict=True):
         bystanders = torch.arange(min(BYSTANDERS, len(weight)), device=weight.device)
         rows = torch.cat([bags.ids, bystanders]).unique()
-        before.append((rows, weight[rows], state[rows]))
+        before.append((rows, weight[rows], {name: one[rows] for name, one in state.items()}))
+    rule = partial(apply_rule, tables.work.optimizer, step=tables.steps_taken() + 1)
     step()
-    gradients = torch.split(gradient, [weight.shape[1] for weight in tables.weights], dim=1)
+    gradients = tables.work.split(gradient)
     for number, (bags, (rows, weight, state)) in enumerate(zip(batch, before, strict=True)):
-        per_id = gradients[number][_bag_of_each_id(bags)]
-        summed = _sum_into(len(rows), torch.searchsorted(rows, bags.ids), per_id)
-        new_state = state + summed.square().mean(1)
-        new_weight = weight - LEARNING_RATE * summed / (new_state.sqrt() + EPSILON)[:, None]
-        actual_state = tables.states[number][rows]
-        _compare(f"the state of table {number}", actual_state, new_state, STATE_TOLERANCE)
-        _compare(f"the rows of table {number}", tables.weights[number][rows], new_weight)
+        places = torch.searchsorted(rows, bags.ids)
+        summed = _sum_into(len(rows), places, gradients[number][_bag_of_each_id(bags)])
+        exact_state = {name: one.double() for name, one in state.items()}
+        new_weight, new_state = rule(weight.double(), summed, exact_state)
+        touched = torch.zeros_like(rows, dtype=torch.bool).index_fill_(0, places, True)
+        for name, actual in tables.states[number].items():
+            expected = _where(touched, new_state[name], state[name])
+            _compare(f"the state of table {number}", actual[rows], expected, STATE_TOLERANCE)
+        expected = _where(touched, new_weight, weight)
+        _compare(f"the rows of table {number}", tables.weights[number][rows], expected)
 
 
 def check_gathered(
@@ -148,6 +153,10 @@ def _decode(rows: torch.Tensor, dim: int, row_format: str) -> torch.Tensor:
     if row_format == "int4":
         codes = torch.stack([codes & 15, codes >> 4], dim=2).flatten(1)
     return codes[:, :dim].float().mul_(scale).add_(bias)
+
+
+def _where(by_row: torch.Tensor, new: torch.Tensor, old: torch.Tensor) -> torch.Tensor:
+    return torch.where(by_row if old.dim() == 1 else by_row[:, None], new, old)
 
 
 def _bag_of_each_id(bags: Bags) -> torch.Tensor:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import torch
 
 ROWPOOL, TORCH, FBGEMM, LIMIT = "rowpool", "torch", "fbgemm_gpu", "limit"
+ADAPTER = "compat"
 PACKAGES = ("rowpool", "torch", "fbgemm_gpu", "triton")
 
 
@@ -37,6 +38,7 @@ class Result:
     method: str | None = None  # "graph" or "eager".
     note: str | None = None
     point: Point | None = None
+    ids: int | None = None  # In a call, where times are compared by the id.
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:

@@ -39,29 +39,48 @@ def _measure_tables(
     batches: list[Batch],
     gradient: torch.Tensor,
 ) -> Iterator[Result]:
-    for weight, state in zip(tables.weights, tables.states, strict=True):
+    for weight in tables.weights:
         weight.uniform_(-1, 1)
-        state.uniform_(0.5, 1.5)
+    return measure_phases(name, tables, phases, batches, gradient)
+
+
+def measure_phases(
+    name: str,
+    tables: Contender,
+    phases: Sequence[str],
+    batches: list[Batch],
+    gradient: torch.Tensor,
+    *,
+    brief: bool = False,
+) -> Iterator[Result]:
+    """Of tables that have their rows. A brief timing has few rounds, and no host time."""
+    for state in tables.states:
+        for values in state.values():
+            values.uniform_(0.5, 1.5)
     for phase in phases:
         prepare = _checked_step if phase == "step" else _checked_forward
-        checked = partial(prepare, tables, batches, gradient)
+        checked = partial(prepare, tables, batches, gradient, brief)
         with torch.set_grad_enabled(phase == "step"):
-            result = time_checked(name, phase, tables.name, checked)
+            result = time_checked(name, phase, tables.name, checked, host=not brief)
         yield result
 
 
-def _checked_forward(tables: Contender, batches: list[Batch], gradient: torch.Tensor) -> Round[Any]:
-    calls = Round([tables.forward_call(batch) for batch in batches], gradient.device)
+def _checked_forward(
+    tables: Contender, batches: list[Batch], gradient: torch.Tensor, brief: bool
+) -> Round[Any]:
+    calls = Round([tables.forward_call(batch) for batch in batches], gradient.device, slow=brief)
     calls.run()
     check_forward(tables, batches[-1], tables.split_output(calls.outputs[-1]))
     return calls
 
 
-def _checked_step(tables: Contender, batches: list[Batch], gradient: torch.Tensor) -> Round[Any]:
+def _checked_step(
+    tables: Contender, batches: list[Batch], gradient: torch.Tensor, brief: bool
+) -> Round[Any]:
     calls = [tables.step_call(batch, gradient) for batch in batches]
     first = Round(calls[:1], gradient.device, tables.step_is_capturable)
     check_step(tables, batches[0], gradient, first.run)
-    return Round(calls, gradient.device, tables.step_is_capturable)
+    return Round(calls, gradient.device, tables.step_is_capturable, slow=brief)
 
 
 FAMILY = Family(WORKLOADS, _measure)

@@ -1,15 +1,23 @@
 """The shapes of the table workloads, and the ids that bags look up."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, Self
 
 import torch
 
+from rowpool.optim import Optimizer, RowwiseAdagrad
+
 BATCHES = 8
 ZIPF_EXPONENT = 1.15
 MEAN_JAGGED_LENGTH = 10
 ROW_ALIGNMENT = 16
+# Large enough that a wrong update shows through float16's rounding.
+LEARNING_RATE = 0.1
+EPSILON = 1e-8
+USUAL_OPTIMIZER = RowwiseAdagrad(LEARNING_RATE, EPSILON)
 
 
 class Table(NamedTuple):
@@ -27,6 +35,16 @@ class Workload:
     batch_size: int
     dtype: torch.dtype = torch.float32
     skewed: bool = True
+    equal_ids: bool = False  # Every id of a table names its last row.
+    varied_batch: bool = False  # The features' batch sizes run from 0.5 to 1.5 times batch_size.
+    optimizer: Optimizer = USUAL_OPTIMIZER
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        count = len(self.tables)
+        if not self.varied_batch:
+            return [self.batch_size] * count
+        return [self.batch_size * (count + 2 * k + 1) // (2 * count) for k in range(count)]
 
     @property
     def dims(self) -> list[int]:
@@ -38,6 +56,13 @@ class Workload:
 
     def output_bytes(self) -> int:
         return self.batch_size * sum(self.dims) * torch.float32.itemsize
+
+    def split(self, output: torch.Tensor) -> Sequence[torch.Tensor]:
+        """A pooled output, or its gradient, as one [batch size, dim] view a table."""
+        if not self.varied_batch:
+            return torch.split(output, self.dims, dim=1)
+        parts = torch.split(output, list(map(operator.mul, self.batch_sizes, self.dims)))
+        return [part.view(-1, dim) for part, dim in zip(parts, self.dims, strict=True)]
 
     def tables_by_dim(self) -> dict[int, list[int]]:
         """The numbers of the tables of each width."""
@@ -138,24 +163,32 @@ def stack(work: Workload, batch: Batch, numbers: list[int]) -> Batch:
 def draw_batches(work: Workload, device: torch.device) -> list[Batch]:
     """Different batches, whose hot rows are the same."""
     with device:
-        per_table = [_draw_bags(work, table) for table in work.tables]
+        per_table = [
+            _draw_bags(work, *one) for one in zip(work.tables, work.batch_sizes, strict=True)
+        ]
     return [list(batch) for batch in zip(*per_table, strict=True)]
 
 
 def draw_gradient(work: Workload, device: torch.device) -> torch.Tensor:
     """Its values fit float16, so that peers with a 16-bit output train on the same numbers."""
-    return torch.randn(work.batch_size, sum(work.dims), device=device).half().float()
+    shape = [work.batch_size, sum(work.dims)]
+    if work.varied_batch:
+        shape = [sum(map(operator.mul, work.batch_sizes, work.dims))]
+    return torch.randn(shape, device=device).half().float()
 
 
-def _draw_bags(work: Workload, table: Table) -> list[Bags]:
-    shape = (BATCHES, work.batch_size)
+def _draw_bags(work: Workload, table: Table, batch_size: int) -> list[Bags]:
+    shape = (BATCHES, batch_size)
     if table.bag_length is None:
         lengths = torch.empty(shape).geometric_(1 / (1 + MEAN_JAGGED_LENGTH)).long() - 1
     else:
         lengths = torch.full(shape, table.bag_length)
     counts = lengths.sum(1).tolist()
     total = sum(counts)
-    ids = _draw_zipf(table.rows, total) if work.skewed else torch.randint(table.rows, (total,))
+    if work.equal_ids:
+        ids = torch.full((total,), table.rows - 1)
+    else:
+        ids = _draw_zipf(table.rows, total) if work.skewed else torch.randint(table.rows, (total,))
     return [Bags(*bags) for bags in zip(ids.split(counts), lengths, strict=True)]
 
 
