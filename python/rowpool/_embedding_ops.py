@@ -85,7 +85,7 @@ def _fake_renorm(weight: Tensor, ids: Tensor, offsets: Tensor | None, *_: Any) -
     check_devices(weight, ids, offsets)
 
 
-def _assemble(parts: tuple[Tensor, Tensor], rows: int, sparse: bool) -> Tensor:
+def assemble_gradient(parts: tuple[Tensor, Tensor], rows: int, sparse: bool) -> Tensor:
     values, indices = parts
     if not sparse:
         return values
@@ -118,7 +118,7 @@ def _embedding_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor]:
         parts = _EMBEDDING_BACKWARD(
             gradient, ids, rows, dtype, start, stop, scale, padding_idx, by_frequency, sparse
         )
-        return _assemble(parts, rows, sparse)
+        return assemble_gradient(parts, rows, sparse)
 
     def look_up(outer: Tensor) -> Tensor:
         found: Tensor = EMBEDDING.traced(
@@ -156,7 +156,7 @@ def _bags_backward(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor |
 
     def for_table() -> Tensor:
         parts = _BAGS_BACKWARD(gradient, ids, offsets, weights, winners, ctx.rows, *options)
-        return _assemble(parts, ctx.rows, options.sparse)
+        return assemble_gradient(parts, ctx.rows, options.sparse)
 
     def for_weights() -> Tensor:
         result: Tensor = _WEIGHTS_BACKWARD(

@@ -35,6 +35,15 @@ def cuda():
     return "cuda"
 
 
+@pytest.fixture
+def process_group():
+    from torch.testing._internal.distributed import fake_pg  # noqa: F401 - It registers "fake".
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def fresh_compiler_cache(tmp_path_factory):
     # Inductor's cache does not see a change to an operator, and would serve a stale backward.

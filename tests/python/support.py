@@ -6,10 +6,24 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from rowpool import optim
 from rowpool.nn import EmbeddingTables
-from rowpool.optim import RowwiseAdagrad
+from rules import apply_rule
 
 SHAPES = [(50, 16), (7, 5), (300, 36)]
+# A large epsilon keeps the rules well conditioned where a row's gradients nearly cancel.
+OPTIMIZERS = [
+    optim.SGD(0.1),
+    optim.Adagrad(0.1, eps=0.01),
+    optim.RowwiseAdagrad(0.1, eps=0.01, weight_decay=0.1),
+    optim.RowwiseAdagrad(0.1, eps=0.01, weight_decay=0.1, decoupled_decay=True, max_norm=3),
+    optim.Adam(0.05, betas=(0.8, 0.99), eps=0.01, weight_decay=0.1),
+    optim.PartialRowwiseAdam(0.05, eps=0.01, weight_decay=0.1),
+    optim.LAMB(0.05, eps=0.01, weight_decay=0.1),
+    optim.PartialRowwiseLAMB(0.05, betas=(0.7, 0.9), eps=0.01),
+    optim.LARS(0.5, momentum=0.8, trust=0.02, weight_decay=0.1),
+]
+every_rule = pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda rule: type(rule).__name__)
 FLOAT_DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 
@@ -23,7 +37,7 @@ class Batch(NamedTuple):
 
 
 def make_tables(device, shapes=SHAPES, **options):
-    options.setdefault("optimizer", RowwiseAdagrad(lr=0.1))
+    options.setdefault("optimizer", optim.RowwiseAdagrad(lr=0.1))
     return EmbeddingTables(shapes, device=device, **options)
 
 
@@ -41,6 +55,17 @@ def make_batch(
         ids = torch.cat([ids, torch.full((capacity - len(ids),), 10**9)])
     offsets = torch.cat([torch.zeros(1, dtype=torch.int64), lengths.flatten().cumsum(0)])
     return Batch(ids, offsets, torch.randn(len(ids)) if weighted else None).to(device)
+
+
+def make_block_batch(device, sizes, capacity=None):
+    """Weighted, for SHAPES, with `sizes` as [features][parts]."""
+    lengths = [torch.randint(5, (sum(parts),)) for parts in sizes]
+    ids = [torch.randint(rows, (x.sum(),)) for (rows, _), x in zip(SHAPES, lengths, strict=True)]
+    ids = torch.cat(ids)
+    if capacity is not None:
+        ids = torch.cat([ids, torch.full((capacity - len(ids),), 10**9)])
+    offsets = torch.cat([torch.zeros(1, dtype=torch.int64), *lengths]).cumsum(0)
+    return Batch(ids, offsets, torch.randn(len(ids))).to(device)
 
 
 def train(tables, batch, gradient=None):
@@ -104,10 +129,14 @@ class Reference:
         self.optimizer = optimizer
         count = sum(key.endswith(".weight") for key in tables.state_dict())
         self.rows = [tables.weight(t).to("cpu", torch.float64) for t in range(count)]
-        self.sums = [
-            tables.optimizer_state(t).get("sum", torch.zeros(0)).to("cpu", torch.float64)
+        self.states = [
+            {
+                name: part.to("cpu", torch.float64)
+                for name, part in tables.optimizer_state(t).items()
+            }
             for t in range(count)
         ]
+        self.step = 0 if optimizer is None else int(tables.step)
 
     def forward(self, batch, rows=None):
         rows = rows or self.rows
@@ -128,23 +157,38 @@ class Reference:
             pieces.append(found)
         if self.pooling != "none":
             return torch.cat(pieces, dim=1)
-        unused = pieces[0].new_zeros(len(ids) - int(offsets[-1]), pieces[0].shape[1])
-        return torch.cat([*pieces, unused])
+        widest = max(table.shape[1] for table in rows)
+        pieces = [torch.nn.functional.pad(piece, (0, widest - piece.shape[1])) for piece in pieces]
+        return torch.cat([*pieces, pieces[0].new_zeros(len(ids) - int(offsets[-1]), widest)])
 
-    def update(self, batch, gradient):
+    def gradients(self, batch, gradient):
         leaves = [rows.clone().requires_grad_() for rows in self.rows]
-        gradients = torch.autograd.grad(
-            self.forward(batch, leaves),
-            leaves,
-            gradient.to("cpu", torch.float64),
-            materialize_grads=True,
-        )
-        for rows, sums, summed in zip(self.rows, self.sums, gradients, strict=True):
-            scale = 1
-            if isinstance(self.optimizer, RowwiseAdagrad):
-                sums.add_(summed.square().mean(1))
-                scale = 1 / (sums.sqrt() + self.optimizer.eps)[:, None]
-            rows.sub_(self.optimizer.lr * scale * summed)
+        gradient = gradient.to("cpu", torch.float64)
+        output = self.forward(batch, leaves)
+        return torch.autograd.grad(output, leaves, gradient, materialize_grads=True)
+
+    def update(self, batch, gradient, *more):
+        """One update, from a batch and its gradient, and from any `more` such pairs."""
+        calls = [(batch, gradient), *more]
+        summed = [sum(parts) for parts in zip(*(self.gradients(*c) for c in calls), strict=True)]
+        plain = [(batch._replace(weights=None), torch.ones(g.shape)) for batch, g in calls]
+        uses = [sum(parts) for parts in zip(*(self.gradients(*c) for c in plain), strict=True)]
+        self.step += 1
+        for rows, state, found, used in zip(self.rows, self.states, summed, uses, strict=True):
+            touched = used[:, 0] > 0
+            own = {name: part[touched] for name, part in state.items()}
+            rows[touched] = apply_rule(
+                self.optimizer, self.step, rows[touched], found[touched], own
+            )
+            for name, part in own.items():
+                state[name][touched] = part
+
+    def check(self, tables, roundings=1):
+        for table, (rows, state) in enumerate(zip(self.rows, self.states, strict=True)):
+            assert_near(tables.weight(table), rows, roundings)
+            for name, part in state.items():
+                assert_near(tables.optimizer_state(table)[name], part, 100)
+        assert tables.step == self.step
 
 
 def assert_near(actual, expected, roundings=1):

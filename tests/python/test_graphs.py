@@ -6,12 +6,14 @@ import pytest
 import torch
 
 import rowpool
-from rowpool.optim import SGD, RowwiseAdagrad
 from support import (
     SHAPES,
     Batch,
     assert_same,
+    capture,
+    every_rule,
     make_batch,
+    make_block_batch,
     make_tables,
     peak_bytes,
     snapshot,
@@ -48,7 +50,7 @@ def random_gradient(tables, device):
     return torch.randn(BATCH_SIZE, tables.output_dim, device=device)
 
 
-@pytest.mark.parametrize("optimizer", [SGD(0.1), RowwiseAdagrad(0.1)], ids=repr)
+@every_rule
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize(("pooling", "weighted"), [("sum", True), ("mean", False)])
 def test_a_replay_follows_new_ids_counts_and_rates(cuda, optimizer, dtype, pooling, weighted):
@@ -112,13 +114,13 @@ def test_forward_and_backward_as_separate_graphs(cuda):
     forward, backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     outputs = []
 
-    def capture():
+    def capture_both():
         with torch.cuda.graph(forward):
             outputs.append(tables(*static))
         with torch.cuda.graph(backward, pool=forward.pool()):
             outputs[0].backward(gradient)
 
-    assert peak_bytes(cuda, capture) < rows.nbytes / 2
+    assert peak_bytes(cuda, capture_both) < rows.nbytes / 2
     for step in (1, 2, 3):
         refill(static, padded_batch(cuda, LARGE, longest=5 * step))
         forward.replay()
@@ -173,3 +175,100 @@ def test_capture_never_raises_and_replays_record_their_faults(cuda):
     graph.replay()
     rowpool.check()
     assert steps_taken(tables) == 4
+
+
+def captured_from_start(tables, step):
+    """Captures `step(tables)`, and undoes the warm-up. Also returns an equal module."""
+    twin = copy.deepcopy(tables)
+    graph, result = capture(lambda: step(tables))
+    tables.load_state_dict(twin.state_dict())
+    return graph, result, twin
+
+
+def test_a_replay_follows_a_scheduler(cuda):
+    tables, batch = make_tables(cuda), padded_batch(cuda)
+    graph, _, twin = captured_from_start(tables, lambda module: train(module, batch))
+    schedule = torch.optim.lr_scheduler.ExponentialLR(tables.as_optimizer(), 0.5)
+    for step in range(4):
+        graph.replay()
+        schedule.step()
+        twin.set_learning_rate(0.1 * 0.5**step)
+        train(twin, batch)
+        assert_same(tables.weight(0), twin.weight(0))
+    spare = torch.zeros(1, device=cuda)
+
+    def capture_the_schedule():
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            spare.add_(1)
+            schedule.step()
+
+    with pytest.raises(RuntimeError, match="step the scheduler outside it"):
+        capture_the_schedule()
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_a_replay_makes_one_update_of_several_calls(cuda, accumulates):
+    tables, statics = make_tables(cuda), [padded_batch(cuda) for _ in range(2)]
+
+    def step(module):
+        if accumulates:
+            with module.accumulate():
+                train(module, statics[0])
+            train(module, statics[1])
+        else:
+            (module(*statics[0]) * module(*statics[1])).sum().backward()
+
+    graph, _, twin = captured_from_start(tables, step)
+    for steps in (1, 2):
+        for static in statics:
+            refill(static, padded_batch(cuda, longest=7 * steps))
+        graph.replay()
+        step(twin)
+        assert steps_taken(tables) == steps
+        assert_same(snapshot(tables), snapshot(twin))
+
+
+def test_eager_gradients_cannot_join_a_captured_update(cuda):
+    tables, batch = make_tables(cuda), padded_batch(cuda)
+    spare = torch.zeros(1, device=cuda)
+    with tables.accumulate():
+        train(tables, batch)
+
+    def capture_the_update():
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            spare.add_(1)
+            tables.update()
+
+    with pytest.raises(RuntimeError, match="both inside and outside a CUDA graph"):
+        capture_the_update()
+    tables.update()
+    assert steps_taken(tables) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": None}], ids=["update", "gradient"])
+def test_a_replay_follows_new_blocks_and_gives_gradients(cuda, options):
+    tables, sizes = make_tables(cuda, **options), [[2, 1], [0, 3], [4, 0]]
+    static, blocks = make_block_batch(cuda, sizes, 64), tables.blocks(sizes, output_size=400)
+
+    def step(module):
+        weights = static.weights.clone().requires_grad_()
+        output = module(*static[:2], weights, blocks=blocks)
+        gradients = torch.autograd.grad(output.sin().sum(), [weights, *module.parameters()])
+        return output.detach(), gradients
+
+    graph, results, twin = captured_from_start(tables, step)
+    for sizes in ([[0, 0], [0, 1], [4, 5]], [[7, 1], [1, 1], [0, 0]]):
+        refill(static, make_block_batch(cuda, sizes, 64))
+        blocks.copy_(tables.blocks(sizes, output_size=400))
+        graph.replay()
+        assert_same(results, step(twin))
+        assert_same(snapshot(tables), snapshot(twin))
+
+
+def test_a_graphed_callable_refuses_to_accumulate(cuda):
+    tables, batch = make_tables(cuda), padded_batch(cuda)
+    torch.cuda.make_graphed_callables(tables, batch[:2])
+    train(tables, batch[:2])
+    assert [parameter.grad for parameter in tables.parameters()] == [None]
+    with tables.accumulate(), pytest.raises(RuntimeError, match="cannot accumulate"):
+        train(tables, batch[:2])

@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.nn.parallel import DistributedDataParallel
-from torch.testing._internal.distributed import fake_pg  # noqa: F401 - It registers "fake".
 
 from rowpool.nn import EmbeddingTables
 from rowpool.optim import SGD
@@ -239,13 +238,6 @@ def test_a_cast_before_backward_is_refused(device):
         lost.sum().backward()
     train(tables, batch)
     assert steps_taken(tables) == 2
-
-
-@pytest.fixture
-def process_group():
-    torch.distributed.init_process_group("fake", rank=0, world_size=1)
-    yield
-    torch.distributed.destroy_process_group()
 
 
 @pytest.mark.usefixtures("process_group")

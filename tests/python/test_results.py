@@ -37,10 +37,7 @@ def check_step(tables, features, pooling, optimizer, batch, roundings=1):
     gradient = torch.randn(output.shape).to(output.device, output.dtype)
     output.backward(gradient)
     reference.update(batch, gradient)
-    for table, rows in enumerate(reference.rows):
-        assert_near(tables.weight(table), rows, roundings)
-        if isinstance(optimizer, RowwiseAdagrad):
-            assert_near(tables.optimizer_state(table)["sum"], reference.sums[table], 100)
+    reference.check(tables, roundings)
     rowpool.check()
 
 
@@ -48,8 +45,7 @@ def check_step(tables, features, pooling, optimizer, batch, roundings=1):
 @given(data=st.data())
 def test_random_tables_follow_the_reference(device, pooling, data):
     torch.manual_seed(data.draw(st.integers(0, 1000)))
-    dims = st.just(data.draw(DIMS)) if pooling == "none" else DIMS
-    shapes = data.draw(st.lists(st.tuples(st.integers(1, 40), dims), min_size=1, max_size=4))
+    shapes = data.draw(st.lists(st.tuples(st.integers(1, 40), DIMS), min_size=1, max_size=4))
     features = data.draw(st.lists(st.integers(0, len(shapes) - 1), min_size=1, max_size=5))
     optimizer = data.draw(st.sampled_from(OPTIMIZERS))
     stochastic = data.draw(st.booleans())

@@ -10,6 +10,7 @@ from torch.autograd import _is_checkpoint_valid as is_whole_backward
 
 from rowpool import _tables_ops as ops
 from rowpool._checks import check_batch
+from rowpool._embedding_ops import assemble_gradient
 from rowpool._faults import FaultRecord
 from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, differentiable, raise_as_torch_does
 from rowpool._tables_ops import Piece
@@ -56,7 +57,7 @@ def look_up(faults: FaultRecord, *arguments: Any) -> Any:
 
 def _sparse_gradient(layout: str, limit: float, storage: Tensor, piece: Piece) -> Tensor:
     rows, values = ops.sparse_gradient(layout, limit, storage, piece)
-    return torch.sparse_coo_tensor(rows, values, storage.shape, check_invariants=False)
+    return assemble_gradient((values, rows), storage.size(0), sparse=True)
 
 
 def _gradient(operator: Any, target: ops.Target, piece: Piece) -> Tensor:

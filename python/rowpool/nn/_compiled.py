@@ -33,6 +33,7 @@ def _forward(
     size: int,
     plans: bool,
     record: int,
+    _unique: Tensor,
 ) -> Any:
     """With blocks the output is a copy of `base`, or has `size` elements."""
     out = None
@@ -48,7 +49,7 @@ def _forward(
 
 
 def _trace_forward(_updater: int | None, layout: str, storage: Tensor, *rest: Any) -> Any:
-    ids, offsets, weights, dtype, blocks, _base, size, plans, _record = rest
+    ids, offsets, weights, dtype, blocks, _base, size, plans, _record, _unique = rest
     if blocks is None:
         output = _ops.trace_forward(layout, storage, ids, offsets, weights, dtype)
     else:
@@ -110,7 +111,8 @@ def _define(name: str, schema: str, kernel: Any, fake: Any, *tags: torch.Tag) ->
 _BATCH = "Tensor ids, Tensor offsets, Tensor? weights"
 _FORWARD = (
     f"(SymInt? updater, str layout, Tensor storage, {_BATCH}, ScalarType dtype, Tensor? blocks, "
-    "Tensor? base, SymInt size, bool plans, SymInt fault_record) -> (Tensor, Tensor)"
+    "Tensor? base, SymInt size, bool plans, SymInt fault_record, Tensor unique) "
+    "-> (Tensor, Tensor)"
 )
 _BACKWARD = (
     "(SymInt updater, bool weights_need_it, str layout, str rule, float max_gradient, "
@@ -135,8 +137,11 @@ class TracedLookup(torch.autograd.Function):
     ) -> Tensor:
         record, target, updater, holds, needs, ids, offsets, dtype, blocks, size = call
         batch = (target[0], target[3], ids, offsets, weights)
+        unique = torch.empty(0, device=ids.device)  # Or equal calls would merge, and count once.
         output: Tensor
-        output, plan = _forward_op(updater, *batch, dtype, blocks, base, size, needs[1], record)
+        output, plan = _forward_op(
+            updater, *batch, dtype, blocks, base, size, needs[1], record, unique
+        )
         ctx.save_for_backward(ids, offsets, weights, blocks, plan)
         ctx.tables = (target, updater, holds, needs)
         return output

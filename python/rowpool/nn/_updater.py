@@ -22,7 +22,7 @@ STALE = (
     "EmbeddingTables was cast or moved, or a table was frozen or thawed, between forward and "
     "backward, so this update would be lost; run forward again"
 )
-_numbers = itertools.count()
+_numbers = itertools.count(2)  # Compilers take 0 and 1 as constants.
 BY_NUMBER: "weakref.WeakValueDictionary[int, Updater]" = weakref.WeakValueDictionary()
 
 
