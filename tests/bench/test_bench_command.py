@@ -85,8 +85,7 @@ def test_a_slightly_wrong_optimizer_fails_the_step(failure, monkeypatch, name, c
         initialize(tables, shapes, optimizer=replace(optimizer, **change), **options)
 
     monkeypatch.setattr(rowpool.nn.EmbeddingTables, "__init__", initialize_wrongly)
-    # LARS keeps the learning rate in its state.
-    assert f"the {'state' if name == 'O8' else 'rows'} of table 0" in failure(name, "step")
+    assert "the rows of table 0" in failure(name, "step")
 
 
 @pytest.mark.parametrize(
