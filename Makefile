@@ -89,7 +89,7 @@ lint: setup-lint
 	scripts/lint-cpp.sh build/lint $(JOBS)
 
 hip: setup-build
-	@scripts/apt-install.sh hipcc librocprim-dev
+	@scripts/apt-install.sh hipcc
 	cmake --preset hip
 	cmake --build --preset hip
 

@@ -53,7 +53,6 @@ endif()
 list(JOIN gpu_targets "," gpu_targets)
 set_property(SOURCE ${gpu_sources} PROPERTY COMPILE_DEFINITIONS
   ROWPOOL_VENDOR_HEADER="${vendor_header}.h"
-  ROWPOOL_VENDOR_SORT_HEADER="${vendor_header}_sort.h"
   "ROWPOOL_HOST_DEVICE=${gpu_qualifiers}")
 configure_file(src/gpu/targets.h.in generated/gpu/targets.h)
 target_include_directories(rowpool PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -14,7 +14,7 @@ if command -v nvcc >/dev/null; then
   cuda=$(realpath "$(dirname "$(realpath "$(command -v nvcc)")")/..")
   tidy+=(--extra-arg="-isystem$cuda/include" --extra-arg=-DROWPOOL_TEST_CUDA)
   parsable=(cat)
-  "${tidy[@]}" src/gpu/vendor/cuda_sort.h -- -x cuda -std=c++17 --cuda-host-only -I"$PWD/src" \
+  "${tidy[@]}" src/gpu/vendor/cuda.h -- -x cuda -std=c++17 --cuda-host-only -I"$PWD/src" \
     --cuda-path="$cuda" -isystem "$cuda/include/cccl" "-DROWPOOL_HOST_DEVICE=__host__ __device__" \
     -Wno-unknown-cuda-version -Wno-pragma-once-outside-header || status=1
 else

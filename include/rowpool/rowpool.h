@@ -244,7 +244,8 @@ ROWPOOL_API void rowpool_tables_destroy(rowpool_tables* tables);
  * bags are cut into `parts` blocks, such as one for each rank; block f * parts + p is part p of
  * feature f. The output and its gradient are flat, and their stride is 0. A block's results lie
  * there as one [its bags, its dim] matrix, and elements outside the blocks are left alone.
- * A bad block is treated as bad offsets are, but its results are not written. Blocks that overlap
+ * A bad block is treated as bad offsets are, but its results are not written, and bad first_bags
+ * may leave other blocks unwritten too. Blocks that overlap
  * in the output are not found, and leave its values there unspecified. */
 typedef struct rowpool_blocks {
   size_t size;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "core/arithmetic.h"
@@ -40,20 +41,18 @@ class RoundingNoise {
 };
 
 // Picks one of the two 16-bit neighbours of `value`, so that the expected result is `value`.
-// The result converts to `type` exactly.
+// The result converts to `type` exactly. A NaN must be quiet, as arithmetic leaves it.
 ROWPOOL_HOST_DEVICE inline float round_stochastically(float value, FloatType type, uint16_t noise) {
-  constexpr uint32_t kSign = 0x80000000;
-  constexpr uint32_t kInfinity = 0x7F800000;
-  constexpr float kLeastNormalHalf = 0x1p-14F;
-  const auto bits = bit_cast<uint32_t>(value);
-  const auto magnitude = bit_cast<float>(bits & ~kSign);
   const bool is_half = type == FloatType::kFloat16;
   const uint32_t dropped = is_half ? 0x1FFF : 0xFFFF;
   // fp16's subnormals are spaced like its lowest normal numbers, so they are rounded up there.
-  const float lift = is_half && magnitude < kLeastNormalHalf ? kLeastNormalHalf : 0.0F;
-  const uint32_t lifted = (bit_cast<uint32_t>(magnitude + lift) + (noise & dropped)) & ~dropped;
-  const uint32_t rounded = bit_cast<uint32_t>(bit_cast<float>(lifted) - lift) | (bits & kSign);
-  return (bits & kInfinity) == kInfinity ? value : bit_cast<float>(rounded);
+  const float least_normal = is_half ? 0x1p-14F : 0.0F;
+  const bool is_lifted = fabsf(value) < least_normal;
+  const float lift = copysignf(least_normal, value);
+  if (is_lifted) value += lift;
+  const uint32_t added = value == value ? noise & dropped : 0;  // NOLINT(misc-redundant-expression)
+  const auto rounded = bit_cast<float>((bit_cast<uint32_t>(value) + added) & ~dropped);
+  return is_lifted ? rounded - lift : rounded;
 }
 
 }  // namespace rowpool

@@ -50,7 +50,7 @@ int64_t append_long_bag_blocks(PoolArgs& args, int64_t tile_blocks) {
 GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
                      const TableLayout& layout)
     : device_(device), traits_(traits), layout_(layout), fingerprint_(fingerprint_of(layout)) {
-  cut_segments(channel);
+  prepare_backward(channel);
   const FloatType first_type = layout.tables[0].type;
   serves_ = layout.only_serves() || layout.repairs || layout.has_mixed_types ||
             (layout.pooling == Pooling::kNone && layout.has_mixed_dims);
@@ -114,7 +114,10 @@ size_t GpuTables::forward_workspace_bytes(const Batch& batch, bool int8_output) 
   return bytes_of<ForwardWorkspace>(layout_, batch, most_slices_, int8_output && !writes_int8());
 }
 
-void GpuTables::look_up(const ForwardProblem& problem, Stream stream) const {
+void GpuTables::forward(const ForwardProblem& problem, void* raw_stream) const {
+  const DeviceScope scope(device_);
+  auto* const stream = static_cast<Stream>(raw_stream);
+  if (problem.plan) plan(*problem.plan, stream);
   const bool quantizes_later = problem.int8_output && !writes_int8();
   Arena arena(problem.workspace);
   const ForwardWorkspace workspace(arena, layout_, problem.batch, most_slices_, quantizes_later);
@@ -153,7 +156,8 @@ PoolArgs GpuTables::pool_args(const ForwardProblem& problem, const LongBagWorksp
           long_bags,
           choose_long_bag_blocks(may_be_long ? long_bags.num_tickets : 0, mean_slices, traits_),
           ceil_log2(traits_.resident_threads() / 2),
-          {}};
+          {},
+          may_be_long && problem.plan && is_small_plan(batch.num_ids)};
 }
 
 void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags,

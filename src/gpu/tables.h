@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gpu/kernels/batch_checks.h"
+#include "gpu/kernels/plan.h"
 #include "gpu/kernels/slice.h"
 #include "gpu/runtime.h"
 #include "gpu/tuning/tables.h"
@@ -13,10 +14,10 @@
 namespace rowpool::gpu {
 
 struct LongBagWorkspace;
+struct PoolArgs;
 struct UpdateArgs;
 
-// The table operators' launches. They are in forward.cu, backward.cu, single_table.cu and
-// quantize.cu.
+// The table operators' launches, which are in the .cu files beside this one.
 class GpuTables final : public TableKernels {
  public:
   GpuTables(int device, const DeviceTraits& traits, const SideChannel& channel,
@@ -47,20 +48,31 @@ class GpuTables final : public TableKernels {
   };
 
   [[nodiscard]] int lanes_log2_of(int32_t dim) const;
+  // Over the features of pooled tables.
+  [[nodiscard]] int32_t mean_dim() const {
+    return layout_.output_columns / static_cast<int32_t>(layout_.features.size());
+  }
   // Whether forward's own kernel can: one lane group must see a whole result.
   [[nodiscard]] bool writes_int8() const { return serves_ && most_slices_ == 1; }
   [[nodiscard]] const char* family_name() const {
     return serves_ ? "any type" : name_of(layout_.tables[0].type);
   }
 
-  void cut_segments(const SideChannel& channel);
+  void prepare_backward(const SideChannel& channel);
   std::vector<Slice> cut_slices();
-  void look_up(const ForwardProblem& problem, Stream stream) const;
+  [[nodiscard]] bool is_small_plan(int32_t num_ids) const;
   void pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags, Stream stream) const;
+  void pool_blocks(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
+                   Stream stream) const;
+  [[nodiscard]] PoolArgs pool_args(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
+                                   const PoolTuning& tuning, int64_t mean_slices) const;
   void copy(const ForwardProblem& problem, Stream stream) const;
   void write_int8_output(const ForwardProblem& problem, const Matrix<std::byte>& results,
                          Stream stream) const;
-  void write_gradient(const UpdateArgs& shared, const GradientOutput& output, Stream stream) const;
+  void write_gradient(const UpdateArgs& shared, const GradientOutput& output, bool is_plain,
+                      Stream stream) const;
+  // See UpdateArgs.
+  [[nodiscard]] bool is_plain(const UpdateProblem& problem) const;
 
   [[nodiscard]] DeviceLayout device_layout() const {
     return {tables_.get(), features_.get(), static_cast<int32_t>(layout_.features.size()),
@@ -76,7 +88,11 @@ class GpuTables final : public TableKernels {
   int32_t most_slices_;  // Of a table.
   std::vector<SliceRange> widths_;
   uint32_t num_row_types_ = 1;
+  std::vector<Segment> segments_;
+  bool has_whole_quads_ = true;  // All the rows, if the storage is aligned.
+  int most_passes_ = 0;          // Of their sorts.
   // Null for one table with one feature.
+  Owned<Segment> device_segments_;
   Owned<Table> tables_;
   Owned<Feature> features_;
   Owned<Slice> slices_;       // Without pooling, each feature is one.

@@ -1,20 +1,36 @@
 #pragma once
 
+#include "gpu/kernels/row_update.h"
 #include "gpu/kernels/update.h"
 #include "gpu/runtime.h"
 
 namespace rowpool::gpu {
 
-template <class Updater, class GradientFormat>
-void launch_update(const typename Updater::Args& args, const DeviceTraits& traits, Stream stream,
-                   int64_t sections = 1, int64_t zeroed_ranges = 0) {
+// Whether quads of `type` are aligned there. Null passes.
+inline bool starts_a_quad(const void* at, FloatType type) {
+  return reinterpret_cast<uintptr_t>(at) % (size_t{kQuad} * element_bytes(type)) == 0;
+}
+
+// `TileUpdater` is `Updater`, or a plain form of it.
+template <class Updater, class TileUpdater = Updater>
+void launch_update(typename Updater::Args args, const DeviceTraits& traits, Stream stream) {
   const int32_t tiles = args.split_rows.num_tiles;
-  launch(update_tiles<Updater, GradientFormat>,
-         {"update_tiles", (tiles * sections) + zeroed_ranges, kBlockThreads}, stream, args);
-  if (Updater::kWritesGradient && tiles == 1) return;  // No row is split, and no step is counted.
+  int64_t sections = 1;
+  int64_t zeroed_ranges = 0;
+  if constexpr (Updater::kWritesGradient) {
+    sections = args.sections.count;
+    zeroed_ranges = args.zeroing.ranges;
+  }
+  args.row_shares_log2 = choose_row_shares_log2(tiles * sections, traits);
+  launch(update_tiles<TileUpdater>,
+         {TileUpdater::kIsPlain ? "update_tiles, plain" : "update_tiles",
+          ((tiles * sections) << args.row_shares_log2) + zeroed_ranges, kUpdateThreads},
+         stream, args);
+  // With one tile no row is split. A gradient has no step to count either.
+  if (Updater::kWritesGradient && tiles == 1 && args.faults.counter == nullptr) return;
   launch(update_split_rows<Updater>,
          {"update_split_rows", choose_finishing_blocks(tiles, traits, sections) * sections,
-          kBlockThreads, traits.launches_early},
+          kUpdateThreads, traits.launches_early},
          stream, args);
 }
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "emulator/vendor.h"
-#include "emulator/vendor_sort.h"
 
 namespace rowpool::gpu {
 namespace {
@@ -181,23 +180,6 @@ TEST_P(Emulator, LetsTheSanitizerSeeAnOverrun) {
   EXPECT_DEATH(run([](uint32_t* out) { out[global_thread() + 1] = 1; }), "heap-buffer-overflow");
 }
 #endif
-
-TEST(EmulatorSort, IsStableOnTheLowBits) {
-  const Words keys = {0x13, 0x02, 0x03, 0x21};
-  const Words values = {0, 1, 2, 3};
-  Words sorted_keys(4);
-  Words sorted_values(4);
-  size_t bytes = 0;
-  const auto sort = [&](void* scratch) {
-    return vendor_sort_pairs(scratch, bytes, keys.data(), sorted_keys.data(), values.data(),
-                             sorted_values.data(), 4, 4, nullptr);
-  };
-  ASSERT_EQ(sort(nullptr), emulator::Success);
-  std::vector<char> scratch(bytes);
-  ASSERT_EQ(sort(scratch.data()), emulator::Success);
-  EXPECT_EQ(sorted_keys, (Words{0x21, 0x02, 0x13, 0x03}));
-  EXPECT_EQ(sorted_values, (Words{3, 1, 0, 2}));
-}
 
 TEST(EmulatorFloats, RoundEveryFloat16ToNearestEven) {
   for (uint32_t bits = 0; bits < 0x7C00; ++bits) {

@@ -53,7 +53,7 @@ bool same_place(const Arrival& a, const Arrival& b) {
 
 std::ostream& operator<<(std::ostream& text, const Arrival& arrival) {
   if (arrival.stop == Stop::kExit) return text << "has left";
-  constexpr std::array kNames = {"shuffle", "vote", "barrier"};
+  constexpr std::array kNames = {"shuffle", "vote", "match", "barrier"};
   return text << "is at the " << kNames.at(static_cast<size_t>(arrival.stop)) << " at "
               << arrival.file << ':' << arrival.line;
 }
@@ -68,13 +68,15 @@ class Scheduler {
     std::vector<int> blocks(grid.blocks);
     std::iota(blocks.begin(), blocks.end(), 0);
     std::shuffle(blocks.begin(), blocks.end(), random_);
+    bool has_waited = false;
     for (const int block : blocks) {
       position = {grid, block, 0, false};
       release_all_warps();
       host_.switch_to(next_lane());
-      if (grid.early && !position.has_waited) {
-        fail("a kernel was launched early, but never called wait_for_previous_kernel()");
-      }
+      has_waited |= position.has_waited;
+    }
+    if (grid.early && !has_waited) {
+      fail("a kernel was launched early, but never called wait_for_previous_kernel()");
     }
   }
 
@@ -117,7 +119,7 @@ class Scheduler {
     const int width = position.grid.warp_size;
     const int first = ready_warps_.back() * width;
     const Stop stop = resolve(first, width);
-    if (stop == Stop::kShuffle || stop == Stop::kVote) {
+    if (stop < Stop::kBarrier) {
       start_round(random_() % kCollectivesPerWarpChange == 0);
       return true;
     }
@@ -141,6 +143,12 @@ class Scheduler {
              group[index]);
       }
       sum += group[index].value;
+    }
+    if (group[0].stop == Stop::kMatch) {
+      std::array<uint32_t, 256> seen{};
+      for (int lane = 0; lane < count; ++lane) group[lane].result = seen[group[lane].value]++;
+      for (int lane = 0; lane < count; ++lane) group[lane].result |= seen[group[lane].value] << 16;
+      return Stop::kMatch;
     }
     const bool is_shuffle = group[0].stop == Stop::kShuffle;
     for (int index = 0; index < count; ++index) {

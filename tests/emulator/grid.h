@@ -15,7 +15,7 @@ struct Grid {
   int blocks;
   int threads;
   int warp_size;
-  bool early;  // Each block must call wait_for_previous_kernel().
+  bool early;  // Some block must call wait_for_previous_kernel().
 };
 
 // Returns when every thread has finished. Calls from several host threads take turns.
@@ -31,10 +31,11 @@ struct Position {
 // Of the thread that is running.
 extern Position position;
 
-enum class Stop : uint8_t { kShuffle, kVote, kBarrier, kExit };
+enum class Stop : uint8_t { kShuffle, kVote, kMatch, kBarrier, kExit };
 
 // Waits for the rest of the warp, or at a barrier of the block. A shuffle returns the value of
-// `lane`; a vote or a barrier returns the sum of the values.
+// `lane`; a vote or a barrier returns the sum of the values. A match of bytes returns how many
+// lower lanes have the same, and in its high half how many lanes do.
 uint32_t meet(Stop stop, uint32_t value, int lane, const char* file, int line);
 
 [[noreturn]] void fail_misaligned(const char* access, const void* at, size_t bytes);

@@ -90,6 +90,36 @@ TEST_F(Launches, MixedWidthsAndVeryLongBagsTakeOne) {
   EXPECT_EQ(kernels(), Names{"pool_bags"});
 }
 
+TEST_F(Launches, BlocksTakeOneThatFollowsTheirBags) {
+  constexpr int64_t kFeatures = 101;
+  constexpr int64_t kMostBags = 4000;
+  Integers sizes(kFeatures, 1);
+  sizes[7] = kMostBags;
+  run(tester()
+          .table(9, 64)
+          .features(std::vector<int32_t>(kFeatures, 0))
+          .blocks(1, sizes)
+          .bags({1}));
+  EXPECT_EQ(kernels(), Names{"pool_bags"});
+  const int64_t bags_a_tile = number_before("bags a tile");
+  EXPECT_GE(bags_a_tile, kWarpsPerBlock * kWarp / 8);
+  EXPECT_EQ(number_before("blocks\n"), ((kMostBags + kFeatures - 1) / bags_a_tile) + kFeatures);
+}
+
+TEST_F(Launches, ManyDimsWithoutPoolingTakeNoMoreBlocksThanOne) {
+  Tester same = tester().pooling(ROWPOOL_POOLING_NONE).bags({30, 30});
+  Tester mixed = same;
+  for (int64_t dim = 1; dim <= 40; ++dim) {
+    same.table(9, 40, ROWPOOL_INT8_BACK);
+    mixed.table(9, dim, ROWPOOL_INT8_BACK);
+  }
+  run(same);
+  const int64_t blocks = number_before("blocks of");
+  run(mixed);
+  EXPECT_EQ(kernels(), Names{"copy_rows"});
+  EXPECT_EQ(number_before("blocks of"), blocks);
+}
+
 TEST_F(Launches, OnlyAnInt8OutputWiderThanAWarpTakesASecond) {
   run(tester().table(9, 8 * kWarp, ROWPOOL_INT4_FRONT).output(ROWPOOL_INT8_BACK).bags({2}));
   EXPECT_EQ(kernels(), Names{"pool_bags"});

@@ -114,6 +114,21 @@ inline bool any_in_warp(bool holds, const char* file = __builtin_FILE(),
   return emulator::meet(emulator::Stop::kVote, holds ? 1 : 0, 0, file, line) != 0;
 }
 
+struct Peers {
+  uint32_t before;
+  uint32_t count;
+};
+
+inline Peers peers_of(uint32_t byte, const char* file = __builtin_FILE(),
+                      int line = __builtin_LINE()) {
+  const uint32_t packed = emulator::meet(emulator::Stop::kMatch, byte & 0xFF, 0, file, line);
+  return {packed & 0xFFFF, packed >> 16};
+}
+
+inline void sync_warp(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  any_in_warp(false, file, line);
+}
+
 inline int count_in_block(bool holds, const char* file = __builtin_FILE(),
                           int line = __builtin_LINE()) {
   return static_cast<int>(emulator::meet(emulator::Stop::kBarrier, holds ? 1 : 0, 0, file, line));

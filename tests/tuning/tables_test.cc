@@ -47,6 +47,26 @@ TEST(PoolTuning, ASmallBatchSpreadsItsBagsUpToAWarp) {
   EXPECT_EQ(choose_pool_tuning(shape_of(1, 1, 1, 200), kWideWarps).ways_log2, 7);
 }
 
+TEST(TileSlots, FollowTheBagsAndNotTheLargestBlock) {
+  const PoolTuning tuning = choose_pool_tuning(shape_of(1, 16, 1001000, 20), kH100);
+  const TileSlots slots = choose_tile_slots({1001000, 1001, 128, 128}, tuning, kH100);
+  EXPECT_EQ(1 << slots.bags_log2, kPoolThreads / 16);
+  EXPECT_EQ(slots.count, (1001000 / 8) + 1001);
+  EXPECT_EQ(slots.sections, 1);
+}
+
+TEST(TileSlots, AWideTableAmongNarrowOnesTakesFewTurns) {
+  const PoolTuning tuning = choose_pool_tuning(shape_of(1, 1, 1 << 20, 20), kH100);
+  EXPECT_EQ(1 << choose_tile_slots({1 << 20, 100, 8, 8}, tuning, kH100).bags_log2, 128);
+  EXPECT_EQ(1 << choose_tile_slots({1 << 20, 100, 8, 256}, tuning, kH100).bags_log2, 32);
+}
+
+TEST(TileSlots, OnlyASmallBatchTakesItsSlicesSideBySide) {
+  const PoolTuning tuning{0, 1, 1, 0, 0};
+  EXPECT_EQ(choose_tile_slots({8, 2, 4096, 4096}, tuning, kH100).sections, 16);
+  EXPECT_EQ(choose_tile_slots({1 << 20, 2, 4096, 4096}, tuning, kH100).sections, 1);
+}
+
 // The kernel that takes several one-id bags at once relies on this.
 TEST(PoolTuning, NeverBothSpreadsABagAndJoinsBags) {
   for (int batch_size = 1; batch_size < 1 << 20; batch_size += (batch_size / 3) + 1) {
@@ -94,34 +114,6 @@ TEST(DotTuning, ABlockTakesWholeRoundsAndAtMostAnIdForEachThread) {
       EXPECT_LE(ids, kBlockThreads);
       EXPECT_EQ(ids % (kBlockThreads >> lanes_log2), 0);
     }
-  }
-}
-
-TEST(Sections, CoverTheSweepsAndOnlySplitWhenTilesAreFew) {
-  for (const int tiles : {1, 69, 5000}) {
-    for (const int64_t sweeps : {1, 32, 8191}) {
-      const Sections sections = choose_sections(tiles, sweeps, kH100);
-      EXPECT_GE(int64_t{sections.count} * sections.sweeps_each, sweeps);
-      EXPECT_LT(int64_t{sections.count - 1} * sections.sweeps_each, sweeps);
-    }
-  }
-  EXPECT_EQ(choose_sections(69, 32, kH100).count, 32);
-  EXPECT_EQ(choose_sections(5000, 32, kH100).count, 1);
-}
-
-TEST(ZeroingTuning, ABlockHasAThreadForEachRowAndNarrowRowsAreLeftToAFill) {
-  EXPECT_EQ(choose_zeroing(1000, 64).ranges, 0U);
-  EXPECT_EQ(choose_zeroing(1000, 128).rows_each, uint32_t{kBlockThreads});
-  EXPECT_EQ(choose_zeroing(1000, 8192).rows_each, 4U);
-  EXPECT_EQ(choose_zeroing(1000, 8192).ranges, 250U);
-  EXPECT_EQ(choose_zeroing(1000, 1 << 20).ranges, 0U);
-}
-
-TEST(FinishingBlocks, AreOddAndHaveAThreadForEachCandidate) {
-  for (const int64_t candidates : {1, 2, 395, 396, 101'121, 1 << 24}) {
-    const int blocks = choose_finishing_blocks(candidates, kH100);
-    EXPECT_EQ(blocks % 2, 1);
-    EXPECT_GE(int64_t{blocks} * kBlockThreads, candidates);
   }
 }
 

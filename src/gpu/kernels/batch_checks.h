@@ -35,6 +35,12 @@ ROWPOOL_DEVICE int64_t load_offset(const Batch& batch, int32_t bag) {
   return bag < batch.num_offsets ? load_index(batch.offsets, bag) : batch.implied_offset(bag);
 }
 
+// Within the ids even if it is bad, and with any repair made.
+ROWPOOL_DEVICE int32_t repaired_offset(const Batch& batch, int32_t bag) {
+  if (batch.repairs && bag == batch.num_bags) return batch.num_ids;
+  return static_cast<int32_t>(clamp<int64_t>(load_offset(batch, bag), 0, batch.num_ids));
+}
+
 struct BagBounds {
   int64_t begin;
   int64_t end;
@@ -94,14 +100,20 @@ template <int kThreads>
 class BagFinder {
  public:
   ROWPOOL_DEVICE BagFinder(const Batch& batch, int32_t first, int32_t count)
-      : batch_(batch), live_end_(smaller(first + count, live_ids(batch))) {
+      : batch_(batch),
+        live_begin_(batch.repairs ? repaired_offset(batch, 0) : 0),
+        live_end_(batch.num_bags == 0
+                      ? 0
+                      : smaller(first + count, repaired_offset(batch, batch.num_bags))) {
     if (first >= live_end_) return;
     const int last = batch.num_bags - 1;
     first_bag_ = last_where_in_block<kThreads>(0, last, StartsBy{batch, first});
     last_bag_ = last_where_in_block<kThreads>(first_bag_, last, StartsBy{batch, live_end_ - 1});
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE bool is_live(int32_t position) const { return position < live_end_; }
+  [[nodiscard]] ROWPOOL_DEVICE bool is_live(int32_t position) const {
+    return position >= live_begin_ && position < live_end_;
+  }
 
   // For a live position. Some bag of the batch, even if the offsets are bad.
   [[nodiscard]] ROWPOOL_DEVICE int32_t bag_of(int32_t position) const {
@@ -116,6 +128,7 @@ class BagFinder {
   };
 
   const Batch& batch_;
+  int32_t live_begin_;
   int32_t live_end_;
   int32_t first_bag_ = 0;
   int32_t last_bag_ = 0;
@@ -142,21 +155,34 @@ struct BatchChecker {
     faults.report(found.fault(op, table, layout.table(table), position, id), found.faults);
   }
 
-  // The grid shares the bags out. Returns whether this thread's were sound.
-  template <int kThreads>
+  [[nodiscard]] ROWPOOL_DEVICE bool check_block(int32_t block) const {
+    const int32_t table = table_of(block / batch.blocks.parts);
+    if (batch.is_sound_block(block, layout.table(table).dim)) return true;
+    faults.report(batch.block_fault(op, table, block));
+    return false;
+  }
+
+  // The grid shares the bags out. Returns whether this thread's follow one another, if only by
+  // repairs.
+  template <int kThreads, bool kMayHaveBlocks = false>
   [[nodiscard]] ROWPOOL_DEVICE bool check_offsets() const {
     const int64_t thread = (int64_t{block_index()} * kThreads) + thread_index();
-    if (batch.num_bags == 0) {
-      const bool sound = load_offset(batch, 0) == (batch.repairs ? batch.num_ids : 0);
-      if (!sound && thread == 0) faults.report(batch.fault_of_offset(op, table_of(0), 0));
-      return sound;
-    }
+    const int64_t threads = int64_t{block_count()} * kThreads;
     bool sound = true;
-    for (int64_t next = thread; next < batch.num_bags; next += int64_t{block_count()} * kThreads) {
+    for (int64_t next = thread; kMayHaveBlocks && next < batch.blocks.count; next += threads) {
+      sound &= check_block(static_cast<int32_t>(next));
+    }
+    if (batch.num_bags == 0) {
+      if (load_offset(batch, 0) == (batch.repairs ? batch.num_ids : 0)) return sound;
+      if (thread == 0) faults.report(batch.fault_of_offset(op, table_of(0), 0));
+      return sound && batch.repairs;
+    }
+    for (int64_t next = thread; next < batch.num_bags; next += threads) {
       const auto bag = static_cast<int32_t>(next);
       if (!check_bag<true>(batch, bag).is_faulty) continue;
-      faults.report(batch.offset_fault(op, table_of(bag / batch.batch_size), bag));
-      sound = false;
+      const int32_t feature = kMayHaveBlocks ? batch.place_of(bag).feature : bag / batch.batch_size;
+      faults.report(batch.offset_fault(op, table_of(feature), bag));
+      sound &= batch.repairs && repaired_offset(batch, bag) <= repaired_offset(batch, bag + 1);
     }
     return sound;
   }

@@ -3,140 +3,204 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/arena.h"
 #include "gpu/kernels/batch_checks.h"
-#include "gpu/tuning/tables.h"
+#include "gpu/kernels/sort.h"
 
 namespace rowpool::gpu {
 
-// A row's key and an id's position for each id. Ids that train nothing get the key `total_rows`,
-// so once sorted they come last, and the rest lie where they would in a buffer of any length.
-struct Entries {
-  uint32_t* keys;
-  uint32_t* positions;
+// The fewest adjacent features that share no table with the others. Their ids are adjacent too, so
+// they can be sorted apart.
+struct Segment {
+  KeyRange keys;  // Of its tables that are not frozen.
+  int32_t first_feature;
+  int32_t last_feature;
+  int32_t table;  // Or kSeveralTables.
 
-  Entries(Arena& arena, int32_t num_ids)
-      : keys(arena.take<uint32_t>(num_ids)), positions(arena.take<uint32_t>(num_ids)) {}
+  static constexpr int32_t kSeveralTables = -1;
 };
 
-// Where an id's gradient is: `row` is its sample, or without pooling its position.
-struct alignas(8) Origin {
-  int32_t feature;
-  int32_t row;
-};
-
-struct GroupingHeader {
-  uint32_t unsound;  // The offsets were bad, or a piece's plan did not fit.
-  uint64_t stamp;    // Of the tables and the sizes that it was made for.
-};
-
-// Entries sorted by key, and within a key by position.
-struct Grouping {
-  GroupingHeader* header;
-  Entries sorted;
-  uint64_t stamp = 0;  // What the header must say.
-
-  Grouping(Arena& arena, int32_t num_ids)
-      : header(arena.take<GroupingHeader>(1)), sorted(arena, num_ids) {}
-
-  [[nodiscard]] ROWPOOL_DEVICE bool fits() const { return header->stamp == stamp; }
-
-  // If not, no entry may be trusted.
-  [[nodiscard]] ROWPOOL_DEVICE bool is_usable() const { return header->unsound == 0 && fits(); }
-
-  // One thread calls it.
-  ROWPOOL_DEVICE void report_misfit(const FaultSink& faults, int32_t piece) const {
-    if (fits()) return;
-    faults.report({ROWPOOL_OPERATOR_TABLES_UPDATE, ROWPOOL_FAULT_PLAN, 0, piece, 0, 0});
-  }
-};
-
-struct Plan {
-  Grouping grouping;
-  Origin* origins;  // By position.
-
-  Plan(Arena& arena, int32_t num_ids)
-      : grouping(arena, num_ids), origins(arena.take<Origin>(num_ids)) {}
-
-  static Plan in(const void* buffer, const Batch& batch, uint64_t fingerprint) {
-    Arena arena(buffer);
-    Plan plan(arena, batch.num_ids);
-    plan.grouping.stamp =
-        fingerprint ^ ((static_cast<uint64_t>(batch.batch_size) << 32) + batch.num_ids);
-    return plan;
-  }
-};
-
-struct ListEntriesArgs {
+struct PlanArgs : SortArgs {
   BatchChecker checker;
-  Plan plan;
-  Entries unsorted;
-  uint32_t total_rows;
-  int32_t ids_per_block;
-  bool pooled;
+  const Segment* segments;  // Null if there is only one.
+  Segment only_segment;
+  int32_t num_segments;
+
+  [[nodiscard]] ROWPOOL_DEVICE Segment segment(int32_t index) const {
+    if (segments == nullptr) return only_segment;
+    return segments[index];
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t first_id_of(int32_t feature) const {
+    return repaired_offset(checker.batch, checker.batch.first_bag_of(feature));
+  }
 };
 
-// Work follows the ids, so each must look for its bag. The block narrows that search down first.
-template <int kThreads>
-ROWPOOL_KERNEL(kThreads, 4)
-void list_entries(const ListEntriesArgs args) {
-  const BatchChecker& checker = args.checker;
-  const Batch& batch = checker.batch;
-  const Grouping& grouping = args.plan.grouping;
-  if (block_index() == 0 && thread_index() == 0) grouping.header->stamp = grouping.stamp;
-  if (!checker.check_offsets<kThreads>()) grouping.header->unsound = 1;
-  if (block_index() >= ceil_div(batch.num_ids, args.ids_per_block)) return;
+// A block's share of the ids. Segment s has the blocks from s + its first id / kSortTile on, which
+// are enough, and which a search finds without a sum over the segments.
+struct SegmentTile {
+  Segment segment;
+  Range ids;  // The segment's.
+  SortTile tile;
 
-  const int32_t first = block_index() * args.ids_per_block;
-  const int32_t end = smaller(first + args.ids_per_block, batch.num_ids);
-  const BagFinder<kThreads> bags(batch, first, args.ids_per_block);
-  for (int32_t position = first + thread_index(); position < end; position += kThreads) {
-    uint32_t key = args.total_rows;
-    if (bags.is_live(position)) {
-      const int bag = bags.bag_of(position);
-      const int32_t feature = bag / batch.batch_size;
-      const int32_t table = checker.table_of(feature);
-      const uint32_t row = checker.row_at(position, table);
-      if (is_row(row)) key = checker.layout.table(table).first_key + row;
-      args.plan.origins[position] = {feature, args.pooled ? bag % batch.batch_size : position};
+  // The whole block calls it.
+  template <int kThreads>
+  ROWPOOL_DEVICE static SegmentTile of_this_block(const PlanArgs& args) {
+    const auto block = static_cast<uint32_t>(block_index());
+    const int index = last_where_in_block<kThreads>(0, args.num_segments - 1, [&](int later) {
+      return later + (args.first_id_of(args.segments[later].first_feature) / kSortTile) <= block;
+    });
+    const Segment segment = args.segment(index);
+    const Range ids{args.first_id_of(segment.first_feature),
+                    args.first_id_of(segment.last_feature + 1)};
+    const uint32_t own = block - index - (ids.begin / kSortTile);
+    const bool exists = ids.begin < ids.end && own < ceil_div<uint32_t>(ids.length(), kSortTile);
+    return {segment, ids, exists ? SortTile::of(index, segment.keys, ids, own) : SortTile{}};
+  }
+};
+
+// Some bag of a segment's, even if the offsets are bad. Bags are often of one length, so the search
+// starts where the id would then be.
+ROWPOOL_DEVICE int32_t find_bag(const Batch& batch, Range bags, Range ids, uint32_t position) {
+  const auto starts_by = [&](int bag) { return load_offset(batch, bag) <= position; };
+  const float share =
+      (static_cast<float>(position - ids.begin) + 0.5F) / static_cast<float>(ids.length());
+  const auto ahead = static_cast<uint32_t>(share * static_cast<float>(bags.length()));
+  const auto guess = static_cast<int32_t>(smaller(bags.begin + ahead, bags.end - 1));
+  const auto first = static_cast<int32_t>(bags.begin);
+  if (guess == first || starts_by(guess)) {
+    return last_where_near(guess, static_cast<int32_t>(bags.end - 1), starts_by);
+  }
+  return guess - 1 -
+         last_where_near(0, guess - first - 1, [&](int back) { return !starts_by(guess - back); });
+}
+
+// Finds each id's bag, and writes the entries of the ids that have none.
+template <int kThreads>
+ROWPOOL_KERNEL(kThreads, 2048 / kThreads)
+void list_bags(const PlanArgs args) {
+  // A thread follows adjacent ids. The padding spreads the threads over the banks.
+  ROWPOOL_SHARED int32_t found[kThreads][kSortItems + 1];
+  release_next_kernel();
+  args.clear<kThreads>();
+  const Batch& batch = args.checker.batch;
+  const Range live =
+      batch.num_bags == 0
+          ? Range{}
+          : Range{args.first_id_of(0), args.first_id_of(args.checker.layout.num_features)};
+  for (uint32_t index = thread_index(); index < kSortTile; index += kThreads) {
+    const uint64_t position = (uint64_t{kSortTile} * block_index()) + index;
+    if (position >= static_cast<uint32_t>(batch.num_ids) ||
+        live.length() == static_cast<uint32_t>(batch.num_ids))
+      break;
+    if (position >= live.begin && position < live.end) continue;
+    args.grouping.entries[position] = {kNoKey, static_cast<uint32_t>(position)};
+  }
+
+  const auto [segment, ids, tile] = SegmentTile::of_this_block<kThreads>(args);
+  const Range bags{static_cast<uint32_t>(batch.first_bag_of(segment.first_feature)),
+                   static_cast<uint32_t>(batch.first_bag_of(segment.last_feature + 1))};
+  if (tile.count == 0 || bags.begin >= bags.end) return;
+  const int first = thread_index() * kSortItems;
+  const int count = smaller(tile.count - first, kSortItems);
+  if (count > 0) {
+    const auto last_bag = static_cast<int32_t>(bags.end - 1);
+    int32_t bag = find_bag(batch, bags, ids, tile.begin + first);
+    ROWPOOL_NO_UNROLL
+    for (int done = 0; done < count; bag = smaller(bag + 1, last_bag)) {
+      const auto position = static_cast<int32_t>(tile.begin + first + done);
+      int32_t left = repaired_offset(batch, bag + 1) - position;
+      if (left <= 0) {  // Empty bags.
+        bag = last_where_near(bag, last_bag,
+                              [&](int later) { return load_offset(batch, later) <= position; });
+        left = repaired_offset(batch, bag + 1) - position;
+      }
+      const int end = done + clamp(left, 1, count - done);
+      for (; done < end; ++done) found[thread_index()][done] = bag;
     }
-    args.unsorted.keys[position] = key;
-    args.unsorted.positions[position] = position;
+  }
+  sync_block();
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kSortItems; ++i) {
+    const uint32_t index = thread_index() + (i * kThreads);
+    if (tile.has_own(i))
+      args.grouping.bags[tile.begin + index] = found[index / kSortItems][index % kSortItems];
   }
 }
 
-// One piece of an update. Positions run on from piece to piece.
-struct GradientPiece {
-  Batch batch;
-  const Origin* origins;
-  Matrix<const std::byte> gradient;
-  uint32_t first_position;
-};
+// One tile's ids, as entries.
+class KeyLister {
+ public:
+  ROWPOOL_DEVICE KeyLister(const PlanArgs& args, const Segment& segment, const SortTile& tile)
+      : args_(args), batch_(args.checker.batch), segment_(segment), tile_(tile) {}
 
-struct AppendPieceArgs {
-  GradientPiece piece;
-  Grouping grouping;
-  GradientPiece* piece_copy;
-  Entries joined;
-  GroupingHeader* joined_header;
-  FaultSink faults;
-  int32_t index;
-};
-
-// Adds a piece's entries to those of the pieces before it, to be sorted together.
-template <int kThreads>
-ROWPOOL_KERNEL(kThreads, 4)
-void append_piece(const AppendPieceArgs args) {
-  const int32_t index = (block_index() * kThreads) + thread_index();
-  if (index == 0) {
-    *args.piece_copy = args.piece;
-    if (!args.grouping.is_usable()) args.joined_header->unsound = 1;
-    args.grouping.report_misfit(args.faults, args.index);
+  ROWPOOL_DEVICE void list(Entry* entries) const {
+    if (segment_.table != Segment::kSeveralTables && list_plain_ids(entries)) return;
+    ROWPOOL_NO_UNROLL
+    for (int index = thread_index(); index < tile_.count; index += kSortThreads) {
+      const uint32_t position = tile_.begin + index;
+      const int32_t table = args_.checker.table_of(
+          last_where(segment_.first_feature, segment_.last_feature,
+                     [&](int feature) { return args_.first_id_of(feature) <= position; }));
+      const uint32_t row = args_.checker.row_at(static_cast<int32_t>(position), table);
+      entries[index] = {key_of(args_.checker.layout.table(table), row), position};
+    }
   }
-  if (index >= args.piece.batch.num_ids) return;
-  const uint32_t first = args.piece.first_position;
-  args.joined.keys[first + index] = args.grouping.sorted.keys[index];
-  args.joined.positions[first + index] = first + args.grouping.sorted.positions[index];
+
+ private:
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t key_of(const Table& table, uint32_t row) const {
+    return is_row(row) && !table.frozen ? table.first_key - tile_.keys.first + row
+                                        : tile_.keys.count;
+  }
+
+  // With all of a thread's ids in flight. Returns false if any needs a remapping or a report.
+  [[nodiscard]] ROWPOOL_DEVICE bool list_plain_ids(Entry* entries) const {
+    const Table table = args_.checker.layout.table(segment_.table);
+    bool is_plain = table.remapping.size == 0;
+    const auto list_as = [&](const auto* all_ids) {
+      const auto* ids = all_ids + tile_.begin + thread_index();
+      int64_t own[kSortItems];
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kSortItems; ++i) {
+        own[i] = tile_.has_own(i) ? load_read_only(ids + (i * kSortThreads)) : 0;
+      }
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kSortItems; ++i) {
+        const uint32_t index = thread_index() + (i * kSortThreads);
+        const uint32_t row = batch_.rule.row_of(own[i], table.rows);
+        is_plain &= row != kBadRow;
+        // The segment's keys are the table's rows, or none if it is frozen.
+        entries[index] = {smaller(row, tile_.keys.count), tile_.begin + index};
+      }
+    };
+    if (!tile_.has_own(0)) return true;
+    batch_.ids.is_64_bit ? list_as(static_cast<const int64_t*>(batch_.ids.data))
+                         : list_as(static_cast<const int32_t*>(batch_.ids.data));
+    return is_plain;
+  }
+
+  const PlanArgs& args_;
+  const Batch& batch_;
+  const Segment& segment_;
+  const SortTile& tile_;
+};
+
+// The sort's first kernel.
+template <int kThreads>
+ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
+void sort_ids(const PlanArgs args) {
+  ROWPOOL_SHARED SortStarter starter;
+  ROWPOOL_SHARED SegmentTile share;  // To leave the registers to the ids.
+  release_next_kernel();
+  const SegmentTile found = SegmentTile::of_this_block<kThreads>(args);
+  if (found.tile.count > 0) {
+    if (thread_index() == 0) share = found;
+    KeyLister(args, found.segment, found.tile).list(starter.entries());
+    sync_block();
+    starter.start(args, share.tile, share.ids.length() <= kSortTile);
+  }
+  const bool sound = args.checker.check_offsets<kThreads, true>();
+  wait_for_previous_kernel();
+  if (!sound) args.grouping.header->unsound = 1;
 }
 
 }  // namespace rowpool::gpu

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "gpu/kernels/batch_checks.h"
+#include "gpu/kernels/grouping.h"
 #include "gpu/kernels/output_rows.h"
 #include "gpu/primitives/code_writer.h"
 
@@ -75,9 +76,7 @@ class ValueRow {
 struct QuantizeArgs {
   QuantizeProblem problem;
   Table table;
-  // Null without ids. Else the plan's: each id's row and position, sorted by both.
-  const uint32_t* rows;
-  const uint32_t* positions;
+  const Entry* entries;  // The plan's, or null without ids.
   int64_t count;
   FaultSink faults;
   int32_t lanes_log2;
@@ -97,14 +96,14 @@ void quantize_rows(const QuantizeArgs args) {
   const Table& table = args.table;
   const LaneGroup group(args.lanes_log2);
   const int64_t entry = (int64_t{block_index()} * group.count_in(kThreads)) + group.index();
-  const bool replaces = args.rows != nullptr;
+  const bool replaces = args.entries != nullptr;
   bool acts = entry < args.count;
   auto row = static_cast<uint32_t>(acts ? entry : 0);
   uint32_t position = row;
   if (replaces && acts) {
-    row = args.rows[entry];
-    position = args.positions[entry];
-    acts = row != table.rows && (entry + 1 == args.count || args.rows[entry + 1] != row);
+    row = args.entries[entry].key;
+    position = args.entries[entry].position;
+    acts = row != kNoKey && (entry + 1 == args.count || args.entries[entry + 1].key != row);
   }
   ValueRow source(group,
                   problem.values + (position * problem.row_stride * element_bytes(problem.type)),

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/norm.h"
-#include "gpu/kernels/plan.h"
+#include "gpu/kernels/grouping.h"
 #include "gpu/primitives/formats.h"
 #include "gpu/primitives/lane_group.h"
 
@@ -12,7 +12,6 @@ namespace rowpool::gpu {
 
 struct RenormArgs {
   Grouping grouping;
-  int32_t num_ids;
   Table table;
   std::byte* storage;
   NormLimit limit;
@@ -27,14 +26,13 @@ void renorm_rows(const RenormArgs args) {
   const Table& table = args.table;
   const LaneGroup group(args.lanes_log2);
   const int32_t entry = (block_index() * group.count_in(kBlockThreads)) + group.index();
-  const uint32_t* keys = args.grouping.sorted.keys;
-  const bool acts = entry < args.num_ids && keys[entry] != table.rows &&
-                    (entry == 0 || keys[entry] != keys[entry - 1]);
+  const uint32_t key = args.grouping.key_at(entry);
+  const bool acts = key != kNoKey && key != args.grouping.key_at(entry - 1);
 
   const auto for_each_quad = [&](int32_t dim, const auto& visit) {
     for (int column = group.lane() * kQuad; column < dim; column += group.size() * kQuad) {
       const int column_bytes = column * element_bytes(table.type);
-      std::byte* at = args.storage + table.row_offset(keys[entry]) + column_bytes;
+      std::byte* at = args.storage + table.row_offset(key) + column_bytes;
       const auto stored = AnyQuad<Scalar>::template load<Mutable>(table.type, at, dim - column);
       visit(at, dim - column, stored.decode(table.type));
     }

@@ -6,41 +6,46 @@
 #include "core/optimizers.h"
 #include "core/rounding.h"
 #include "gpu/kernels/update_args.h"
-#include "gpu/primitives/lane_group.h"
 
 namespace rowpool::gpu {
 
 static_assert(kQuad == RoundingNoise::kColumnsPerDraw);
 
 struct OptimizerArgs : UpdateArgs {
-  rowpool_optimizer optimizer;
+  OptimizerOptions optimizer;
 };
 
-// An updater is what the update does with a row's summed gradient. This one applies an optimizer;
-// GradientWriter is the other.
+// The quads that a lane holds. Moments take the registers of half of them.
 template <class Optimizer>
+constexpr int kMostQuads = has<Optimizer>(kFirstMoment) || has<Optimizer>(kSecondMoment) ? 2 : 4;
+
+// An updater is what the update does with a row's summed gradient. This one applies an optimizer;
+// GradientWriter is the other. With kPlain, one sweep must cover every row.
+template <class Optimizer, bool kPlain = false, int kOwnQuads = kMostQuads<Optimizer>>
 class RowUpdater {
  public:
   using Args = OptimizerArgs;
   using Scalar = float;
   static constexpr bool kWritesGradient = false;
+  static constexpr bool kIsPlain = kPlain;
+  static constexpr int kQuads = kOwnQuads;
+  static constexpr int kResidentBlocks = !kPlain ? 4 : kQuads == 1 ? 8 : 6;
 
-  struct alignas(16) Row {
+  struct Row {
     RowShape shape;
-    uint32_t key;
-    float state;
     RoundingNoise noise;
+    uint32_t key;
+    int32_t table;
   };
 
-  ROWPOOL_DEVICE RowUpdater(const Args& args, bool after_tiles)
-      : args_(args),
-        rule_(args.optimizer),
-        step_(after_tiles ? args.split_rows.step : args.optimizer.step) {}
+  ROWPOOL_DEVICE RowUpdater(const Args& args, int /*section*/, bool after_tiles)
+      : args_(args), step_(after_tiles ? args.split_rows.step : args.optimizer.step) {}
 
-  // This block's number among those of its section, and how many they are. Here it is one section.
-  [[nodiscard]] ROWPOOL_DEVICE int block() const { return block_index(); }
-  [[nodiscard]] ROWPOOL_DEVICE int blocks() const { return block_count(); }
-  [[nodiscard]] ROWPOOL_DEVICE bool is_first_section() const { return true; }
+  // Before update(). It waits for memory, so it comes as late as it can.
+  [[nodiscard]] ROWPOOL_DEVICE Optimizer prepare() const { return {args_.optimizer, *step_}; }
+
+  // Of the blocks that serve one tile's columns. Here it is one.
+  [[nodiscard]] ROWPOOL_DEVICE static int sections(const Args& /*args*/) { return 1; }
 
   // One thread calls these: the first kernel keeps the step for the second, which advances it.
   ROWPOOL_DEVICE void begin() const { *args_.split_rows.step = *step_; }
@@ -48,91 +53,161 @@ class RowUpdater {
     *args_.optimizer.step = static_cast<int64_t>(*step_ + uint64_t{1});
   }
 
-  // One thread calls it for a row, with any entry that has the row's key. The states of a whole
-  // block's rows are then in flight together.
+  // One thread calls it for a row, with any entry that has the row's key.
   [[nodiscard]] ROWPOOL_DEVICE Row target(int32_t table_index, uint32_t key,
                                           int32_t /*entry*/) const {
     const Table table = args_.layout.table(table_index);
     const uint32_t row = key - table.first_key;
-    return {RowShape::of(table, args_.storage + table.row_offset(row)), key,
-            Optimizer::kHasRowState ? args_.optimizer.row_state[key] : 0.0F,
-            RoundingNoise(*args_.optimizer.seed, *step_).of_row(table_index, row)};
-  }
-
-  ROWPOOL_DEVICE void prefetch_row(const Row& row, LaneGroup group) const {
-    constexpr int kSectorBytes = 32;
-    const int byte = group.lane() * kSectorBytes;
-    if (byte < row.shape.dim * element_bytes(row.shape.type)) prefetch(row.shape.data + byte);
-  }
-
-  // Calls visit(Spot) for this lane's spots of a row that the group covers in `sweeps` moves.
-  template <class Visitor>
-  ROWPOOL_DEVICE void for_each_spot(LaneGroup group, int sweeps, const Visitor& visit) const {
-    for (int sweep = 0; sweep < sweeps; ++sweep) visit(spot_of(sweep, group));
-  }
-
-  // The whole warp calls it with one `sweeps`. `dim` is 0 for a group that only keeps the
-  // collectives whole. gradient_at(Spot) sums the gradient there; it may be a collective.
-  //
-  // A rule with a row state needs the whole gradient before it changes anything. So a wide row is
-  // swept backwards to measure it and forwards to apply it, and the turning point does both.
-  template <class GradientAt>
-  ROWPOOL_DEVICE void update(const Row& row, int32_t dim, LaneGroup group, int sweeps,
-                             const GradientAt& gradient_at) const {
-    float squares = 0;
-    float factor = 0;
-    ROWPOOL_NO_UNROLL
-    for (int turn = Optimizer::kHasRowState ? 1 - sweeps : 0; turn < sweeps; ++turn) {
-      const Spot spot = spot_of(turn < 0 ? -turn : turn, group);
-      const int count = turn < 0 ? 0 : dim - spot.column;
-      const FloatType type = row.shape.type;
-      const int column_bytes = spot.column * element_bytes(type);
-      const auto stored = AnyQuad<float>::load<Mutable>(type, row.shape.data + column_bytes, count);
-      const Quad<float> gradient = gradient_at(spot);
-      if (Optimizer::kHasRowState && turn <= 0) {
-        ROWPOOL_UNROLL
-        for (const float value : gradient.at) squares = multiply_add(value, value, squares);
-      }
-      if (turn == 0) factor = begin_row(row, dim, group, squares);
-      if (count <= 0) continue;
-
-      Quad<float> weights = stored.decode(type);
-      ROWPOOL_UNROLL
-      for (int i = 0; i < kQuad; ++i) {
-        weights.at[i] = Optimizer::apply(weights.at[i], gradient.at[i], factor);
-      }
-      if (type != FloatType::kFloat32 && args_.optimizer.rounding == ROWPOOL_ROUNDING_STOCHASTIC) {
-        const uint64_t noise = row.noise.draw(spot.column);
-        ROWPOOL_UNROLL
-        for (int i = 0; i < kQuad; ++i) {
-          weights.at[i] =
-              round_stochastically(weights.at[i], type, static_cast<uint16_t>(noise >> (16 * i)));
-        }
-      }
-      store_as<Mutable>(type, row.shape.data + column_bytes, count, weights);
+    if (!kPlain && row >= table.rows) return {RowShape::none(), {}, key, table_index};
+    Row found{RowShape::of(table, args_.storage + table.row_offset(row)), {}, key, table_index};
+    if (draws_noise(table.type)) {
+      found.noise = RoundingNoise(*args_.optimizer.seed, *step_).of_row(table_index, row);
     }
+    return found;
+  }
+
+  // The whole warp calls it with one `sweeps`. `dim` is 0 for a group that stores nothing.
+  // gradient_at(Spot) sums the gradient there; it may be a collective. Of a partial row, it also
+  // stores the sum.
+  //
+  // A row that takes several sweeps is read anew for each of the rule's passes. They run back and
+  // forth, so that each turning point serves two.
+  template <int kUsedQuads, class GradientAt>
+  ROWPOOL_DEVICE void update(const Optimizer& rule, const Row& row, int32_t dim, LaneGroup group,
+                             int sweeps, const GradientAt& gradient_at) const {
+    if (row.shape.is_partial) dim = 0;
+    const int passes = row.shape.is_partial ? 0 : rule.passes();
+    const bool has_state = has<Optimizer>(kRowState) && dim > 0;
+    RowFactors factors = rule.begin(0);
+    Measures squares{};
+    int pass = 0;
+    int direction = 1;
+    ROWPOOL_NO_UNROLL
+    for (int sweep = 0, left = sweeps; left > 0; sweep += direction, --left) {
+      const int32_t column = Stripes<float, kUsedQuads, kPlain>::column_of(group, sweep);
+      Elements<kUsedQuads> elements(*this, row, column, dim - column);
+      if (has_state && pass == 0) factors.state = args_.optimizer.row_state[row.key];
+      elements.decode(gradient_at(Spot{0, column}));
+      ROWPOOL_UNROLL
+      for (int own = 0; own < Optimizer::kMostPasses; ++own) {
+        if (own != pass || own == passes) continue;
+        elements.measure(rule, own, factors, squares);
+        if (!kPlain && left > 1) continue;
+        squares.first = group.sum(squares.first);
+        if (has<Optimizer>(kTwoMeasures)) squares.second = group.sum(squares.second);
+        rule.settle(own, squares, static_cast<float>(row.shape.dim), factors);
+        squares = {};
+        ++pass;
+        left = sweeps;
+        direction = -direction;
+      }
+      if (pass == passes && column < dim) elements.apply(rule, factors);
+      if (kPlain) break;
+    }
+    if (has_state && group.lane() == 0) args_.optimizer.row_state[row.key] = factors.state;
   }
 
  private:
-  ROWPOOL_DEVICE static Spot spot_of(int sweep, LaneGroup group) {
-    return {0, ((sweep * group.size()) + group.lane()) * kQuad};
+  // A lane's elements of a row. Their loads are in flight while the gradient is summed.
+  template <int kUsedQuads>
+  class Elements {
+    using Share = Stripes<float, kUsedQuads, kPlain>;
+    using Decoded = typename Share::Decoded;
+
+   public:
+    ROWPOOL_DEVICE Elements(const RowUpdater& updater, const Row& row, int32_t column, int count)
+        : updater_(updater), row_(row), column_(column), count_(count) {
+      if (count <= 0) return;
+      stored_.template load<Mutable>(row.shape.type, weights_address(), count);
+      updater.for_each_moment(row, [&](int index, const std::byte* at) {
+        stored_moments_[index].template load<Mutable>(FloatType::kFloat32,
+                                                      at + (column * sizeof(float)), count);
+      });
+    }
+
+    ROWPOOL_DEVICE void decode(const Decoded& gradient) {
+      gradient_ = gradient;
+      weights_ = stored_.decode(row_.shape.type);
+      moments_[0] = stored_moments_[0].decode(FloatType::kFloat32);
+      moments_[1] = stored_moments_[1].decode(FloatType::kFloat32);
+    }
+
+    ROWPOOL_DEVICE void measure(const Optimizer& rule, int pass, const RowFactors& factors,
+                                Measures& squares) const {
+      ROWPOOL_UNROLL
+      for (int i = 0; i < Share::kColumns; ++i) {
+        const Measures found = rule.measure(pass, element(i), factors);
+        squares.first = multiply_add(found.first, found.first, squares.first);
+        squares.second = multiply_add(found.second, found.second, squares.second);
+      }
+    }
+
+    ROWPOOL_DEVICE void apply(const Optimizer& rule, const RowFactors& factors) {
+      ROWPOOL_UNROLL
+      for (int i = 0; i < Share::kColumns; ++i) {
+        Element next = element(i);
+        rule.apply(next, factors);
+        weights_.at[i] = next.weight;
+        moments_[0].at[i] = next.first_moment;
+        moments_[1].at[i] = next.second_moment;
+      }
+      updater_.for_each_moment(row_, [&](int index, std::byte* at) {
+        Share::template store<Mutable>(FloatType::kFloat32, at + (column_ * sizeof(float)), count_,
+                                       moments_[index]);
+      });
+      if (updater_.draws_noise(row_.shape.type)) round();
+      Share::template store<Mutable>(row_.shape.type, weights_address(), count_, weights_);
+    }
+
+   private:
+    [[nodiscard]] ROWPOOL_DEVICE Element element(int i) const {
+      return {weights_.at[i], gradient_.at[i], moments_[0].at[i], moments_[1].at[i]};
+    }
+
+    [[nodiscard]] ROWPOOL_DEVICE std::byte* weights_address() const {
+      return row_.shape.data + (column_ * element_bytes(row_.shape.type));
+    }
+
+    ROWPOOL_DEVICE void round() {
+      ROWPOOL_UNROLL
+      for (int quad = 0; quad < kUsedQuads; ++quad) {
+        if (quad * kStripeColumns >= count_) break;
+        const uint64_t noise = row_.noise.draw(column_ + (quad * kStripeColumns));
+        ROWPOOL_UNROLL
+        for (int i = 0; i < kQuad; ++i) {
+          float& weight = weights_.at[(quad * kQuad) + i];
+          weight = round_stochastically(weight, row_.shape.type,
+                                        static_cast<uint16_t>(noise >> (16 * i)));
+        }
+      }
+    }
+
+    const RowUpdater& updater_;
+    const Row& row_;
+    int32_t column_;
+    int count_;
+    Share stored_;
+    Share stored_moments_[2];
+    Decoded weights_{};
+    Decoded gradient_{};
+    Decoded moments_[2] = {};
+  };
+
+  // Calls visit(index, address) for each of the row's moments.
+  template <class Visitor>
+  ROWPOOL_DEVICE void for_each_moment(const Row& row, const Visitor& visit) const {
+    const Table table = args_.layout.table(row.table);
+    const int64_t first = table.first_element + (int64_t{row.key - table.first_key} * table.dim);
+    const auto row_of = [&](float* all) { return reinterpret_cast<std::byte*>(all + first); };
+    if (has<Optimizer>(kFirstMoment)) visit(0, row_of(args_.optimizer.first_moment));
+    if (has<Optimizer>(kSecondMoment)) visit(1, row_of(args_.optimizer.second_moment));
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE float begin_row(const Row& row, int32_t dim, LaneGroup group,
-                                               float squares) const {
-    float state = row.state;
-    if constexpr (Optimizer::kHasRowState) {
-      const float mean_square = group.sum(squares) / static_cast<float>(row.shape.dim);
-      const float factor = rule_.begin_row(state, mean_square);
-      if (dim > 0 && group.lane() == 0) args_.optimizer.row_state[row.key] = state;
-      return factor;
-    } else {
-      return rule_.begin_row(state, 0);
-    }
+  [[nodiscard]] ROWPOOL_DEVICE bool draws_noise(FloatType type) const {
+    return type != FloatType::kFloat32 && args_.optimizer.rounds_stochastically;
   }
 
   const Args& args_;
-  Optimizer rule_;
   const int64_t* step_;
 };
 

@@ -2,22 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
-#include "gpu/kernels/update_args.h"
-#include "gpu/primitives/lane_group.h"
+#include "gpu/kernels/terms.h"
 
 namespace rowpool::gpu {
 
-// The terms of one row that a block holds.
-struct Run {
-  Range terms;
-  std::byte* partial;  // If the row has more terms elsewhere, where this run's sum goes. Else null.
-};
-
-// A block's runs, in shared memory. Each thread adds at most one; then the block works them off.
-// A short run is summed by one lane group, and a long one by all, so that hot rows cost no more
-// for each hit than cold ones.
-template <class Updater>
+// A block's runs, in shared memory: each is the terms of one row. A short run is summed by one lane
+// group, a longer one by a warp and the longest by the block, so that hot rows cost no more for
+// each hit than cold ones.
+template <class Updater, int kCapacity, uint32_t kLongestForWarp>
 class RunList {
  public:
   using Row = typename Updater::Row;
@@ -25,93 +19,104 @@ class RunList {
 
   // By one thread, and a barrier before the first add().
   ROWPOOL_DEVICE void clear() {
-    short_runs_ = 0;
-    long_runs_ = 0;
+    ROWPOOL_UNROLL
+    for (uint32_t& count : counts_) count = 0;
     taken_ = 0;
     widest_dim_ = 0;
   }
 
-  ROWPOOL_DEVICE void add(const Row& row, const Run& run) {
-    const bool is_long = run.partial != nullptr || run.terms.length() > kLongestShortRun;
-    const uint32_t index =
-        is_long ? kBlockThreads - 1 - atomic_add(&long_runs_, 1) : atomic_add(&short_runs_, 1);
-    rows_[index] = row;
-    runs_[index] = run;
-    if (!is_long) atomic_max(&widest_dim_, row.shape.dim);
+  // For every row of the tile, also those that another block serves: it orders the sums.
+  ROWPOOL_DEVICE void make_room_for(int32_t dim) { atomic_max(&widest_dim_, dim); }
+
+  // Each run has its own `slot`, below kCapacity.
+  ROWPOOL_DEVICE void add(int slot, const Row& row, Range terms) {
+    Kind kind = terms.length() <= kLongestTiny ? kTiny : kShort;
+    if (terms.length() > kLongestShort || row.shape.is_partial) kind = kForWarp;
+    if (terms.length() > kLongestForWarp) kind = kForBlock;
+    rows_[slot] = row;
+    terms_[slot] = terms;
+    slots_[kind][atomic_add(&counts_[kind], 1)] = static_cast<uint8_t>(slot);
   }
 
-  // The whole block calls it, after a barrier. sum(run_terms, own_terms, spot, count) adds up part
-  // of a run; `count` is as in Piece::load.
+  // The whole block calls it, after a barrier. sum(quads, run, own terms, spot, count) adds up part
+  // of a run; `quads` is a constant, and `count` is as in Stripes.
   template <class Sum>
   ROWPOOL_DEVICE void update_rows(const Updater& updater, const SplitRowWorkspace& split_rows,
                                   const Sum& sum) {
-    for (uint32_t i = kBlockThreads - long_runs_; i < kBlockThreads; ++i) {
-      update_long_run(rows_[i], runs_[i], updater, split_rows, sum);
+    // The runs nearly always belong to one table. If not, a narrower row leaves lanes spare.
+    const auto dim = static_cast<int32_t>(widest_dim_);
+    if constexpr (Updater::kIsPlain && Updater::kQuads > 1) {
+      if (dim <= kStripeColumns) return work_off<1>(updater, split_rows, dim, sum);
     }
-    if (short_runs_ > 0) update_short_runs(updater, sum);
+    work_off<Updater::kQuads>(updater, split_rows, dim, sum);
   }
 
  private:
-  static constexpr uint32_t kLongestShortRun = 32;
-
-  ROWPOOL_DEVICE static int sweeps_for(int32_t dim, LaneGroup group) {
-    return group.count_in(ceil_div(dim, kQuad) + group.size() - 1);
-  }
-
-  template <class Sum>
-  ROWPOOL_DEVICE static void update_long_run(const Row& row, const Run& run, const Updater& updater,
-                                             const SplitRowWorkspace& split_rows, const Sum& sum) {
-    const int32_t dim = row.shape.dim;
-    const LaneGroup group(row.shape.lanes_log2);
-    const Range own_terms = run.terms.part(group.index(), group.count_in(kBlockThreads));
-    const auto gradient_at = [&](Spot spot) {
-      Quad<Scalar> total = sum(run.terms, own_terms, spot, dim - spot.column);
-      group.merge_across_block<kBlockThreads>(total);
-      return total;
-    };
-    const int32_t own_dim = group.index() == 0 ? dim : 0;
-    if (run.partial == nullptr) {
-      updater.update(row, own_dim, group, sweeps_for(dim, group), gradient_at);
-      return;
-    }
-    updater.for_each_spot(group, sweeps_for(dim, group), [&](Spot spot) {
-      const Quad<Scalar> total = gradient_at(spot);
-      Piece<ExactFormat<Scalar>, kQuad>::template store<Mutable>(
-          run.partial + split_rows.offset_of<Scalar>(spot), spot.column < own_dim ? kQuad : 0,
-          total);
-    });
-  }
-
-  // The runs nearly always belong to one table. If not, the spare lanes of a narrower row add
-  // zeros, which changes no bit.
-  template <class Sum>
-  ROWPOOL_DEVICE void update_short_runs(const Updater& updater, const Sum& sum) {
-    const auto widest_dim = static_cast<int32_t>(widest_dim_);
-    const LaneGroup group(quad_lanes_log2(widest_dim, warp_size()));
-    const int sweeps = sweeps_for(widest_dim, group);
-    while (true) {
-      // Runs differ in length, so a warp takes more whenever it is free.
-      const uint32_t taken =
-          lane_in_warp() == 0 ? atomic_add(&taken_, group.count_in(warp_size())) : 0;
-      const uint32_t first = shuffle(taken, 0);
-      if (first >= short_runs_) return;
-      const uint32_t own = first + group.count_in(lane_in_warp());
-      const bool has_run = own < short_runs_;
-      const uint32_t index = has_run ? own : first;
-      const int32_t dim = has_run ? rows_[index].shape.dim : 0;
-      const uint32_t later = own + group.count_in(kBlockThreads);
-      if (later < short_runs_) updater.prefetch_row(rows_[later], group);
-      updater.update(rows_[index], dim, group, sweeps, [&](Spot spot) {
-        return sum(runs_[index].terms, runs_[index].terms, spot, dim - spot.column);
+  template <int kQuads, class Sum>
+  ROWPOOL_DEVICE void work_off(const Updater& updater, const SplitRowWorkspace& split_rows,
+                               int32_t widest_dim, const Sum& sum) {
+    using Partial = Stripes<Scalar, kQuads, true>;
+    const LaneGroup group(striped_lanes_log2(widest_dim, kQuads, warp_size()));
+    const int sweeps = sweeps_for(widest_dim, kQuads, warp_size());
+    const auto rule = updater.prepare();
+    ROWPOOL_NO_UNROLL
+    for (uint32_t round = 0;; ++round) {
+      const Job job = take_job(round, group);
+      if (job.span == 0) return;
+      const Row& row = rows_[job.slot];
+      const uint32_t way = group.count_in(thread_index() & (job.span - 1));
+      const int32_t dim = job.exists ? row.shape.dim : 0;
+      updater.template update<kQuads>(rule, row, way == 0 ? dim : 0, group, sweeps, [&](Spot spot) {
+        const Range run = terms_[job.slot];
+        const auto ways = static_cast<uint32_t>(group.count_in(job.span));
+        auto total = sum(std::integral_constant<int, kQuads>{}, run,
+                         TermRange{run.begin + way, run.end, ways}, spot, dim - spot.column);
+        if (job.span > warp_size()) {
+          group.template merge_across_block<kUpdateThreads, kWidestWarp>(total);
+        } else {
+          group.merge_across(job.span, total);
+        }
+        if (row.shape.is_partial && way == 0) {
+          Partial::template store<Mutable>(ExactFormat<Scalar>::kType,
+                                           row.shape.data + split_rows.offset_of<Scalar>(spot),
+                                           dim - spot.column, total);
+        }
+        return total;
       });
     }
   }
 
-  // Short runs fill these from the front, and long ones from the back.
-  Row rows_[kBlockThreads];
-  Run runs_[kBlockThreads];
-  uint32_t short_runs_;
-  uint32_t long_runs_;
+  static_assert(kCapacity <= 256);
+  // Tiny runs are kept apart, so that the groups of a warp finish together.
+  enum Kind : uint8_t { kForBlock, kForWarp, kShort, kTiny, kKinds };
+  static constexpr uint32_t kLongestTiny = 2;
+  static constexpr uint32_t kLongestShort = 6;
+
+  struct Job {
+    int slot;
+    int span;     // The lanes that share the run. 0 when the warp is done.
+    bool exists;  // If not, the group only keeps its warp's collectives whole.
+  };
+
+  ROWPOOL_DEVICE Job take_job(uint32_t round, LaneGroup group) {
+    if (round < counts_[kForBlock]) return {slots_[kForBlock][round], kUpdateThreads, true};
+    // Runs differ in length, so a warp takes more whenever it is free.
+    const uint32_t ticket = shuffle(lane_in_warp() == 0 ? atomic_add(&taken_, 1) : 0, 0);
+    if (ticket < counts_[kForWarp]) return {slots_[kForWarp][ticket], warp_size(), true};
+    const uint32_t first = (ticket - counts_[kForWarp]) * group.count_in(warp_size());
+    const uint32_t count = counts_[kShort] + counts_[kTiny];
+    if (first >= count) return {};
+    const uint32_t wanted = first + group.count_in(lane_in_warp());
+    const uint32_t own = smaller(wanted, count - 1);
+    const int slot =
+        own < counts_[kShort] ? slots_[kShort][own] : slots_[kTiny][own - counts_[kShort]];
+    return {slot, group.size(), wanted < count};
+  }
+
+  Row rows_[kCapacity];
+  Range terms_[kCapacity];
+  uint8_t slots_[kKinds][kCapacity];
+  uint32_t counts_[kKinds];
   uint32_t taken_;
   uint32_t widest_dim_;
 };

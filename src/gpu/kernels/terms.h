@@ -4,54 +4,112 @@
 #include <cstdint>
 
 #include "gpu/kernels/update_args.h"
-#include "gpu/primitives/lane_group.h"
 
 namespace rowpool::gpu {
 
 // A term of a row's gradient: a row of numbers, times a scale.
 template <class Scalar>
 struct alignas(16) Term {
-  const std::byte* data;
+  const std::byte* data;  // Null if the blocks have changed since the plan.
   Scalar scale;
 };
 
-// The term of the id at `position`, and where it came from.
-template <class Scalar>
-ROWPOOL_DEVICE Term<Scalar> find_term(const UpdateArgs& args, uint32_t position, Origin& origin) {
-  const GradientPiece piece = args.piece_at(position);
-  const Batch& batch = piece.batch;
-  position -= piece.first_position;
-  origin = piece.origins[position];
-  const auto* weights = static_cast<const Scalar*>(batch.weights);
-  Scalar scale = weights == nullptr ? 1 : load_read_only(weights + position);
-  if (args.mean) {
-    const int32_t bag = (origin.feature * batch.batch_size) + origin.row;
-    const auto length = static_cast<uint32_t>(load_offset(batch, bag + 1)) -
-                        static_cast<uint32_t>(load_offset(batch, bag));
-    scale /= static_cast<Scalar>(batch.divisor(bag, length));
-  }
-  return {piece.gradient.at(origin.row, args.layout.feature(origin.feature).first_column), scale};
+// The term of an entry whose id is in `bag`, and its table.
+template <class Scalar, bool kPlain>
+ROWPOOL_DEVICE Term<Scalar> find_term(const UpdateArgs& args, Entry entry, int32_t bag,
+                                      int32_t& table) {
+  return args.with_piece(entry.position, [&](const GradientPiece& piece) -> Term<Scalar> {
+    const Batch& batch = piece.batch;
+    const uint32_t own = entry.position - piece.first_position;
+    const auto* weights = static_cast<const Scalar*>(batch.weights);
+    Scalar scale = weights == nullptr ? 1 : load_read_only(weights + own);
+    if (args.pooling == Pooling::kMean) {
+      const uint32_t length = repaired_offset(batch, bag + 1) - repaired_offset(batch, bag);
+      scale /= static_cast<Scalar>(batch.divisor(bag, length));
+    }
+    const auto& [data, stride, type] = piece.gradient;
+    const auto at = [&, first = data, bytes_each = element_bytes(type)](int64_t offset) {
+      return Term<Scalar>{first + (offset * bytes_each), scale};
+    };
+    if (!kPlain && batch.has_blocks()) {
+      const BagPlace place = batch.place_of(bag);
+      table = args.layout.feature(place.feature).table;
+      const Table shape = args.layout.table(table);
+      const int64_t offset = batch.result_offset(place, {}, shape.dim, 0);
+      const bool is_as_planned = offset != kInBadBlock && entry.key - shape.first_key < shape.rows;
+      return is_as_planned ? at(offset) : Term<Scalar>{nullptr, 0};
+    }
+    const uint32_t index = piece.by_batch_size.quotient(bag);
+    const Feature feature = args.layout.feature(static_cast<int32_t>(index));
+    table = feature.table;
+    const uint32_t row = args.pooling == Pooling::kNone ? own : bag - (index * batch.batch_size);
+    return at((row * stride) + feature.first_column);
+  });
 }
 
-// Adds the quad that lies `offset` bytes into each term, in order. `count` is as in Piece::load.
-template <class Format, class Memory, bool kWide, class TermAt>
-ROWPOOL_DEVICE auto sum_terms(Range terms, int64_t offset, int count, const TermAt& term_at) {
-  using TermPiece = Piece<Format, kQuad>;
-  constexpr int kInFlight = kWide ? kRowsInFlight * 4 / larger(TermPiece::kWords, 4) : 1;
-  typename TermPiece::Decoded sum{};
+// Every `step`th term from `begin` up to `end`.
+struct TermRange {
+  uint32_t begin;
+  uint32_t end;
+  uint32_t step;
+};
+
+// How terms are read.
+template <class Format>
+struct PlainTerms {
+  using Scalar = typename Format::Scalar;
+  static constexpr bool kIsPlain = true;
+  static constexpr int kQuadWords = element_bytes(Format::kType);
+
+  ROWPOOL_DEVICE static FloatType type() { return Format::kType; }
+  ROWPOOL_DEVICE static Scalar clip(Scalar value) { return value; }
+};
+
+template <class SumScalar>
+struct AnyTerms {
+  using Scalar = SumScalar;
+  static constexpr bool kIsPlain = false;
+  static constexpr int kQuadWords = 2 * sizeof(Scalar);  // As stored, and decoded.
+
+  FloatType stored;
+  Scalar limit;
+
+  [[nodiscard]] ROWPOOL_DEVICE FloatType type() const { return stored; }
+  [[nodiscard]] ROWPOOL_DEVICE Scalar clip(Scalar value) const {
+    return limit == 0 ? value : clamp(value, -limit, limit);
+  }
+};
+
+// Adds, in order, the stripes that lie `offset` bytes into each term. `count` is as in Stripes.
+template <int kQuads, class Memory, class Reading, class TermAt>
+ROWPOOL_DEVICE auto sum_terms(const Reading& reading, TermRange terms, int64_t offset, int count,
+                              const TermAt& term_at) {
+  using Scalar = typename Reading::Scalar;
+  using Share = Stripes<Scalar, kQuads, Reading::kIsPlain>;
+  constexpr int kWordsInFlight = 16;
+  constexpr int kInFlight = clamp(kWordsInFlight / (kQuads * Reading::kQuadWords), 1, 4);
+  typename Share::Decoded sum{};
   if (count <= 0) return sum;
+  Share shares[kInFlight];
   ROWPOOL_NO_UNROLL
-  for (uint32_t first = terms.begin; first < terms.end; first += kInFlight) {
-    TermPiece pieces[kInFlight] = {};
+  for (uint32_t first = terms.begin; first < terms.end; first += kInFlight * terms.step) {
     ROWPOOL_UNROLL
     for (uint32_t i = 0; i < kInFlight; ++i) {
-      if (i > 0 && first + i >= terms.end) break;
-      pieces[i] = TermPiece::template load<Memory, kWide>(term_at(first + i).data + offset, count);
+      // If the compiler saw that both loops test the same, it would join them, and wait for each.
+      const uint32_t index = first + (i * terms.step);
+      const int wanted = i == 0 ? count : known_late(index < terms.end ? count : 0);
+      const std::byte* data = term_at(i == 0 || wanted > 0 ? index : first).data;
+      shares[i].template load<Memory>(reading.type(), offset_by(data, offset),
+                                      Reading::kIsPlain || data != nullptr ? wanted : 0);
     }
     ROWPOOL_UNROLL
     for (uint32_t i = 0; i < kInFlight; ++i) {
-      if (i > 0 && first + i >= terms.end) break;
-      pieces[i].add_to(sum, term_at(first + i).scale);
+      const uint32_t index = first + (i * terms.step);
+      if (i > 0 && index >= terms.end) break;
+      auto values = shares[i].decode(reading.type());
+      ROWPOOL_UNROLL
+      for (Scalar& value : values.at) value = reading.clip(value);
+      sum.add(values, term_at(index).scale);
     }
   }
   return sum;
@@ -60,26 +118,34 @@ ROWPOOL_DEVICE auto sum_terms(Range terms, int64_t offset, int count, const Term
 // Under max pooling, a term counts only in the columns that its id won.
 struct Contestant {
   int32_t bag;
-  int32_t position;
+  uint32_t position;
 };
 
-template <class Format>
-ROWPOOL_DEVICE auto sum_won_terms(const UpdateArgs& args, Range range, int32_t column, int count,
-                                  const Term<typename Format::Scalar>* terms,
+template <class Scalar, int kQuads, bool kPlain>
+ROWPOOL_DEVICE auto sum_won_terms(const UpdateArgs& args, TermRange range, int32_t column,
+                                  int count, const Term<Scalar>* terms,
                                   const Contestant* contestants) {
-  using TermPiece = Piece<Format, kQuad>;
-  const int64_t dim = args.layout.only_table.dim;
-  const int column_bytes = column * TermPiece::kElementBytes;
-  typename TermPiece::Decoded sum{};
-  for (uint32_t index = range.begin; index < range.end; ++index) {
+  using Share = Stripes<Scalar, kQuads, kPlain>;
+  const FloatType type = args.first_piece.gradient.type;
+  const int32_t dim = args.layout.only_table.dim;
+  const int32_t* all_winners = args.first_piece.batch.winners;
+  typename Share::Decoded sum{};
+  if (count <= 0) return sum;
+  Share share;
+  Stripes<float, kQuads, kPlain> winners;
+  ROWPOOL_NO_UNROLL
+  for (uint32_t index = range.begin; index < range.end; index += range.step) {
     const auto [bag, position] = contestants[index];
-    const int32_t* winners = args.only_piece.batch.winners + (bag * dim) + column;
-    const auto won =
-        load_words<ReadOnly, kQuad, 4>(reinterpret_cast<const std::byte*>(winners), count * 4);
-    const auto piece = TermPiece::template load<ReadOnly>(terms[index].data + column_bytes, count);
+    winners.template load<ReadOnly>(
+        FloatType::kFloat32,
+        reinterpret_cast<const std::byte*>(all_winners + (int64_t{bag} * dim) + column), count);
+    share.template load<ReadOnly>(type, terms[index].data + (int64_t{column} * element_bytes(type)),
+                                  count);
+    const auto won = winners.decode(FloatType::kFloat32);
+    const auto values = share.decode(type);
     ROWPOOL_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      if (won.at[i] == static_cast<uint32_t>(position)) sum.at[i] += piece[i];
+    for (int i = 0; i < Share::kColumns; ++i) {
+      if (bit_cast<uint32_t>(won.at[i]) == position) sum.at[i] += values.at[i];
     }
   }
   return sum;

@@ -5,46 +5,52 @@
 
 #include "gpu/kernels/gradient_writer.h"
 #include "gpu/kernels/run_list.h"
-#include "gpu/kernels/terms.h"
-#include "gpu/primitives/search.h"
 
 namespace rowpool::gpu {
 
 // The gradients of a tile's entries, in shared memory.
-template <class Updater, class Format>
+template <class Updater>
 class TileTerms {
  public:
   using Args = typename Updater::Args;
+  using Scalar = typename Updater::Scalar;
 
-  // Each live thread calls it for its entry. Returns whether the term can be loaded wide.
-  ROWPOOL_DEVICE bool find(const Args& args, uint32_t position, int32_t& table) {
-    Origin origin{};
-    const auto term = find_term<typename Format::Scalar>(args, position, origin);
-    terms_[thread_index()] = term;
-    table = args.layout.feature(origin.feature).table;
-    if constexpr (Updater::kWritesGradient) {
-      contestants_[thread_index()] = {origin.row, static_cast<int32_t>(position)};
-    }
-    const int64_t steps = (args.layout.table(table).dim * kElementBytes) | layer_bytes(args);
-    return is_multiple(term.data, static_cast<int>(steps & INT32_MAX), kQuad * kElementBytes);
+  // For each entry that has a key. Returns its table.
+  ROWPOOL_DEVICE int32_t find(const Args& args, int slot, Entry entry, int32_t bag) {
+    int32_t table = 0;
+    terms_[slot] = find_term<Scalar, Updater::kIsPlain>(args, entry, bag, table);
+    if constexpr (Updater::kWritesGradient) contestants_[slot] = {bag, entry.position};
+    return table;
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE auto sum(const Args& args, bool all_wide, Range range, Spot spot,
+  template <int kQuads>
+  [[nodiscard]] ROWPOOL_DEVICE auto sum(const Args& args, TermRange range, Spot spot,
                                         int count) const {
     if constexpr (Updater::kWritesGradient) {
-      if (args.only_piece.batch.winners != nullptr) {
-        return sum_won_terms<Format>(args, range, spot.column, count, terms_, contestants_);
+      if (args.pooling == Pooling::kMax) {
+        return sum_won_terms<Scalar, kQuads, Updater::kIsPlain>(args, range, spot.column, count,
+                                                                terms_, contestants_);
       }
     }
-    const int64_t offset = (spot.layer * layer_bytes(args)) + (spot.column * kElementBytes);
-    const auto term_at = [&](uint32_t index) -> const auto& { return terms_[index]; };
-    return all_wide ? sum_terms<Format, ReadOnly, true>(range, offset, count, term_at)
-                    : sum_terms<Format, ReadOnly, false>(range, offset, count, term_at);
+    const auto sum_as = [&](const auto& reading) {
+      const int64_t offset =
+          (spot.layer * layer_bytes(args)) + (int64_t{spot.column} * element_bytes(reading.type()));
+      return sum_terms<kQuads, ReadOnly>(
+          reading, range, offset, count,
+          [&](uint32_t index) -> const auto& { return terms_[index]; });
+    };
+    const FloatType type = args.first_piece.gradient.type;
+    if constexpr (Updater::kIsPlain) {
+      Values<Scalar, kQuads * kQuad> total;
+      switch_format<Scalar>(type,
+                            [&](auto format) { total = sum_as(PlainTerms<decltype(format)>{}); });
+      return total;
+    } else {
+      return sum_as(AnyTerms<Scalar>{type, args.max_gradient});
+    }
   }
 
  private:
-  static constexpr int64_t kElementBytes = element_bytes(Format::kType);
-
   ROWPOOL_DEVICE static int64_t layer_bytes([[maybe_unused]] const Args& args) {
     if constexpr (Updater::kWritesGradient) {
       return args.gradient_layer_bytes;
@@ -53,99 +59,131 @@ class TileTerms {
     }
   }
 
-  Term<typename Format::Scalar> terms_[kBlockThreads];
-  Contestant contestants_[Updater::kWritesGradient ? kBlockThreads : 1];
+  Term<Scalar> terms_[kWindow];
+  Contestant contestants_[Updater::kWritesGradient ? kWindow : 1];
 };
 
-// As many as go unspilled.
 template <class Updater>
-constexpr int resident_update_blocks() {
-  if (sizeof(typename Updater::Scalar) == sizeof(double)) return 2;
-  return Updater::kWritesGradient ? 5 : 4;
-}
-
-template <class Updater, class GradientFormat>
-ROWPOOL_KERNEL(kBlockThreads, resident_update_blocks<Updater>())
+ROWPOOL_KERNEL(kUpdateThreads, Updater::kResidentBlocks)
 void update_tiles(const typename Updater::Args args) {
-  ROWPOOL_SHARED uint32_t keys[kBlockThreads];
-  ROWPOOL_SHARED TileTerms<Updater, GradientFormat> terms;
-  ROWPOOL_SHARED RunList<Updater> runs;
+  constexpr int kEntriesEach = kWindow / kUpdateThreads;
+  ROWPOOL_SHARED uint32_t keys[kWindow];
+  ROWPOOL_SHARED TileTerms<Updater> terms;
+  ROWPOOL_SHARED RunList<Updater, kWindow, 64> runs;
   release_next_kernel();
-  const Updater updater(args, /*after_tiles=*/false);
-  const int tile = updater.block();
+  const int sections = Updater::sections(args);
   if constexpr (Updater::kWritesGradient) {
-    const int tile_blocks = args.split_rows.num_tiles * args.sections.count;
+    const int tile_blocks = (args.split_rows.num_tiles * sections) << args.row_shares_log2;
     if (block_index() >= tile_blocks) return zero_untouched_rows(args, block_index() - tile_blocks);
   }
-  const int own = thread_index();
-  const int32_t entry = (tile * kTileEntries) + own;
-  const uint32_t key = args.key_at(entry);
-  const uint32_t key_before = args.key_at(entry - 1);
-  const uint32_t position = entry < args.num_ids ? args.grouping.sorted.positions[entry] : 0;
-  if (!args.grouping.is_usable()) return;
-
-  const bool live = key != args.total_rows;
-  int32_t table = 0;
-  const bool wide = !live || terms.find(args, position, table);
-  keys[own] = key;
-  int32_t* starting_table = args.split_rows.starting_tables + tile;
-  if (own == 0) {
-    runs.clear();
-    if (updater.is_first_section()) *starting_table = -1;
-    if (tile == 0) updater.begin();
+  const int other_shares = (1 << args.row_shares_log2) - 1;
+  const int share = block_index() & other_shares;
+  const int section = (block_index() >> args.row_shares_log2) % sections;
+  const int tile = (block_index() >> args.row_shares_log2) / sections;
+  const bool speaks_for_tile = share == 0 && section == 0;
+  const Updater updater(args, section, /*after_tiles=*/false);
+  const Grouping& grouping = args.grouping;
+  const int32_t first = tile * kTileEntries;
+  Entry entries[kEntriesEach];
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kEntriesEach; ++i) {
+    const int32_t index = first + thread_index() + (i * kUpdateThreads);
+    entries[i] = index < grouping.num_ids ? grouping.entries[index] : Entry{kNoKey, 0};
   }
-  const bool all_wide = count_in_block(!wide) == 0;
+  const uint32_t key_before_tile = grouping.key_at(first - 1);
+  constexpr int32_t kAhead = 1024 * kTileEntries;  // About a device's worth of blocks.
+  if (const int32_t later = 4 * thread_index();
+      later < smaller(grouping.num_ids - first - kAhead, kWindow)) {
+    prefetch(grouping.entries + first + kAhead + later);
+  }
+  if (!grouping.is_usable()) return;
 
-  // The thread at the head of each run lists it.
-  const bool split_before = own == 0 && key == key_before && key == keys[kOverhang - 1];
-  if (live && own < kTileEntries && (key != key_before || split_before)) {
-    const int last = last_where(own, kBlockThreads - 1, [&](int i) { return keys[i] == key; });
-    const bool split_after = last == kBlockThreads - 1;
-    Run run{{static_cast<uint32_t>(own), split_after ? kTileEntries : last + 1U}, nullptr};
-    if (split_before || split_after) run.partial = args.split_rows.partial(tile, !split_before);
-    if (split_after && !split_before && updater.is_first_section()) *starting_table = table;
-    runs.add(updater.target(table, key, entry), run);
+  int32_t bags[kEntriesEach];
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kEntriesEach; ++i) {
+    bags[i] = entries[i].key == kNoKey ? 0 : load_read_only(grouping.bags + entries[i].position);
+    keys[thread_index() + (i * kUpdateThreads)] = entries[i].key;
+  }
+  int32_t* starting_table = args.split_rows.starting_tables + tile;
+  if (thread_index() == 0) {
+    runs.clear();
+    if (speaks_for_tile) *starting_table = -1;
+    if (block_index() == 0) updater.begin();
+  }
+  if (speaks_for_tile && thread_index() == kOverhang - 1)
+    args.split_rows.reached_keys[tile] = entries[0].key;
+  sync_block();
+
+  ROWPOOL_UNROLL
+  for (int i = 0; i < kEntriesEach; ++i) {
+    const int own = thread_index() + (i * kUpdateThreads);
+    const uint32_t key = entries[i].key;
+    if (key == kNoKey) continue;
+    const int32_t table = terms.find(args, own, entries[i], bags[i]);
+
+    // The thread at the head of each run lists it.
+    const bool is_head = key != (own == 0 ? key_before_tile : keys[own - 1]);
+    const bool split_before = own == 0 && !is_head && key == keys[kOverhang - 1];
+    if (own >= kTileEntries || !(is_head || split_before)) continue;
+    const int last = last_where(own, kWindow - 1, [&](int at) { return keys[at] == key; });
+    const bool split_after = last == kWindow - 1;
+    auto row = updater.target(table, key, first + own);
+    if (split_before || split_after) {
+      row.shape.data = args.split_rows.partial(tile, !split_before);
+      row.shape.is_partial = true;
+    }
+    if (split_after && !split_before && speaks_for_tile) *starting_table = table;
+    runs.make_room_for(row.shape.dim);
+    if (((own ^ (own >> 3)) & other_shares) != share) continue;
+    runs.add(own, row, {static_cast<uint32_t>(own), split_after ? kTileEntries : last + 1U});
   }
   sync_block();
 
-  runs.update_rows(updater, args.split_rows, [&](Range /*run*/, Range part, Spot spot, int count) {
-    return terms.sum(args, all_wide, part, spot, count);
-  });
+  runs.update_rows(updater, args.split_rows,
+                   [&](auto quads, Range /*run*/, TermRange own, Spot spot, int count) {
+                     return terms.template sum<decltype(quads)::value>(args, own, spot, count);
+                   });
 }
 
 // Here a run's terms are tiles. Each thread looks at one tile.
 template <class Updater>
-ROWPOOL_KERNEL(kBlockThreads, kResidentFinishingBlocks)
+ROWPOOL_KERNEL(kUpdateThreads, kResidentFinishingBlocks)
 void update_split_rows(const typename Updater::Args args) {
   using Scalar = typename Updater::Scalar;
-  ROWPOOL_SHARED RunList<Updater> runs;
+  ROWPOOL_SHARED RunList<Updater, kUpdateThreads, 24> runs;
   if (thread_index() == 0) runs.clear();
   sync_block();
   wait_for_previous_kernel();
-  if (block_index() == 0 && thread_index() == 0) args.grouping.report_misfit(args.faults, 0);
-  if (!args.grouping.is_usable()) return;
+  const Grouping& grouping = args.grouping;
+  if (block_index() == 0 && thread_index() == 0) grouping.report_misfit(args.faults, 0);
 
   const SplitRowWorkspace& split = args.split_rows;
-  const Updater updater(args, /*after_tiles=*/true);
-  const int tile = (thread_index() * updater.blocks()) + updater.block();
+  const int sections = Updater::sections(args);
+  const Updater updater(args, block_index() % sections, /*after_tiles=*/true);
+  const int tile = (thread_index() * (block_count() / sections)) + (block_index() / sections);
+  const bool may_start = tile + 1 < split.num_tiles;
+  const int32_t table = may_start ? split.starting_tables[tile] : -1;
+  const uint32_t key = may_start ? split.reached_keys[tile + 1] : kNoKey;
+  if (!grouping.is_usable()) return;
+
   if (tile == 0) updater.finish();
-  const int32_t table = tile < split.num_tiles ? split.starting_tables[tile] : -1;
   if (table >= 0) {
-    const int32_t entry = (tile + 1) * kTileEntries;
-    const uint32_t key = args.key_at(entry);
-    const int last = last_where_near(tile + 1, split.num_tiles - 1, [&](int later) {
-      return args.key_at((later * kTileEntries) + kOverhang - 1) == key;
-    });
-    runs.add(updater.target(table, key, entry),
-             {{static_cast<uint32_t>(tile), last + 1U}, nullptr});
+    const auto row = updater.target(table, key, (tile + 1) * kTileEntries);
+    const int last = last_where_near(tile + 1, split.num_tiles - 1,
+                                     [&](int later) { return split.reached_keys[later] == key; });
+    runs.make_room_for(row.shape.dim);
+    runs.add(thread_index(), row, {static_cast<uint32_t>(tile), last + 1U});
   }
   sync_block();
 
-  runs.update_rows(updater, split, [&](Range run, Range part, Spot spot, int count) {
-    return sum_terms<ExactFormat<Scalar>, Mutable, true>(
-        part, split.offset_of<Scalar>(spot), count,
-        [&](uint32_t index) { return Term<Scalar>{split.partial(index, index == run.begin), 1}; });
-  });
+  runs.update_rows(updater, split,
+                   [&](auto /*quads*/, Range run, TermRange own, Spot spot, int count) {
+                     return sum_terms<Updater::kQuads, Mutable>(
+                         PlainTerms<ExactFormat<Scalar>>{}, own, split.offset_of<Scalar>(spot),
+                         count, [&](uint32_t index) {
+                           return Term<Scalar>{split.partial(index, index == run.begin), 1};
+                         });
+                   });
 }
 
 }  // namespace rowpool::gpu

@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "core/arena.h"
-#include "gpu/kernels/plan.h"
-#include "gpu/primitives/formats.h"
-#include "gpu/tuning/tables.h"
+#include "gpu/kernels/batch_checks.h"
+#include "gpu/kernels/join_pieces.h"
+#include "gpu/primitives/stripes.h"
 
 // The update cuts the sorted entries into equal tiles, whatever their rows, so that it is balanced
 // for any ids. update_tiles updates the rows that lie within a tile and leaves partial sums of the
@@ -16,9 +16,10 @@ namespace rowpool::gpu {
 // A run that ends fewer than this many entries into the next tile is finished by its own tile, so
 // that only hot rows are split.
 constexpr int kOverhang = 16;
-constexpr int kTileEntries = kBlockThreads - kOverhang;
+constexpr int kWindow = 2 * kUpdateThreads;  // A tile and its overhang.
+constexpr int kTileEntries = kWindow - kOverhang;
 
-// Where a lane is along a row: a quad of columns, in one of the table's layers.
+// Where a lane is along a row: its first column, in one of the table's layers.
 struct Spot {
   uint32_t layer;
   int32_t column;
@@ -29,8 +30,10 @@ struct SplitRowWorkspace {
   int32_t layer_bytes;  // Padded to whole quads, so that partial sums always load wide.
   int64_t partial_bytes;
   int64_t* step;  // As it was before this update.
-  // For each tile: the table of the split row that starts there, or -1.
+  // For each tile: the table of the split row that starts there, or -1; and its key at the end of
+  // the overhang from the tile before, which a split row that reaches it has.
   int32_t* starting_tables;
+  uint32_t* reached_keys;
   std::byte* partials;
 
   SplitRowWorkspace(Arena& arena, int32_t num_ids, const TableLayout& layout)
@@ -39,6 +42,7 @@ struct SplitRowWorkspace {
         partial_bytes(layout.layers * layer_bytes),
         step(arena.take<int64_t>(1)),
         starting_tables(arena.take<int32_t>(num_tiles)),
+        reached_keys(arena.take<uint32_t>(num_tiles)),
         partials(arena.take<std::byte>(num_tiles == 1 ? 0 : 2 * partial_bytes * num_tiles)) {}
 
   // A tile holds at most two split rows: one that came from before, and one that starts there.
@@ -52,42 +56,43 @@ struct SplitRowWorkspace {
   }
 };
 
+// An update is plain if every access is wide, nothing is clipped and the batches have no blocks.
+// Most are, and they have kernels of their own, which give the same bits.
 struct UpdateArgs {
   DeviceLayout layout;
   std::byte* storage;
   Grouping grouping;
-  GradientPiece only_piece;
+  GradientPiece first_piece;
   const GradientPiece* pieces;  // Null if there is only one.
   int32_t num_pieces;
-  int32_t num_ids;
-  uint32_t total_rows;
   SplitRowWorkspace split_rows;
   FaultSink faults;
-  bool mean;
+  Pooling pooling;
+  float max_gradient;
+  int32_t row_shares_log2 = 0;
 
-  [[nodiscard]] ROWPOOL_DEVICE uint32_t key_at(int32_t entry) const {
-    return entry >= 0 && entry < num_ids ? load_read_only(grouping.sorted.keys + entry)
-                                         : total_rows;
-  }
-
-  [[nodiscard]] ROWPOOL_DEVICE GradientPiece piece_at(uint32_t position) const {
-    if (pieces == nullptr) return only_piece;
-    return pieces[last_where(0, num_pieces - 1,
-                             [&](int piece) { return pieces[piece].first_position <= position; })];
+  // Returns visit(the piece of the id at `position`).
+  template <class Visitor>
+  [[nodiscard]] ROWPOOL_DEVICE auto with_piece(uint32_t position, const Visitor& visit) const {
+    if (pieces == nullptr) return visit(first_piece);
+    return visit(pieces[last_where(
+        0, num_pieces - 1, [&](int piece) { return pieces[piece].first_position <= position; })]);
   }
 };
 
-// What a lane group must know about any row that it updates.
+// Where a run's sum goes.
 struct RowShape {
   std::byte* data;
   int32_t dim;
   FloatType type;
-  uint8_t lanes_log2;
+  bool is_partial;  // The row has more terms elsewhere, and `data` is in the workspace.
 
   ROWPOOL_DEVICE static RowShape of(const Table& table, std::byte* data) {
-    const int lanes_log2 = quad_lanes_log2(table.dim, warp_size());
-    return {data, table.dim, table.type, static_cast<uint8_t>(lanes_log2)};
+    return {data, table.dim, table.type, false};
   }
+
+  // Blocks that changed since the plan may lead to another table, and then nothing is stored.
+  ROWPOOL_DEVICE static RowShape none() { return {nullptr, 0, FloatType::kFloat32, false}; }
 };
 
 }  // namespace rowpool::gpu

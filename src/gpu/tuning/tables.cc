@@ -33,6 +33,27 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   return tuning;
 }
 
+TileSlots choose_tile_slots(const BlocksShape& shape, const PoolTuning& tuning,
+                            const DeviceTraits& device) {
+  const auto lanes_log2_of = [&](int32_t dim) {
+    return row_lanes_log2(dim, kServedColumns, device.warp_size);
+  };
+  const auto teams_for = [&](int32_t dim) {
+    return kPoolThreads >> team_log2_for(lanes_log2_of(dim), tuning, device.warp_size);
+  };
+  // A tile suits rows of the mean width. Wider ones take more turns, but too many leave a tail.
+  constexpr int kMostTurns = 8;
+  const int bags =
+      std::min(teams_for(shape.mean_dim) * bags_per_group_of(lanes_log2_of(shape.mean_dim), tuning),
+               teams_for(shape.widest_dim) * kMostTurns);
+  const int64_t count = int64_t{shape.num_bags / bags} + shape.num_blocks;
+  // A section is idle at narrower rows, so there are only enough to fill the device.
+  const int64_t sections =
+      std::clamp<int64_t>(device.resident_threads() / kPoolThreads / count, 1,
+                          slices_of(shape.widest_dim, kServedColumns, device.warp_size));
+  return {ceil_log2(bags), static_cast<uint32_t>(count), static_cast<int32_t>(sections)};
+}
+
 LongBagBlocks choose_long_bag_blocks(int32_t tickets, int64_t mean_slices,
                                      const DeviceTraits& device) {
   if (tickets == 0) return {};
@@ -56,44 +77,15 @@ int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, int64_t output_ro
          static_cast<int>(std::clamp<int64_t>(rounds, 1, kMostIdsPerCopyBlock / per_round));
 }
 
-Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes) {
-  constexpr int32_t kLeastRowBytes = 128;  // Skipping less than a cache line saves nothing.
-  constexpr int32_t kBytesPerBlock = 1 << 15;
-  if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return {};
-  const int64_t each = std::min(kBytesPerBlock / row_bytes, kBlockThreads);
-  return {static_cast<uint32_t>(ceil_div<int64_t>(rows, each)), static_cast<uint32_t>(each)};
-}
-
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags) {
   constexpr int kMostBagsPerBlock = 8 * kBlockThreads;
   return std::max({ceil_div(num_ids, ids_per_block), ceil_div(num_bags, kMostBagsPerBlock), 1});
-}
-
-int choose_ids_per_list_block(int32_t num_ids, const DeviceTraits& device) {
-  // Several ids for each thread repay the block's search, if they still fill the device.
-  return kBlockThreads *
-         static_cast<int>(std::clamp<int64_t>(num_ids / device.resident_threads(), 1, 4));
 }
 
 int choose_ids_per_dot_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device) {
   const int groups = kBlockThreads >> lanes_log2;
   const int64_t filling = int64_t{groups} * (device.resident_threads() / kBlockThreads);
   return groups * static_cast<int>(std::clamp<int64_t>(num_ids / filling, 1, 1 << lanes_log2));
-}
-
-Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device) {
-  // Each section finds its tile's gradients anew, so there are only enough to even out the tail.
-  const int64_t wanted_blocks = 4 * device.resident_threads() / kBlockThreads;
-  const int64_t each = ceil_div(sweeps, ceil_div<int64_t>(wanted_blocks, tiles));
-  return {static_cast<int32_t>(ceil_div(sweeps, each)), static_cast<uint32_t>(each)};
-}
-
-int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections) {
-  const int64_t resident = int64_t{kResidentFinishingBlocks} * device.multiprocessors;
-  const int64_t filling = std::min(candidates, (resident / sections) - 1);
-  // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
-  // blocks deals it out evenly.
-  return static_cast<int>(std::max(filling, ceil_div<int64_t>(candidates, kBlockThreads)) | 1);
 }
 
 }  // namespace rowpool::gpu

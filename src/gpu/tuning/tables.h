@@ -21,6 +21,10 @@ ROWPOOL_HOST_DEVICE constexpr int lanes_log2_for(int pieces, int warp_size) {
   return ceil_log2(smaller(pieces, warp_size));
 }
 
+ROWPOOL_HOST_DEVICE constexpr int row_lanes_log2(int32_t dim, int lane_columns, int warp_size) {
+  return lanes_log2_for(ceil_div(dim, lane_columns), warp_size);
+}
+
 // A bag is long only above this many ids, so each long bag covers a multiple of it.
 constexpr uint32_t kIdsPerTicket = 128;
 
@@ -53,6 +57,11 @@ struct PoolTuning {
 
 PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device);
 
+// The lane groups that cover a row, side by side.
+constexpr int32_t slices_of(int32_t dim, int lane_columns, int warp_size) {
+  return ceil_div(dim, lane_columns * warp_size);
+}
+
 // A group that takes several one-id bags at once has a lane for each.
 constexpr int bags_per_group_of(int lanes_log2, const PoolTuning& tuning) {
   if (1 << lanes_log2 < kRowsInFlight) return 1;
@@ -64,6 +73,24 @@ ROWPOOL_HOST_DEVICE constexpr int team_log2_for(int lanes_log2, const PoolTuning
                                                 int warp_size) {
   return smaller(lanes_log2 + tuning.ways_log2, ceil_log2(warp_size));
 }
+
+// How a batch in blocks is cut into tiles, whatever the width of their rows. Each section has all
+// the slots, and takes every so many slices. It changes no bit.
+struct TileSlots {
+  int32_t bags_log2;
+  uint32_t count;
+  int32_t sections;
+};
+
+struct BlocksShape {
+  int32_t num_bags;
+  int32_t num_blocks;
+  int32_t mean_dim;  // Over the features.
+  int32_t widest_dim;
+};
+
+TileSlots choose_tile_slots(const BlocksShape& shape, const PoolTuning& tuning,
+                            const DeviceTraits& device);
 
 // The blocks at the end of a pooled launch, which look for long bags. Each section has a thread for
 // each ticket, and takes every so many slices. It changes no bit.
@@ -81,42 +108,11 @@ constexpr int kMostIdsPerCopyBlock = kCopyThreads * kRowsInFlight;
 int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, int64_t output_row_bytes,
                               const DeviceTraits& device);
 
-// Ids that a block takes when it lists a plan's entries.
-int choose_ids_per_list_block(int32_t num_ids, const DeviceTraits& device);
-
 // Ids that a block takes when it computes their weights' gradients.
 int choose_ids_per_dot_block(int32_t num_ids, int lanes_log2, const DeviceTraits& device);
-
-// How the sweeps along a row, over all its layers, are shared among blocks when a gradient is
-// written. It changes no bit.
-struct Sections {
-  int32_t count;
-  uint32_t sweeps_each;
-};
-
-Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device);
-
-// Whether comparing all pairs of keys beats the launches of a radix sort.
-inline bool is_short_sort(int64_t count, const DeviceTraits& device) {
-  return count * count <= 1024 * device.resident_threads();
-}
-
-// How blocks share the zeroing of the rows that get no gradient. With no ranges, it is quicker to
-// zero all the rows beforehand.
-struct Zeroing {
-  uint32_t ranges;
-  uint32_t rows_each;
-};
-
-Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes);
 
 // Blocks for a kernel that walks the ids and checks the offsets on the side, even if few bags
 // have ids.
 int blocks_to_walk(int32_t num_ids, int ids_per_block, int32_t num_bags);
-
-// Blocks for a kernel that looks through `candidates` for the few that need work, in each
-// of `sections`.
-constexpr int kResidentFinishingBlocks = 3;
-int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections = 1);
 
 }  // namespace rowpool::gpu

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/kernels/sort.h"
+#include "gpu/primitives/divider.h"
+
+// Several pieces become one grouping: their ids' keys are put end to end, and sorted as one
+// segment.
+namespace rowpool::gpu {
+
+// One piece of an update. Positions run on from piece to piece.
+struct GradientPiece {
+  Batch batch;
+  Matrix<const std::byte> gradient;
+  uint32_t first_position;
+  Divider<uint32_t> by_batch_size;
+
+  static GradientPiece of(const UpdatePiece& piece, uint32_t first_position) {
+    return {piece.batch, piece.gradient, first_position,
+            Divider<uint32_t>::by(larger(piece.batch.batch_size, 1))};
+  }
+};
+
+struct JoinArgs : SortArgs {
+  uint32_t* keys;  // By position.
+  GradientPiece* pieces;
+  uint32_t total_rows;
+};
+
+template <int kThreads>
+ROWPOOL_KERNEL(kThreads, 4)
+void clear_join(const JoinArgs args) {
+  args.clear<kThreads>();
+}
+
+struct AppendPieceArgs {
+  JoinArgs joined;
+  GradientPiece piece;
+  Grouping grouping;
+  FaultSink faults;
+  int32_t index;
+};
+
+template <int kThreads>
+ROWPOOL_KERNEL(kThreads, 4)
+void append_piece(const AppendPieceArgs args) {
+  const JoinArgs& joined = args.joined;
+  const int32_t index = (block_index() * kThreads) + thread_index();
+  const bool is_usable = args.grouping.is_usable();
+  if (index == 0) {
+    joined.pieces[args.index] = args.piece;
+    if (!is_usable) joined.grouping.header->unsound = 1;
+    args.grouping.report_misfit(args.faults, args.index);
+  }
+  if (!is_usable || index >= args.grouping.num_ids) return;
+  const Entry entry = args.grouping.entries[index];
+  joined.keys[args.piece.first_position + entry.position] = smaller(entry.key, joined.total_rows);
+  joined.grouping.bags[args.piece.first_position + index] = args.grouping.bags[index];
+}
+
+template <int kThreads>
+ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
+void sort_joined_keys(const JoinArgs args) {
+  ROWPOOL_SHARED SortStarter starter;
+  release_next_kernel();
+  if (args.grouping.header->unsound != 0) return;
+  const Range all{0, static_cast<uint32_t>(args.grouping.num_ids)};
+  const SortTile tile = SortTile::of(0, {0, args.total_rows}, all, block_index());
+  for (int index = thread_index(); index < tile.count; index += kThreads) {
+    starter.entries()[index] = {args.keys[tile.begin + index], tile.begin + index};
+  }
+  starter.start(args, tile, all.end <= kSortTile);
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,271 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/kernels/grouping.h"
+#include "gpu/primitives/tile_sorter.h"
+
+// A radix sort of each segment apart, by only the bytes that its keys need. A first kernel sorts
+// the segments that fit a tile, and counts the digits of the others. For those, each sort_pass then
+// moves the entries by one byte.
+namespace rowpool::gpu {
+
+// The keys that a segment may hold. While they are sorted they count from `first`, and kNoKey is
+// `count`.
+struct KeyRange {
+  uint32_t first;
+  uint32_t count;
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE int passes() const {
+    int bytes = 0;
+    for (uint32_t rest = count; rest != 0; rest >>= kDigitBits) ++bytes;
+    return bytes;
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE Entry restore(Entry entry) const {
+    return {entry.key == count ? kNoKey : first + entry.key, entry.position};
+  }
+};
+
+struct alignas(16) SortTile {
+  KeyRange keys;
+  uint32_t segment_begin;
+  uint32_t begin;
+  int32_t count;       // 0 if there is no such tile.
+  uint32_t histogram;  // Its segment's.
+
+  // Tile `index` of segment `segment`, whose entries lie from `first` up to `end`.
+  ROWPOOL_DEVICE static SortTile of(uint32_t segment, KeyRange keys, Range all, uint32_t index) {
+    const uint32_t begin = all.begin + (index * kSortTile);
+    // Both of these rise from one segment of several tiles to the next.
+    return {keys, all.begin, begin, smaller(static_cast<int32_t>(all.end - begin), kSortTile),
+            smaller(segment, all.begin / kSortTile)};
+  }
+
+  // Whether this thread has an entry number i. They lie kSortThreads apart.
+  [[nodiscard]] ROWPOOL_DEVICE bool has_own(int i) const {
+    return i * kSortThreads < count - thread_index();
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE bool is_first() const { return begin == segment_begin; }
+
+  // Its place among the tiles of the segments that have several.
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t slot() const { return (begin / kSortTile) + histogram; }
+};
+
+struct SortWorkspace {
+  int32_t launches;  // Of sort_pass.
+  int32_t num_histograms;
+  int32_t num_tiles;
+  Entry* spare;
+  uint32_t* progress;  // By pass, tile and digit. See Progress.
+  // From here on, it must be cleared.
+  uint32_t* tickets;     // By launch.
+  uint32_t* histograms;  // By segment, pass and digit.
+  SortTile* tiles;
+  uint32_t* end;
+
+  SortWorkspace(Arena& arena, int32_t num_ids, int32_t segments, int most_passes)
+      : launches(num_ids > kSortTile ? most_passes : 0),
+        num_histograms(smaller(segments, ceil_div(num_ids, kSortTile))),
+        num_tiles(launches == 0 ? 0 : (num_ids / kSortTile) + num_histograms),
+        spare(arena.take<Entry>(launches == 0 ? 0 : num_ids)),
+        progress(arena.take<uint32_t>(int64_t{launches} * num_tiles * kDigits)),
+        tickets(arena.take<uint32_t>(launches)),
+        histograms(arena.take<uint32_t>(int64_t{num_histograms} * launches * kDigits)),
+        tiles(arena.take<SortTile>(num_tiles)),
+        end(arena.take<uint32_t>(0)) {}
+
+  // This thread's digit's.
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t* count_of(const SortTile& tile, int pass) const {
+    return histograms + (((int64_t{tile.histogram} * launches) + pass) * kDigits) + thread_index();
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t* progress_of(const SortTile& tile, int pass) const {
+    return progress + (((int64_t{pass} * num_tiles) + tile.slot()) * kDigits) + thread_index();
+  }
+};
+
+struct SortArgs {
+  Grouping grouping;
+  SortWorkspace workspace;
+
+  // Where a segment's entries are with so many passes to go.
+  [[nodiscard]] ROWPOOL_DEVICE Entry* entries_before(int passes) const {
+    return passes % 2 == 0 ? grouping.entries : workspace.spare;
+  }
+
+  // The whole grid of the kernel before the first calls it.
+  template <int kThreads>
+  ROWPOOL_DEVICE void clear() const {
+    const int64_t thread = (int64_t{block_index()} * kThreads) + thread_index();
+    if (thread == 0) *grouping.header = {0, 0, grouping.stamp};
+    for (int64_t word = thread; word < workspace.end - workspace.tickets;
+         word += int64_t{block_count()} * kThreads) {
+      workspace.tickets[word] = 0;
+    }
+  }
+};
+
+// The first kernel's work on one tile, in shared memory.
+class SortStarter {
+ public:
+  // Each thread fills those at thread_index() and then every kSortThreads, with relative keys.
+  [[nodiscard]] ROWPOOL_DEVICE Entry* entries() { return sorter_.items; }
+
+  // The whole block calls it. It waits for the kernel that clears, but only when it must.
+  ROWPOOL_DEVICE void start(const SortArgs& args, const SortTile& tile, bool is_whole_segment) {
+    const int passes = tile.keys.passes();
+    const bool finishes = is_whole_segment || passes == 0;
+    if (thread_index() == 0) key_end_ = 0;
+    for (int word = thread_index(); word < kMostPasses * kDigits; word += kSortThreads) {
+      counts_[word / kDigits][word % kDigits] = 0;
+    }
+    sync_block();
+    ROWPOOL_NO_UNROLL
+    for (int pass = 0; finishes && pass < passes; ++pass) {
+      sorter_.sort(sorter_.items, tile.count, pass, [](uint32_t /*count*/) {});
+      sync_block();
+    }
+
+    Entry* const destination =
+        args.entries_before(finishes ? 0 : passes) + tile.begin + thread_index();
+    Entry own[kSortItems];
+    sorter_.read(own);
+    uint32_t key_end = 0;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kSortItems; ++i) {
+      if (!tile.has_own(i)) continue;
+      const Entry restored = tile.keys.restore(own[i]);
+      destination[i * kSortThreads] = finishes ? restored : own[i];
+      key_end = larger(key_end, restored.key + 1);  // kNoKey wraps to 0.
+    }
+    // Absent entries count as the last digit, whose count moves no other.
+    ROWPOOL_NO_UNROLL
+    for (int pass = 0; !finishes && pass < passes; ++pass) {
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kSortItems; ++i) {
+        atomic_add(&counts_[pass][tile.has_own(i) ? Sorter::digit_of(own[i], pass) : kDigits - 1],
+                   1);
+      }
+    }
+    atomic_max(&key_end_, key_end);
+    sync_block();
+
+    wait_for_previous_kernel();
+    if (thread_index() == 0) atomic_max(&args.grouping.header->key_end, key_end_);
+    if (finishes || !Sorter::keeps_a_digit()) return;
+    if (thread_index() == 0) args.workspace.tiles[tile.slot()] = tile;
+    for (int pass = 0; pass < passes; ++pass) {
+      *args.workspace.progress_of(tile, pass) = 0;
+      const uint32_t count = counts_[pass][thread_index()];
+      if (count != 0) atomic_add(args.workspace.count_of(tile, pass), count);
+    }
+  }
+
+ private:
+  using Sorter = TileSorter<Entry>;
+  static constexpr int kMostPasses = 32 / kDigitBits;
+
+  Sorter sorter_;
+  uint32_t counts_[kMostPasses][kDigits];
+  uint32_t key_end_;
+};
+
+// What a tile has told the later ones about a digit: nothing yet (0), how many it has, or where the
+// next tile's go. A tile only waits for tiles that took their tickets earlier, and so are running.
+class Progress {
+ public:
+  ROWPOOL_DEVICE explicit Progress(uint32_t* word) : word_(word) {}
+
+  ROWPOOL_DEVICE void tell_count(uint32_t count) const { *word_ = count + 1; }
+  ROWPOOL_DEVICE void tell_end(uint32_t end) const { *word_ = kIsEnd | end; }
+
+  // Where this tile's go, if it has `earlier` tiles before it in its segment.
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t look_back(int earlier) const {
+    constexpr int kAtOnce = 12;
+    uint32_t sum = 0;
+    for (int next = 1;;) {
+      uint32_t told[kAtOnce];
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) told[i] = word_[-kDigits * smaller(next + i, earlier)];
+      ROWPOOL_UNROLL
+      for (const uint32_t word : told) {
+        if ((word & kIsEnd) != 0) return sum + (word & ~kIsEnd);
+        if (word == 0) break;
+        sum += word - 1;
+        ++next;
+      }
+    }
+  }
+
+ private:
+  static constexpr uint32_t kIsEnd = 1U << 31;
+
+  volatile uint32_t* word_;
+};
+
+struct SortPassArgs : SortArgs {
+  int32_t launch;
+  // Otherwise the next kernel's blocks would crowd onto the multiprocessors that finish first.
+  bool releases_at_once;
+};
+
+// A segment that needs fewer passes sits the first launches out.
+template <int kThreads>
+ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
+void sort_pass(const SortPassArgs args) {
+  using Sorter = TileSorter<Entry>;
+  ROWPOOL_SHARED Sorter sorter;
+  ROWPOOL_SHARED uint32_t ticket;
+  ROWPOOL_SHARED uint32_t moves[kDigits];
+  if (args.releases_at_once) release_next_kernel();
+  wait_for_previous_kernel();
+  const SortWorkspace& workspace = args.workspace;
+  if (thread_index() == 0) ticket = atomic_add(workspace.tickets + args.launch, 1);
+  const bool unsound = args.grouping.header->unsound != 0;
+  sync_block();
+  const SortTile tile = workspace.tiles[ticket];
+  const int to_go = workspace.launches - args.launch;
+  const int pass = tile.keys.passes() - to_go;
+  if (unsound || tile.count == 0 || pass < 0) return;
+
+  const bool keeps_a_digit = Sorter::keeps_a_digit();
+  const Progress progress(keeps_a_digit ? workspace.progress_of(tile, pass) : nullptr);
+  uint32_t place = 0;
+  if (tile.is_first()) {
+    place = tile.begin + sorter.sum_before(keeps_a_digit ? *workspace.count_of(tile, pass) : 0);
+  }
+  uint32_t count = 0;
+  const uint32_t start =
+      sorter.sort(args.entries_before(to_go) + tile.begin, tile.count, pass, [&](uint32_t found) {
+        count = found;
+        if (keeps_a_digit)
+          tile.is_first() ? progress.tell_end(place + count) : progress.tell_count(count);
+      });
+  if (keeps_a_digit) {
+    if (!tile.is_first()) {
+      place = progress.look_back(static_cast<int>((tile.begin - tile.segment_begin) / kSortTile));
+      progress.tell_end(place + count);
+    }
+    moves[thread_index()] = place - start;
+  }
+  sync_block();
+
+  Entry* const destination = args.entries_before(to_go - 1);
+  Entry own[kSortItems];
+  sorter.read(own);
+  const auto write = [&](const auto& finish) {
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kSortItems; ++i) {
+      const uint32_t index =
+          thread_index() + (i * kThreads) + moves[Sorter::digit_of(own[i], pass)];
+      if (tile.has_own(i)) destination[index] = finish(own[i]);
+    }
+  };
+  to_go == 1 ? write([&](Entry entry) { return tile.keys.restore(entry); })
+             : write([](Entry entry) { return entry; });
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,115 @@
+#include "gpu/kernels/plan.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "gpu/fault_record.h"
+#include "gpu/joined_pieces.h"
+#include "gpu/tables.h"
+
+namespace rowpool::gpu {
+namespace {
+
+void launch_passes(const SortArgs& args, bool is_small, const DeviceTraits& traits, Stream stream) {
+  for (int32_t index = 0; index < args.workspace.launches; ++index) {
+    launch(sort_pass<kSortThreads>,
+           {"sort_pass", args.workspace.num_tiles, kSortThreads, traits.launches_early}, stream,
+           SortPassArgs{args, index, is_small});
+  }
+}
+
+KeyRange joined(KeyRange range, const Table& table) {
+  if (table.frozen || table.rows == 0) return range;
+  if (range.count == 0) return {table.first_key, table.rows};
+  const uint32_t first = std::min(range.first, table.first_key);
+  return {first, std::max(range.first + range.count, table.first_key + table.rows) - first};
+}
+
+}  // namespace
+
+void GpuTables::prepare_backward(const SideChannel& channel) {
+  for (const Table& table : layout_.tables) {
+    const int64_t bytes = table.storage_offset | table.stride | table.row_bytes();
+    has_whole_quads_ &= bytes % (int64_t{kQuad} * table.alignment()) == 0;
+  }
+  const auto count = static_cast<int32_t>(layout_.features.size());
+  std::vector<int32_t> last_features(layout_.tables.size());
+  for (int32_t index = 0; index < count; ++index)
+    last_features[layout_.features[index].table] = index;
+
+  for (int32_t index = 0; index < count; ++index) {
+    const int32_t table = layout_.features[index].table;
+    if (segments_.empty() || segments_.back().last_feature < index) {
+      segments_.push_back({{}, index, index, table});
+    }
+    Segment& segment = segments_.back();
+    segment.keys = joined(segment.keys, layout_.tables[table]);
+    segment.last_feature = std::max(segment.last_feature, last_features[table]);
+    if (segment.table != table) segment.table = Segment::kSeveralTables;
+    most_passes_ = std::max(most_passes_, segment.keys.passes());
+  }
+  if (segments_.size() > 1) device_segments_ = channel.upload(segments_);
+}
+
+bool GpuTables::is_small_plan(int32_t num_ids) const {
+  return overlaps_lookup(num_ids, static_cast<int32_t>(segments_.size()), traits_);
+}
+
+PlanBytes GpuTables::plan_bytes(int32_t num_ids) const {
+  return {bytes_of<Grouping>(num_ids),
+          bytes_of<SortWorkspace>(num_ids, static_cast<int32_t>(segments_.size()), most_passes_)};
+}
+
+void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
+  const DeviceScope scope(device_);
+  auto* const stream = static_cast<Stream>(raw_stream);
+  const Batch& batch = problem.batch;
+  const auto segments = static_cast<int32_t>(segments_.size());
+  Arena arena(problem.workspace);
+  const PlanArgs args{{Grouping::in(problem.plan, batch, fingerprint_),
+                       SortWorkspace(arena, batch.num_ids, segments, most_passes_)},
+                      {batch, device_layout(), GpuFaultRecord::sink_of(problem.faults), problem.op},
+                      device_segments_.get(),
+                      segments_[0],
+                      segments};
+  launch(list_bags<kSortThreads>,
+         {"list_bags", blocks_to_sort(batch.num_ids, segments, 0), kSortThreads}, stream, args);
+  launch(sort_ids<kSortThreads>,
+         {"sort_ids",
+          blocks_to_sort(batch.num_ids, segments, larger(batch.num_bags, batch.blocks.count)),
+          kSortThreads, traits_.launches_early},
+         stream, args);
+  launch_passes(args, is_small_plan(batch.num_ids), traits_, stream);
+}
+
+JoinArgs take_join_workspace(Arena& arena, int64_t num_pieces, int32_t num_ids,
+                             uint32_t total_rows) {
+  return {{Grouping(arena, num_ids),
+           SortWorkspace(arena, num_ids, 1, KeyRange{0, total_rows}.passes())},
+          arena.take<uint32_t>(num_ids),
+          arena.take<GradientPiece>(num_pieces),
+          total_rows};
+}
+
+void join_pieces(const JoinArgs& joined, const UpdateProblem& problem, uint64_t fingerprint,
+                 const DeviceTraits& traits, Stream stream) {
+  const int tiles = ceil_div(problem.num_ids, kSortTile);
+  launch(clear_join<kBlockThreads>, {"clear_join", larger(tiles, 1), kBlockThreads}, stream,
+         joined);
+  uint32_t first_position = 0;
+  int32_t index = 0;
+  for (const UpdatePiece& piece : problem.pieces) {
+    const Batch& batch = piece.batch;
+    launch(append_piece<kBlockThreads>,
+           {"append_piece", larger(ceil_div(batch.num_ids, kBlockThreads), 1), kBlockThreads},
+           stream,
+           AppendPieceArgs{joined, GradientPiece::of(piece, first_position),
+                           Grouping::in(piece.plan, batch, fingerprint),
+                           GpuFaultRecord::sink_of(problem.faults), index++});
+    first_position += batch.num_ids;
+  }
+  launch(sort_joined_keys<kSortThreads>, {"sort_joined_keys", tiles, kSortThreads}, stream, joined);
+  launch_passes(joined, /*is_small=*/false, traits, stream);
+}
+
+}  // namespace rowpool::gpu

@@ -1,0 +1,46 @@
+#include "gpu/tuning/backward.h"
+
+#include <algorithm>
+
+namespace rowpool::gpu {
+
+int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags) {
+  return std::max((num_ids / kSortTile) + segments, ceil_div(num_bags, 2 * kSortThreads));
+}
+
+bool overlaps_lookup(int32_t num_ids, int32_t segments, const DeviceTraits& device) {
+  return device.launches_early &&
+         blocks_to_sort(num_ids, segments, 0) <= device.multiprocessors / 2;
+}
+
+Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device) {
+  // Each section finds its tile's gradients anew, so there are only enough to even out the tail.
+  const int64_t wanted_blocks = 2 * device.resident_threads() / kUpdateThreads;
+  const int64_t each = ceil_div(sweeps, ceil_div<int64_t>(wanted_blocks, tiles));
+  return {static_cast<int32_t>(ceil_div(sweeps, each)), static_cast<uint32_t>(each)};
+}
+
+int choose_row_shares_log2(int64_t blocks, const DeviceTraits& device) {
+  const int64_t wanted_blocks = int64_t{8} * device.multiprocessors;
+  int shares_log2 = 0;
+  while (shares_log2 < 3 && (blocks << (shares_log2 + 1)) <= wanted_blocks) ++shares_log2;
+  return shares_log2;
+}
+
+Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes) {
+  constexpr int32_t kLeastRowBytes = 128;  // Skipping less than a cache line saves nothing.
+  constexpr int32_t kBytesPerBlock = 1 << 15;
+  if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return {};
+  const int64_t each = std::min(kBytesPerBlock / row_bytes, kUpdateThreads);
+  return {static_cast<uint32_t>(ceil_div<int64_t>(rows, each)), static_cast<uint32_t>(each)};
+}
+
+int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections) {
+  const int64_t resident = int64_t{kResidentFinishingBlocks} * device.multiprocessors;
+  const int64_t filling = std::min(candidates, (resident / sections) - 1);
+  // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
+  // blocks deals it out evenly.
+  return static_cast<int>(std::max(filling, ceil_div<int64_t>(candidates, kUpdateThreads)) | 1);
+}
+
+}  // namespace rowpool::gpu
