@@ -120,6 +120,50 @@ TEST_P(BadInput, BadOffsetsInOnePieceStopTheWholeUpdate) {
   }
 }
 
+TEST_P(BadInput, APlanMadeByForwardAddsNoFaultsAndStopsTheUpdate) {
+  for (const rowpool_pooling pooling : {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_NONE}) {
+    Tester tester = two_steps(GetParam(), pooling).plan_in_forward();
+    tester.spoil([](Batch& batch) { batch.ids[4] = kRows; }).check();
+    tester.spoil([](Batch& batch) { batch.offsets[2] = -1; }).check();
+    tester.repairing().spoil([](Batch& batch) { batch.ids[4] = kRows; }).check();
+  }
+}
+
+TEST_P(BadInput, RepairsTrainWhatForwardRead) {
+  const Tables tables(GetParam(), {{{3, 1}}, ROWPOOL_POOLING_MEAN, {}, ROWPOOL_BOUNDS_REPAIR},
+                      {ROWPOOL_OPTIMIZER_SGD, 1});
+  tables.write_rows(0, {0, 0, 0});
+  // The first id is in no bag, the second is taken as 0, and the last joins the second bag.
+  train(tables, {{{1, 7, -1, 2}, {1, 2, 3}, {1, 10}}});
+  EXPECT_EQ(tables.read().tables[0], (Values{-1, 0, -5}));
+  EXPECT_GT(tables.take_fault().count, 0);
+
+  int turn = 0;
+  for (const rowpool_pooling pooling : kPoolings) {
+    for (const auto& [name, spoiler] : offset_spoilers(kIndexTypes[pooling % 2])) {
+      SCOPED_TRACE(name);
+      ++turn;
+      two_steps(GetParam(), pooling)
+          .repairing()
+          .offsets(kIndexTypes[pooling % 2])
+          .weighted()
+          .spare_ids(turn % 3)
+          .plan_in_forward(turn % 2 == 0)
+          .pieces(1 + (turn % 4 / 3))
+          .steps(1)
+          .spoil(spoiler)
+          .check();
+    }
+  }
+}
+
+TEST_P(BadInput, ABadIdOfAFrozenTableIsStillAFault) {
+  two_steps(GetParam(), ROWPOOL_POOLING_SUM)
+      .frozen()
+      .spoil([](Batch& batch) { batch.ids[0] = kRows; })
+      .check();
+}
+
 TEST_P(BadInput, OffsetsOverrunAnEmptyIdsBuffer) {
   for (const rowpool_pooling pooling : kPoolings) {
     two_steps(GetParam(), pooling)

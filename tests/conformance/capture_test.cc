@@ -46,7 +46,7 @@ class Graph {
 Batch trimmed(const Model& model, Batch batch) {
   batch.ids.resize(batch.offsets.back());
   if (!batch.weights.empty()) batch.weights.resize(batch.ids.size());
-  batch.gradient.resize(batch.output_rows(model) * model.columns());
+  batch.gradient.resize(batch.output_size(model));
   return batch;
 }
 
@@ -62,7 +62,9 @@ void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
     for (const Lookup& lookup : lookups) require_ok(lookup.forward());
   };
   const auto learn = [&] {
-    for (const Lookup& lookup : lookups) require_ok(lookup.plan());
+    for (const Lookup& lookup : lookups) {
+      if (!captured->layout.plans_in_forward) require_ok(lookup.plan());
+    }
     require_ok(update.run());
   };
   std::vector<Graph> graphs;
@@ -78,6 +80,8 @@ void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
     learning_rate /= 3;
     for (const Tables* tables : {eager.get(), captured.get()}) {
       tables->learning_rate.write(encode(ROWPOOL_FLOAT32, {learning_rate}));
+      // A jump, as from loading a checkpoint.
+      if (&step == &steps.back()) tables->step.write(encode_integers(ROWPOOL_INT64, {500}));
       tables->seed.write(encode_integers(ROWPOOL_INT64, {step[0].offsets.back()}));
     }
     for (size_t piece = 0; piece < step.size(); ++piece) lookups[piece].load(step[piece]);
@@ -111,6 +115,73 @@ TEST_P(Capture, AReplayFollowsNewIdsAndANewLearningRate) {
     expect_replays_equal_eager_calls(tester.jagged(300, 20), /*as_one_graph=*/true);
     expect_replays_equal_eager_calls(tester.jagged(2, 6000), /*as_one_graph=*/true);
     expect_replays_equal_eager_calls(tester.jagged(40, 9).pieces(3), /*as_one_graph=*/false);
+  }
+}
+
+TEST_P(Capture, EveryOptimizersReplayFollowsTheRateAndTheStep) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  for (const rowpool_optimizer_kind kind : kOptimizers) {
+    SCOPED_TRACE(kind);
+    expect_replays_equal_eager_calls(Tester(GetParam())
+                                         .table(500, 32)
+                                         .table(3, 600, ROWPOOL_BFLOAT16)
+                                         .jagged(100, 20)
+                                         .inexact()
+                                         .optimizer(kind)
+                                         .weight_decay(0.1)
+                                         .steps(4),
+                                     /*as_one_graph=*/true);
+  }
+}
+
+TEST_P(Capture, AReplayPlansInForwardAndFollowsNewBlocks) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  for (const bool as_one_graph : {true, false}) {
+    Tester tester = Tester(GetParam())
+                        .table(500, 32)
+                        .table(3, 8, ROWPOOL_FLOAT16)
+                        .inexact()
+                        .weighted()
+                        .adagrad()
+                        .plan_in_forward()
+                        .steps(4);
+    expect_replays_equal_eager_calls(tester.jagged(2, 6000), as_one_graph);
+    expect_replays_equal_eager_calls(tester.jagged(300, 20).pieces(2), as_one_graph);
+    expect_replays_equal_eager_calls(tester.blocks(2, {300, 0, 7, 40}).merged(1), as_one_graph);
+  }
+}
+
+TEST_P(Capture, AReplayOfGradientsFollowsNewIds) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  const Tester tester = Tester(GetParam())
+                            .table(500, 32)
+                            .table(3, 32)
+                            .jagged(600, 20)
+                            .weighted()
+                            .plan_in_forward()
+                            .steps(3);
+  const std::vector<Tester::Step> steps = tester.make_steps();
+  const std::unique_ptr<Tables> tables = tester.make_tables(steps);
+  const Lookup lookup(*tables, steps[0][0]);
+  const Gradient replayed(*tables, {&lookup}, GradientForm::kDense);
+  const Gradient eager(*tables, {&lookup}, GradientForm::kDense);
+  const Gradient sparse(*tables, {&lookup}, GradientForm::kSparse);
+  const WeightsGradient of_weights(lookup);
+  const Graph graph(*tables, [&] {
+    require_ok(lookup.forward());
+    require_ok(replayed.run());
+    require_ok(sparse.run());
+    require_ok(of_weights.run());
+  });
+  for (const Tester::Step& step : steps) {
+    lookup.load(step[0]);
+    graph.replay();
+    require_ok(eager.run());
+    EXPECT_EQ(replayed.read_dense(), eager.read_dense());
+    EXPECT_TRUE(is_sparse_gradient(sparse, reference_gradients(tables->model, step, 0)));
+    EXPECT_TRUE(is_rounded(of_weights.output.read(),
+                           reference_weights_gradient(tables->model, tables->read(), step[0], 0), 1,
+                           ROWPOOL_FLOAT32));
   }
 }
 

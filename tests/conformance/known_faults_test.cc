@@ -89,6 +89,21 @@ TEST_P(KnownFaults, ANarrowRowIsHitMoreOftenThanAWarpHasLanes) {
   for (const double weight : after.tables[0]) EXPECT_NEAR(weight, 0.9, 1e-6);
 }
 
+// FBGEMM 2509, as it was reported.
+TEST_P(KnownFaults, PartialRowwiseAdamFinishesOnANarrowRow) {
+  const Tables tables(GetParam(), {{{1, 8}}}, {ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_ADAM, 0.1F, 1e-8});
+  tables.write_rows(0, Values(8, 1));
+  Batch batch{Integers(64, 0), {}, Values(512, 1)};
+  for (int bag = 0; bag <= 64; ++bag) batch.offsets.push_back(bag);
+  train(tables, {batch});
+  const Parameters after = tables.read();
+  EXPECT_NEAR(after.row_state.at(0), 4.096, 1e-6);
+  for (int column = 0; column < 8; ++column) {
+    EXPECT_NEAR(after.first_moment.at(column), 6.4, 1e-6);
+    EXPECT_NEAR(after.tables[0][column], 0.9, 1e-6);
+  }
+}
+
 // FBGEMM 1212.
 TEST_P(KnownFaults, TheGradientNeedNotBeAligned) {
   Layout layout;
@@ -130,6 +145,25 @@ TEST_P(KnownFaults, AWeightedMeanDividesTheRowsGradientToo) {
   tables.write_rows(0, Values(4, 1));
   train(tables, {{{0, 0}, {0, 2}, Values(4, 1), {1, 1}}});
   EXPECT_EQ(tables.read().tables[0], Values(4, 0));
+}
+
+TEST_P(KnownFaults, AWeightedMeanDividesTheWeightsGradientToo) {
+  const Tables tables(GetParam(), {{{1, 4}}, ROWPOOL_POOLING_MEAN});
+  tables.write_rows(0, Values(4, 1));
+  const Lookup lookup(tables, {{0, 0}, {0, 2}, Values(4, 1), {1, 1}});
+  const WeightsGradient call(lookup);
+  require_ok(call.run());
+  EXPECT_EQ(call.output.read(), (Values{2, 2}));
+}
+
+TEST_P(KnownFaults, RowwiseAdagradKeepsItsDecayForOneFloat32Feature) {
+  Optimizer rule{ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD, 0.5, 0};
+  rule.weight_decay = 0.2;
+  rule.decoupled_decay = true;
+  const Tables tables(GetParam(), {{{1, 4}}}, rule);
+  tables.write_rows(0, Values(4, 1));
+  train(tables, {{{0}, {0, 1}, Values(4, 1)}});
+  for (const double weight : tables.read_rows(0, 0, 1)) EXPECT_NEAR(weight, 0.4, 2e-7);
 }
 
 // PyTorch 4169.

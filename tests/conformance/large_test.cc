@@ -1,4 +1,5 @@
-// Tables, outputs and gradients past 2^31 elements. Only the rows in use are ever touched.
+// Tables, outputs and gradients past 2^31 elements, of which only the rows in use are ever touched,
+// and lopsided batches.
 
 #include "conformance/harness/quantize_calls.h"
 #include "conformance/harness/selection.h"
@@ -276,6 +277,95 @@ TEST_P(Large, WeightGradientOfARowAtElementTwoTo31) {
   EXPECT_EQ(calls.output.read(), Values(1024, 1));
   require_ok(calls.backward_weights());
   EXPECT_EQ(calls.weights_gradient.read(), Values{1024});
+}
+
+TEST_P(Large, TablesWeightGradientOfARowAtElementTwoTo31) {
+  constexpr int64_t kLast = kTwoTo31 / 1024;
+  const Tables tables(GetParam(), {{{kLast + 1, 1024, ROWPOOL_FLOAT16}}}, {},
+                      huge_layout(ROWPOOL_INT32));
+  tables.write_rows(0, Values(1024, 1), kLast);
+  const Batch batch{{kLast}, {0, 1}, Values(1024, 1), {1}};
+  EXPECT_EQ(forward(tables, batch), Values(1024, 1));
+  const Lookup lookup(tables, batch);
+  const WeightsGradient call(lookup);
+  require_ok(call.run());
+  EXPECT_EQ(call.output.read(), Values{1024});
+}
+
+TEST_P(Large, MomentsPastTwoTo31Elements) {
+  constexpr int64_t kDim = 1024;
+  constexpr int64_t kLast = kTwoTo31 / kDim;
+  Optimizer rule{ROWPOOL_OPTIMIZER_ADAM, 0.5, 0, ROWPOOL_ROUNDING_NEAREST};
+  rule.beta1 = 0.5;
+  rule.beta2 = 0.25;
+  const Tables tables(GetParam(),
+                      {{{kLast + 1, kDim, ROWPOOL_FLOAT16}, {1, kDim, ROWPOOL_FLOAT16}}}, rule,
+                      huge_layout(ROWPOOL_INT32));
+  train(tables, {{{kLast, 0}, {0, 1, 2}, Values(2 * kDim, 2)}});
+  EXPECT_EQ(tables.read_rows(0, kLast, 1), Values(kDim, -0.5));
+  EXPECT_EQ(tables.read_rows(1, 0, 1), Values(kDim, -0.5));
+  for (const auto& [moment, value] :
+       {std::pair{&tables.first_moment, 1}, {&tables.second_moment, 3}}) {
+    EXPECT_EQ(decode(ROWPOOL_FLOAT32, moment->read(kTwoTo31 * 4, kDim * 8)),
+              Values(2 * kDim, value));
+    EXPECT_EQ(moment->read(0, kDim * 8), Bytes(kDim * 8)) << "an address wrapped round";
+  }
+}
+
+TEST_P(Large, BlockPastTwoTo32Elements) {
+  constexpr int64_t kPlace = (2 * kTwoTo31) + 8;
+  const Tables tables(GetParam(), {{{2, 8}}}, {ROWPOOL_OPTIMIZER_SGD, 1},
+                      huge_layout(ROWPOOL_INT32));
+  tables.write_rows(0, Values(8, 5), 1);
+  const Lookup lookup(tables,
+                      {{0, 1}, {0, 1, 2}, {}, {}, Blocks{2, {0, 1, 2}, {0, kPlace}, kPlace + 8}});
+  lookup.gradient.buffer.write(encode(ROWPOOL_FLOAT16, Values(8, 1)), kPlace * 2);
+  require_ok(lookup.forward());
+  EXPECT_EQ(decode(ROWPOOL_FLOAT16, lookup.output.buffer.read(kPlace * 2, 16)), Values(8, 5));
+  const WeightsGradient of_weights(lookup);
+  require_ok(of_weights.run());
+  EXPECT_EQ(of_weights.output.read(), (Values{0, 40}));
+  require_ok(lookup.plan());
+  const Update update(tables, {&lookup});
+  require_ok(update.run());
+  EXPECT_EQ(tables.read_rows(0, 1, 1), Values(8, 4));
+}
+
+TEST_P(Large, AllIdsEqualAndTablesOfTwoRows) {
+  const int64_t size = GetParam().is_emulator() ? 60 : 4096;
+  for (const int64_t dim : {4, 128}) {
+    if (GetParam().is_emulator() && dim > 4) continue;
+    const Tester base = Tester(GetParam()).bags(Integers(size, 20)).adagrad();
+    Tester(base)
+        .table(1000, dim)
+        .table(1000, dim, ROWPOOL_FLOAT16)
+        .spoil([](Batch& batch) { batch.ids.assign(batch.ids.size(), 777); })
+        .check();
+    Tester(base).table(2, dim).table(2, dim, ROWPOOL_FLOAT16).table(2, dim).check();
+  }
+}
+
+TEST_P(Large, AThousandTablesAndABatchOfOne) {
+  const bool is_slow = GetParam().is_emulator();
+  Tester tester = Tester(GetParam()).adagrad();
+  for (int index = 0; index < 1000; ++index) tester.table(1 + (index % 23), is_slow ? 2 : 128);
+  tester.jagged(1, 4).check();
+  if (!is_slow) tester.jagged(8, 20).pieces(2).gradients().check();
+  Tester(GetParam()).table(100, 128).table(9, 128).bags({20}).adagrad().gradients().check();
+}
+
+TEST_P(Large, OneBagOfAMillionIds) {
+  if (!writes_quickly(GetParam())) GTEST_SKIP() << "it takes too long here";
+  // Sums of so many terms are exact, and so show a lost one, only if the terms are small.
+  for (const int64_t rows : {1, 5000}) {
+    Tester(GetParam())
+        .table(rows, 8)
+        .magnitudes(0.25, 1)
+        .bags({1000003})
+        .adagrad()
+        .spoil([](Batch& batch) { batch.gradient.assign(8, 0.125); })
+        .check();
+  }
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ Tester mixed_tables(const Device& device) {
       .table(25, 8, ROWPOOL_FLOAT16);
 }
 
-// Without pooling, the tables must have one width.
+// Without pooling, one width may take another path than several, which have a test of their own.
 Tester tables_for(const Device& device, rowpool_pooling pooling) {
   if (pooling != ROWPOOL_POOLING_NONE) return mixed_tables(device).pooling(pooling);
   return Tester(device)
@@ -61,6 +61,27 @@ TEST_P(Shapes, EveryWidthWithoutPooling) {
         .adagrad()
         .check();
   }
+}
+
+TEST_P(Shapes, MixedWidthsWithoutPooling) {
+  const Tester base = Tester(GetParam()).pooling(ROWPOOL_POOLING_NONE).jagged(4, 4).adagrad();
+  int turn = 0;
+  for (const Integers& dims :
+       {Integers{1, 2}, {8, 32, 16}, {64, 3, 136, 10}, {1032, 8}, {4, 1100, 513}}) {
+    for (const rowpool_dtype dtype : kFloatTypes) {
+      Tester tester = Tester(base).output(dtype).gradient(dtype).poisoned();
+      for (const int64_t dim : dims) tester.table(7, dim, kFloatTypes[++turn % 3]);
+      tester.pruned(0.1).spare_ids(turn % 4).matrix_gap(turn % 2).check();
+    }
+  }
+  // The widest table has no feature.
+  Tester(base).table(5, 4).table(5, 40).table(5, 12).features({2, 0}).check();
+  Tester(base)
+      .table(5, 4)
+      .table(5, 8)
+      .bags({1, 700})
+      .spoil([](Batch& batch) { batch.ids[3] = 5; })
+      .check();
 }
 
 TEST_P(Shapes, EveryWidthAndTypeInOneDescriptor) {

@@ -27,7 +27,7 @@ Integers wide_widths() {
   return dims;
 }
 
-// Without pooling, the tables must have one width.
+// Without pooling, one width may take another path than several, which have a test of their own.
 Tester mixed_tables(const Device& device, rowpool_pooling pooling) {
   constexpr int64_t kDims[] = {12, 3, 40, 64, 7, 136, 32, 20, 16, 70};
   Tester tester = Tester(device).pooling(pooling).row_alignment(kPadded);
@@ -287,6 +287,29 @@ TEST_P(QuantizedLookup, SumsOfOtherFloat8Formats) {
   }
   tester.inexact().bags({1, 9, 0, 200}).check();
   tester.weighted().pooling(ROWPOOL_POOLING_MEAN).output(ROWPOOL_BFLOAT16).check();
+}
+
+TEST_P(QuantizedLookup, MixedWidthsWithoutPooling) {
+  for (const rowpool_dtype output : kFloatTypes) {
+    Tester tester = mixed_tables(GetParam(), ROWPOOL_POOLING_SUM)
+                        .remapped(30)
+                        .pooling(ROWPOOL_POOLING_NONE)
+                        .jagged(3, 3)
+                        .output(output)
+                        .pruned(0.1)
+                        .spare_ids(3);
+    tester.check();
+    tester.row_alignment(1).matrix_gap(1).check();
+    Tester(GetParam())
+        .table(5, 16, ROWPOOL_INT4_FRONT)
+        .table(5, 1056, ROWPOOL_INT8_FRONT)
+        .table(5, 64, ROWPOOL_FLOAT8)
+        .row_alignment(kPadded)
+        .pooling(ROWPOOL_POOLING_NONE)
+        .bags({3})
+        .output(output)
+        .check();
+  }
 }
 
 }  // namespace

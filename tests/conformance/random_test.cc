@@ -22,22 +22,48 @@ class Dice {
   std::mt19937 random_;
 };
 
-void choose_tables(Dice& dice, Tester& tester, bool to_serve) {
+// An int8 output takes neither blocks nor, without pooling, mixed dims.
+void choose_tables(Dice& dice, Tester& tester, bool to_serve, bool to_int8 = false) {
   const rowpool_pooling pooling = kPoolings[dice.below(3)];
+  const bool is_pooled = pooling != ROWPOOL_POOLING_NONE;
+  const bool are_alike = !to_serve && dice.one_in(4);
+  const bool has_one_dim = are_alike || (!is_pooled && (to_int8 || dice.one_in(2)));
   const int count = 1 + dice.below(4);
   int64_t dim = 0;
+  rowpool_dtype dtype = 0;
   for (int table = 0; table < count; ++table) {
-    if (dim == 0 || pooling != ROWPOOL_POOLING_NONE) {
+    if (dim == 0 || !has_one_dim) {
       dim = dice.up_to_bits(6);
       dim <<= dice.below(4);
     }
     const int rows = dice.up_to_bits(8);
-    tester.table(rows, dim, kRowTypes[dice.below(to_serve ? 10 : 3)]);
+    if (dtype == 0 || !are_alike) dtype = kRowTypes[dice.below(to_serve ? 10 : 3)];
+    tester.table(rows, dim, dtype).frozen(dice.one_in(6));
     if (to_serve && dice.one_in(3)) tester.remapped(dice.up_to_bits(8));
   }
   std::vector<int32_t> features(dice.below(6));
   for (int32_t& table : features) table = dice.below(count);
   tester.pooling(pooling).features(features);
+  if (!is_pooled || to_int8 || !dice.one_in(3)) return;
+  Integers sizes(1 + dice.below(7));
+  for (int64_t& size : sizes) size = dice.up_to_bits(4) - 1;
+  tester.blocks(1 + dice.below(3), sizes);
+  if (dice.one_in(2)) tester.merged(dice.below(9));
+}
+
+Optimizer choose_optimizer(Dice& dice) {
+  Optimizer rule{kOptimizers[dice.below(8)]};
+  rule.rounding = dice.below(2);
+  rule.epsilon = dice.one_in(2) ? 1e-8 : dice.below(3) / 100.0;
+  rule.first_step = dice.rarely_below(5000);
+  rule.beta1 = dice.below(100) / 100.0;
+  rule.beta2 = 1 - (1.0 / dice.up_to_bits(14));
+  rule.momentum = dice.below(10) / 10.0;
+  rule.weight_decay = dice.below(3) / 10.0;
+  rule.decoupled_decay = dice.one_in(2);
+  rule.max_norm = dice.rarely_below(12);
+  rule.max_gradient = dice.rarely_below(20) / 10.0;
+  return rule;
 }
 
 void choose_batches(Dice& dice, Tester& tester) {
@@ -88,18 +114,22 @@ TEST_P(RandomProblems, MatchTheReference) {
     choose_tables(dice, tester, /*to_serve=*/false);
     choose_batches(dice, tester);
     choose_layout(dice, tester);
-    tester.optimizer(kOptimizers[dice.below(2)]).rounding(dice.below(2)).seed(seed).check();
+    tester.moment_shifts(dice.rarely_below(4), dice.rarely_below(4)).row_gap(dice.rarely_below(5));
+    if (dice.one_in(5)) tester.repairing().poisoned(false);
+    tester.plan_in_forward(dice.one_in(2)).gradients(dice.one_in(3));
+    tester.optimizer(choose_optimizer(dice)).seed(seed).check();
   });
 }
 
 TEST_P(RandomProblems, OfServingMatchTheReference) {
   for_each_seed(GetParam(), 150, [](Dice& dice, uint32_t seed) {
     Tester tester(GetParam());
-    choose_tables(dice, tester, /*to_serve=*/true);
+    const bool to_int8 = dice.one_in(4);
+    choose_tables(dice, tester, /*to_serve=*/true, to_int8);
     choose_batches(dice, tester);
     choose_layout(dice, tester);
     tester.row_alignment(dice.one_in(3) ? 1 : 16).row_gap(dice.rarely_below(5));
-    if (dice.one_in(4)) tester.output(ROWPOOL_INT8_BACK);
+    if (to_int8) tester.output(ROWPOOL_INT8_BACK);
     // Spare ids would join the last bag, with their poison.
     if (dice.one_in(3)) tester.repairing().spare_ids(0).poisoned(false);
     tester.forward_only().seed(seed).check();

@@ -2,6 +2,7 @@
 // of a sum shows.
 
 #include <atomic>
+#include <deque>
 #include <thread>
 
 #include "conformance/harness/tester.h"
@@ -179,8 +180,10 @@ void on_four_threads(const std::function<void(int)>& body) {
 TEST_P(Repeatability, WhileOtherThreadsTrainTheirOwnTables) {
   const Tester tester = problems(GetParam()).front();
   const Outcome expected = tester.check();
-  on_four_threads(
-      [&](int) { EXPECT_TRUE(same_bits(tester.check().parameters, expected.parameters)); });
+  on_four_threads([&](int index) {
+    EXPECT_TRUE(same_bits(Tester(tester).plan_in_forward(index > 1).check().parameters,
+                          expected.parameters));
+  });
 }
 
 TEST_P(Repeatability, WhileOtherThreadsShareTheDescriptorAndTheRecord) {
@@ -208,6 +211,38 @@ TEST_P(Repeatability, WhileOtherThreadsShareTheDescriptorAndTheRecord) {
     }
   });
   EXPECT_EQ(faults + tables->take_fault().count, is_cpu ? 0 : 4 * kCalls);
+}
+
+TEST_P(Repeatability, WhileOtherThreadsPlanInForwardWithOneDescriptor) {
+  const Tester tester = Tester(GetParam())
+                            .table(50, 4)
+                            .table(3, 8)
+                            .bags({3, GetParam().is_emulator() ? 100 : 9000, 0, 9})
+                            .inexact()
+                            .adagrad()
+                            .pieces(4)
+                            .plan_in_forward();
+  const Outcome expected = Tester(tester).plan_in_forward(false).check();
+  const std::vector<Tester::Step> steps = tester.make_steps();
+  const std::unique_ptr<Tables> tables = tester.make_tables(steps);
+  std::deque<Lookup> lookups;
+  std::vector<const Lookup*> pieces;
+  for (const Batch& batch : steps[0]) pieces.push_back(&lookups.emplace_back(*tables, batch));
+  on_four_threads([&](int index) {
+    const std::shared_ptr<void> stream = GetParam().make_stream();
+    lookups[index].stream = stream.get();
+    for (int call = 0; call < 5; ++call) EXPECT_EQ(lookups[index].forward(), ROWPOOL_OK);
+    GetParam().wait();
+  });
+  const Update update(*tables, pieces);
+  require_ok(update.run());
+  Values outputs;
+  for (const Lookup& lookup : lookups) {
+    const Values output = lookup.output.read();
+    outputs.insert(outputs.end(), output.begin(), output.end());
+  }
+  EXPECT_TRUE(same_bits(outputs, expected.outputs));
+  EXPECT_TRUE(same_bits(tables->read(), expected.parameters));
 }
 
 }  // namespace

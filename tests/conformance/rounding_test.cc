@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <tuple>
 
 #include "conformance/harness/tester.h"
 
@@ -65,6 +67,44 @@ TEST_P(Rounding, StochasticIsUnbiased) {
       const auto moved = std::count(rows.begin(), rows.end(), start + to_neighbour);
       EXPECT_EQ(moved + std::count(rows.begin(), rows.end(), start), kRows * kDim);
       EXPECT_NEAR(static_cast<double>(moved) / kElements, chance, margin(chance));
+    }
+  }
+}
+
+// Steps far below the spacing, which rounding to nearest would lose. Errors that are unbiased and
+// independent from step to step add up as a random walk does.
+TEST_P(Rounding, ErrorsOfManyStepsHaveNoMeanAndIndependentVariances) {
+  const int steps = GetParam().is_emulator() ? 6 : 200;
+  constexpr double kChance = 5.0 / 128;
+  for (const auto& [dtype, start, spacing] : {std::tuple{ROWPOOL_FLOAT16, 1.25, 0x1p-10},
+                                              {ROWPOOL_FLOAT16, -0x1p-15, 0x1p-24},
+                                              {ROWPOOL_BFLOAT16, -3.5, 0x1p-6}}) {
+    SCOPED_TRACE(testing::Message() << name_of(dtype) << " from " << start);
+    const Tables tables(GetParam(), {{{kRows, kDim, dtype}}}, {ROWPOOL_OPTIMIZER_SGD, 1});
+    tables.write_rows(0, Values(kRows * kDim, start));
+    Batch batch{Integers(kRows), {0, kRows}, Values(kDim, -kChance * spacing)};
+    std::iota(batch.ids.begin(), batch.ids.end(), 0);
+    for (int step = 0; step < steps; ++step) train(tables, {batch});
+
+    // In standard deviations of one element's walk.
+    const double variance = steps * kChance * (1 - kChance);
+    Values errors = tables.read().tables[0];
+    Values of_rows(kRows);
+    Values of_columns(kDim);
+    for (size_t at = 0; at < errors.size(); ++at) {
+      errors[at] = (((errors[at] - start) / spacing) - (steps * kChance)) / std::sqrt(variance);
+      of_rows[at / kDim] += errors[at] / std::sqrt(kDim);
+      of_columns[at % kDim] += errors[at] / std::sqrt(kRows);
+    }
+    EXPECT_NEAR(std::accumulate(errors.begin(), errors.end(), 0.0) / kElements, 0,
+                5 / std::sqrt(kElements));
+    // Noise that steps, columns or rows share would multiply one of these variances.
+    for (const Values* sums : {&errors, &of_rows, &of_columns}) {
+      const auto count = static_cast<double>(sums->size());
+      const double excess_kurtosis = count / kElements / variance;
+      EXPECT_NEAR(std::inner_product(sums->begin(), sums->end(), sums->begin(), 0.0) / count, 1,
+                  5 * std::sqrt((2 + excess_kurtosis) / count))
+          << "of " << count << " sums";
     }
   }
 }

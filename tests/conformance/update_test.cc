@@ -5,8 +5,12 @@ namespace {
 
 ROWPOOL_ON_EVERY_DEVICE(Training);
 
+// The Optimizers suite takes each of the others through the like.
+constexpr rowpool_optimizer_kind kSimpleOptimizers[] = {ROWPOOL_OPTIMIZER_SGD,
+                                                        ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD};
+
 TEST_P(Training, FollowsTheReferenceOverSeveralSteps) {
-  for (const rowpool_optimizer_kind kind : kOptimizers) {
+  for (const rowpool_optimizer_kind kind : kSimpleOptimizers) {
     for (const rowpool_pooling pooling : kPoolings) {
       for (const rowpool_rounding rounding :
            {ROWPOOL_ROUNDING_STOCHASTIC, ROWPOOL_ROUNDING_NEAREST}) {
@@ -45,7 +49,7 @@ TEST_P(Training, RunsOfEqualIdsAroundEachBoundary) {
 }
 
 TEST_P(Training, ARunStartsAnywhereAroundATileBoundary) {
-  for (const int64_t start : {223, 224, 225, 254, 255, 256, 257}) {
+  for (const int64_t start : {223, 224, 225, 239, 240, 241, 254, 255, 256, 257}) {
     for (const int64_t length : {2, 32, 33, 257}) {
       Integers hits(start, 1);
       hits.insert(hits.end(), {length, 1, 2});
@@ -55,7 +59,7 @@ TEST_P(Training, ARunStartsAnywhereAroundATileBoundary) {
 }
 
 TEST_P(Training, OneRowTakesMostOrAllHits) {
-  for (const rowpool_optimizer_kind kind : kOptimizers) {
+  for (const rowpool_optimizer_kind kind : kSimpleOptimizers) {
     Tester(GetParam()).table(1, 16).runs({9000}).optimizer(kind).check();
     Tester(GetParam())
         .table(9, 65, ROWPOOL_BFLOAT16)
@@ -174,6 +178,57 @@ TEST_P(Training, StaleWorkspacesAndPlansDoNoHarm) {
       .pieces(2)
       .steps(4)
       .check();
+}
+
+TEST_P(Training, MaxGradientClampsBeforeWeightsDivisorsAndSums) {
+  Optimizer rule{ROWPOOL_OPTIMIZER_SGD, 1};
+  rule.max_gradient = 2;
+  const Tables tables(GetParam(), {{{1, 4}}, ROWPOOL_POOLING_MEAN}, rule);
+  tables.write_rows(0, Values(4, 0));
+  train(tables, {{{0, 0}, {0, 2}, {9, -1, -kInfinity, 0}, {4, 6}}});
+  EXPECT_EQ(tables.read().tables[0], (Values{-10, 5, 10, 0}));
+
+  for (const rowpool_pooling pooling : kPoolings) {
+    Tester(GetParam())
+        .table(4, 36)
+        .table(4, 3)
+        .pooling(pooling)
+        .runs({1, 300, 20})
+        .weighted()
+        .gradient(kFloatTypes[pooling])
+        .max_gradient(0.75)
+        .gradients()
+        .check();
+  }
+}
+
+TEST_P(Training, AnyTablesMayBeFrozen) {
+  for (int frozen = 1; frozen < 8; ++frozen) {
+    Tester tester(GetParam());
+    for (int table = 0; table < 3; ++table) tester.table(4, 8).frozen((frozen >> table) % 2 == 1);
+    tester.pooling(kPoolings[frozen % 3]).runs({3, 270, 0, 1}).adagrad().gradients().check();
+  }
+}
+
+TEST_P(Training, APlanMadeByForwardGivesTheSameBits) {
+  for (const rowpool_pooling pooling : kPoolings) {
+    Tester tester = Tester(GetParam())
+                        .table(300, 4)
+                        .table(3, 6, ROWPOOL_FLOAT16)
+                        .pooling(pooling)
+                        .inexact()
+                        .weighted()
+                        .adagrad();
+    for (const Tester& apart :
+         {Tester(tester).jagged(20, 5).pruned(0.1).pieces(2).steps(2),
+          Tester(tester).bags({3, pooling == ROWPOOL_POOLING_SUM ? 4200 : 300}).spare_ids(9),
+          Tester(tester).bags({}), Tester(tester).bags({0, 0})}) {
+      const Outcome expected = apart.check();
+      const Outcome outcome = Tester(apart).plan_in_forward().check();
+      EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+      EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+    }
+  }
 }
 
 }  // namespace

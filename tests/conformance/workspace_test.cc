@@ -108,5 +108,47 @@ TEST_P(Workspace, LongBagsAreFoundAmongManyShortAndEmptyOnes) {
   }
 }
 
+// Of a step whose pieces are alike. Each has its own plan and workspaces.
+size_t bytes_of_step(const Tables& tables, const rowpool_batch& batch, int64_t pieces) {
+  auto sizes = sized<rowpool_tables_sizes>();
+  require_ok(rowpool_tables_query_sizes(tables.handle.get(), &batch, &sizes));
+  size_t for_update = 0;
+  require_ok(rowpool_tables_query_update_workspace(tables.handle.get(), pieces,
+                                                   pieces * batch.num_ids, &for_update));
+  return (pieces * (sizes.forward_workspace + sizes.plan + sizes.plan_workspace)) + for_update;
+}
+
+void expect_steps_within_bound(const Tables& tables) {
+  const int64_t fixed = (1 << 20) + (4096 * tables.options.num_tables);
+  const int64_t for_each_id = 64 + tables.model.tables.back().dim;
+  for (const int64_t num_ids : {0, 1, 100, 241, 4097, 30000, 1000000, 50000000}) {
+    for (const int64_t batch_size : {1, 512, 65536}) {
+      for (const int64_t pieces : {1, 2, 8}) {
+        const rowpool_batch batch{sizeof(batch), batch_size,    nullptr, num_ids, nullptr,
+                                  ROWPOOL_INT64, ROWPOOL_INT64, nullptr, nullptr};
+        ASSERT_LE(bytes_of_step(tables, batch, pieces), fixed + (pieces * num_ids * for_each_id))
+            << pieces << " pieces of " << num_ids << " ids in a batch of " << batch_size;
+      }
+    }
+  }
+}
+
+// 1 MiB, 4 KiB a table, and for each id 64 bytes and a quarter of the widest row in float32.
+TEST_P(Workspace, OfAWholeStepIsBounded) {
+  Layout layout;
+  layout.is_huge = true;
+  for (const rowpool_pooling pooling : {ROWPOOL_POOLING_MEAN, ROWPOOL_POOLING_NONE}) {
+    for (const int64_t count : {1, 26, 1000}) {
+      for (const int64_t dim : Integers{1, 4, 128, 1000, 4096, 65536, ROWPOOL_MAX_DIM}) {
+        SCOPED_TRACE(testing::Message()
+                     << count << " tables up to dim " << dim << ", pooling " << pooling);
+        Model model{std::vector<Table>(count, {count == 26 ? 1000000 : 2, 1}), pooling};
+        model.tables.back() = {2, dim};
+        expect_steps_within_bound(Tables(GetParam(), model, {}, layout));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace conformance

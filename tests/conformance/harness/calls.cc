@@ -1,7 +1,6 @@
 #include "conformance/harness/calls.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <map>
 #include <random>
@@ -11,8 +10,9 @@ namespace conformance {
 namespace {
 
 // Takes rows out of an image, so that only the bytes that nothing may write are left.
-Bytes cut_rows(Bytes& image, int64_t start, int64_t count, int64_t bytes_each, int64_t stride) {
-  Bytes rows(count * bytes_each, Buffer::kSentinel);
+Bytes cut_rows(Bytes& image, int64_t start, int64_t count, int64_t bytes_each, int64_t stride,
+               uint8_t filler = Buffer::kSentinel) {
+  Bytes rows(count * bytes_each, filler);
   for (int64_t row = 0; row < count; ++row) {
     const auto first = image.begin() + start + (row * stride);
     std::swap_ranges(first, first + bytes_each, rows.begin() + (row * bytes_each));
@@ -23,12 +23,41 @@ Bytes cut_rows(Bytes& image, int64_t start, int64_t count, int64_t bytes_each, i
 int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 
 // An int8 output is as long as one int8 row that holds the other results' scales and biases too.
-Table output_shape(const Model& model, int64_t rows, rowpool_dtype dtype) {
-  return {rows, model.columns() + (is_quantized(dtype) ? 8 * (model.num_results() - 1) : 0), dtype};
+Table output_shape(const Model& model, const Batch& batch, rowpool_dtype dtype) {
+  if (batch.blocks) return {1, batch.blocks->output_size, dtype};
+  return {batch.output_rows(model),
+          model.columns() + (is_quantized(dtype) ? 8 * (model.num_results() - 1) : 0), dtype};
 }
 
-bool is_sentinel(const uint8_t* bytes, size_t count) {
-  return std::all_of(bytes, bytes + count, [](uint8_t byte) { return byte == Buffer::kSentinel; });
+bool is_sentinel(const uint8_t* bytes, size_t count, uint8_t sentinel = Buffer::kSentinel) {
+  return std::all_of(bytes, bytes + count, [&](uint8_t byte) { return byte == sentinel; });
+}
+
+// Without its pointers.
+rowpool_optimizer settings_of(const Optimizer& given) {
+  auto settings = sized<rowpool_optimizer>();
+  settings.kind = given.kind;
+  settings.rounding = given.rounding;
+  if (given.has_epsilon()) settings.epsilon = given.epsilon;
+  if (given.has_weight_decay()) settings.weight_decay = given.weight_decay;
+  if (given.has_betas()) {
+    settings.beta1 = given.beta1;
+    settings.beta2 = given.beta2;
+  }
+  if (given.is_lars()) {
+    settings.momentum = given.momentum;
+    settings.trust = given.trust;
+  }
+  if (given.is_rowwise_adagrad()) {
+    settings.max_norm = given.max_norm;
+    settings.decoupled_decay = given.decoupled_decay ? 1 : 0;
+  }
+  return settings;
+}
+
+Buffer make_state(const Device& device, int64_t count, int64_t shift, bool is_huge) {
+  return is_huge ? Buffer::zero_pages(device, count * 4)
+                 : Buffer(device, Bytes(count * 4), shift * 4);
 }
 
 rowpool_fault report(const Queue& queue, decltype(rowpool_faults_poll) call) {
@@ -87,11 +116,14 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
       model(model),
       layout(layout),
       shapes(model.tables.size()),
+      optimizer(settings_of(optimizer)),
+      max_gradient(optimizer.max_gradient),
       learning_rate(device, encode(ROWPOOL_FLOAT32, {optimizer.learning_rate})),
-      step(device, encode_integers(ROWPOOL_INT64, {0})),
+      step(device, encode_integers(ROWPOOL_INT64, {optimizer.first_step})),
       seed(device, encode_integers(ROWPOOL_INT64, {optimizer.seed})) {
   int64_t end = 0;
   int64_t total_rows = 0;
+  int64_t total_elements = 0;
   int64_t largest_element = 0;
   Integers entries;
   for (size_t rank = 0; rank < shapes.size(); ++rank) {
@@ -109,6 +141,8 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
              table.float8,
              stride == row_bytes(table) ? 0 : stride,
              0,
+             0,
+             table.frozen ? 1 : 0,
              0};
     if (!table.remapping.empty()) {
       entries.push_back(INT32_MAX);  // No id may reach this one.
@@ -118,19 +152,28 @@ Tables::Tables(const Device& device, const Model& model, const Optimizer& optimi
     }
     end = shape.storage_offset + (table.rows * stride);
     total_rows += table.rows;
+    total_elements += table.rows * table.dim;
     largest_element = std::max(largest_element, each);
   }
   remapping = Buffer(device, encode_integers(ROWPOOL_INT32, entries), layout.batch_shift * 4);
-  const int64_t state_bytes = optimizer.has_state() ? total_rows * 4 : 0;
   storage = layout.is_huge ? Buffer::zero_pages(device, end)
                            : Buffer(device, end, layout.storage_shift * largest_element);
-  row_state = layout.is_huge ? Buffer::zero_pages(device, state_bytes)
-                             : Buffer(device, Bytes(state_bytes), layout.storage_shift * 4);
-  this->optimizer = {sizeof(rowpool_optimizer), optimizer.kind,
-                     optimizer.rounding,        learning_rate.data<float>(),
-                     step.data<int64_t>(),      seed.data<int64_t>(),
-                     row_state.data<float>(),   row_state.size(),
-                     optimizer.epsilon,         0};
+  row_state = make_state(device, optimizer.has_row_state() ? total_rows : 0, layout.storage_shift,
+                         layout.is_huge);
+  first_moment = make_state(device, optimizer.has_first_moment() ? total_elements : 0,
+                            layout.first_moment_shift, layout.is_huge);
+  second_moment = make_state(device, optimizer.has_second_moment() ? total_elements : 0,
+                             layout.second_moment_shift, layout.is_huge);
+  rowpool_optimizer& rule = this->optimizer;
+  rule.learning_rate = learning_rate.data<float>();
+  rule.step = step.data<int64_t>();
+  rule.seed = seed.data<int64_t>();
+  rule.row_state = row_state.data<float>();
+  rule.row_state_bytes = row_state.size();
+  rule.first_moment = first_moment.data<float>();
+  rule.first_moment_bytes = first_moment.size();
+  rule.second_moment = second_moment.data<float>();
+  rule.second_moment_bytes = second_moment.size();
   options = {sizeof(options),
              shapes.data(),
              static_cast<int64_t>(shapes.size()),
@@ -171,19 +214,26 @@ Values Tables::read_rows(int64_t table, int64_t first_row, int64_t count) const 
 }
 
 Parameters Tables::read() const {
-  Parameters parameters{{}, decode(ROWPOOL_FLOAT32, row_state.read())};
-  std::memcpy(&parameters.step, step.read().data(), sizeof(int64_t));
-  Bytes image = storage.read();
+  Parameters parameters = decode_storage(storage.read(), Buffer::kSentinel);
+  parameters.row_state = decode(ROWPOOL_FLOAT32, row_state.read());
+  parameters.step = decode_integers(ROWPOOL_INT64, step.read())[0];
+  parameters.first_moment = decode(ROWPOOL_FLOAT32, first_moment.read());
+  parameters.second_moment = decode(ROWPOOL_FLOAT32, second_moment.read());
+  return parameters;
+}
+
+Parameters Tables::decode_storage(Bytes image, uint8_t filler) const {
+  Parameters parameters;
   for (int64_t table = 0; table < options.num_tables; ++table) {
     const Table& shape = model.tables[table];
     const int64_t start = row_at(table, 0);
-    Rows rows = decode_rows(
-        shape, cut_rows(image, start, shape.rows, row_bytes(shape), row_at(table, 1) - start));
+    Rows rows = decode_rows(shape, cut_rows(image, start, shape.rows, row_bytes(shape),
+                                            row_at(table, 1) - start, filler));
     parameters.tables.push_back(std::move(rows.values));
     parameters.biases.push_back(std::move(rows.biases));
   }
-  if (!is_sentinel(image.data(), image.size())) {
-    throw std::runtime_error("a gap between tables or rows was written");
+  if (!is_sentinel(image.data(), image.size(), filler)) {
+    throw std::runtime_error("a gap between tables or rows holds a wrong byte");
   }
   return parameters;
 }
@@ -198,9 +248,9 @@ Matrix::Matrix(const Device& device, const Table& shape, int64_t shift, int64_t 
       is_huge ? Buffer::zero_pages(device, bytes) : Buffer(device, bytes, shift * bytes_of(dtype));
 }
 
-Matrix::Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype)
-    : Matrix(tables.device, output_shape(tables.model, rows, dtype), tables.layout.matrix_shift,
-             tables.layout.matrix_gap, tables.layout.is_huge) {}
+Matrix::Matrix(const Tables& tables, const Batch& batch, rowpool_dtype dtype)
+    : Matrix(tables.device, output_shape(tables.model, batch, dtype), tables.layout.matrix_shift,
+             batch.blocks ? 0 : tables.layout.matrix_gap, tables.layout.is_huge) {}
 
 void Matrix::write(const Values& values) const {
   const Bytes dense = encode(dtype, values);
@@ -247,8 +297,8 @@ Values Matrix::read_row(int64_t row) const {
 Lookup::Lookup(const Tables& tables, const Batch& contents)
     : tables(tables),
       stream(tables.stream.get()),
-      output(tables, contents.output_rows(tables.model), tables.layout.output_dtype),
-      gradient(tables, tables.model.only_serves() ? 0 : output.rows, tables.layout.gradient_dtype) {
+      output(tables, contents, tables.layout.output_dtype),
+      gradient(tables, contents, tables.layout.gradient_dtype) {
   const Layout& layout = tables.layout;
   const auto make_array = [&](size_t count, rowpool_dtype dtype) {
     return Buffer(tables.device, static_cast<int64_t>(count) * bytes_of(dtype),
@@ -257,18 +307,35 @@ Lookup::Lookup(const Tables& tables, const Batch& contents)
   ids = make_array(contents.ids.size(), layout.id_dtype);
   offsets = make_array(contents.offsets.size(), layout.offset_dtype);
   weights = make_array(contents.weights.size(), ROWPOOL_FLOAT32);
-  batch = {sizeof(batch),       contents.size(tables.model),
-           ids.data(),          contents.num_ids(),
-           offsets.data(),      layout.id_dtype,
-           layout.offset_dtype, weights.data<float>()};
+  batch = {sizeof(batch),
+           contents.size(tables.model),
+           ids.data(),
+           contents.num_ids(),
+           offsets.data(),
+           layout.id_dtype,
+           layout.offset_dtype,
+           weights.data<float>(),
+           nullptr};
+  if (const std::optional<Blocks>& given = contents.blocks) {
+    first_bags = make_array(given->first_bags.size(), ROWPOOL_INT64);
+    output_offsets = make_array(given->output_offsets.size(), ROWPOOL_INT64);
+    blocks = {sizeof(blocks),
+              contents.num_bags(),
+              given->parts,
+              first_bags.data<int64_t>(),
+              output_offsets.data<int64_t>(),
+              given->output_size};
+    batch.blocks = &blocks;
+  }
   load(contents);
 
   auto sizes = sized<rowpool_tables_sizes>();
   require_ok(rowpool_tables_query_sizes(tables.handle.get(), &batch, &sizes));
-  forward_workspace = make_garbage(
-      tables.device,
-      is_quantized(output.dtype) ? sizes.int8_forward_workspace : sizes.forward_workspace,
-      layout.workspace);
+  const size_t for_lookup =
+      is_quantized(output.dtype) ? sizes.int8_forward_workspace : sizes.forward_workspace;
+  forward_workspace =
+      make_garbage(tables.device, for_lookup + (layout.plans_in_forward ? sizes.plan_workspace : 0),
+                   layout.workspace);
   plan_workspace = make_garbage(tables.device, sizes.plan_workspace);
   plan_buffer = make_garbage(tables.device, sizes.plan);
   forward_args = {sizeof(forward_args),
@@ -282,7 +349,9 @@ Lookup::Lookup(const Tables& tables, const Batch& contents)
                   forward_workspace.size(),
                   tables.faults.get(),
                   tables.remapping.data<int32_t>(),
-                  tables.remapping.size()};
+                  tables.remapping.size(),
+                  layout.plans_in_forward ? plan_buffer.data() : nullptr,
+                  layout.plans_in_forward ? plan_buffer.size() : 0};
   plan_args = {sizeof(plan_args),     &batch,
                plan_buffer.data(),    plan_buffer.size(),
                plan_workspace.data(), plan_workspace.size(),
@@ -293,12 +362,19 @@ void Lookup::load(const Batch& contents) const {
   ids.write(encode_integers(batch.id_dtype, contents.ids));
   offsets.write(encode_integers(batch.offset_dtype, contents.offsets));
   weights.write(encode(ROWPOOL_FLOAT32, contents.weights));
+  if (contents.blocks) {
+    first_bags.write(encode_integers(ROWPOOL_INT64, contents.blocks->first_bags));
+    output_offsets.write(encode_integers(ROWPOOL_INT64, contents.blocks->output_offsets));
+  }
   if (!tables.layout.is_huge) output.write({});
   if (!contents.gradient.empty()) gradient.write(contents.gradient);
 }
 
 bool Lookup::still_holds(const Batch& contents) const {
-  return ids.read() == encode_integers(batch.id_dtype, contents.ids) &&
+  const Blocks given = contents.blocks.value_or(Blocks{});
+  return first_bags.read() == encode_integers(ROWPOOL_INT64, given.first_bags) &&
+         output_offsets.read() == encode_integers(ROWPOOL_INT64, given.output_offsets) &&
+         ids.read() == encode_integers(batch.id_dtype, contents.ids) &&
          offsets.read() == encode_integers(batch.offset_dtype, contents.offsets) &&
          weights.read() == encode(ROWPOOL_FLOAT32, contents.weights) &&
          (contents.gradient.empty() ||
@@ -313,23 +389,35 @@ rowpool_status Lookup::plan() const {
   return rowpool_tables_plan(tables.handle.get(), &plan_args, stream);
 }
 
-Update::Update(const Tables& tables, const std::vector<const Lookup*>& lookups) : tables(tables) {
-  int64_t num_ids = 0;
+rowpool_update_piece Lookup::piece() const {
+  return {sizeof(rowpool_update_piece),
+          &batch,
+          plan_buffer.data(),
+          plan_buffer.size(),
+          gradient.buffer.data(),
+          forward_args.output_stride,
+          gradient.dtype,
+          0};
+}
+
+Backward::Backward(const Tables& tables, const std::vector<const Lookup*>& lookups)
+    : tables(tables) {
   for (const Lookup* lookup : lookups) {
-    pieces.push_back({sizeof(rowpool_update_piece), &lookup->batch, lookup->plan_buffer.data(),
-                      lookup->plan_buffer.size(), lookup->gradient.buffer.data(),
-                      lookup->forward_args.output_stride, lookup->gradient.dtype, 0});
+    pieces.push_back(lookup->piece());
     num_ids += lookup->batch.num_ids;
   }
-  const auto num_pieces = static_cast<int64_t>(pieces.size());
   size_t bytes = 0;
-  require_ok(
-      rowpool_tables_query_update_workspace(tables.handle.get(), num_pieces, num_ids, &bytes));
+  require_ok(rowpool_tables_query_update_workspace(
+      tables.handle.get(), static_cast<int64_t>(pieces.size()), num_ids, &bytes));
   workspace = make_garbage(tables.device, bytes);
-  args = {sizeof(args),      pieces.data(),         num_pieces,
-          &tables.optimizer, tables.storage.data(), tables.storage.size(),
-          workspace.data(),  workspace.size(),      tables.faults.get()};
 }
+
+Update::Update(const Tables& tables, const std::vector<const Lookup*>& lookups)
+    : Backward(tables, lookups),
+      args{sizeof(args),       pieces.data(),         static_cast<int64_t>(pieces.size()),
+           &tables.optimizer,  tables.storage.data(), tables.storage.size(),
+           workspace.data(),   workspace.size(),      tables.faults.get(),
+           tables.max_gradient} {}
 
 rowpool_status Update::run() const {
   return rowpool_tables_update(tables.handle.get(), &args, tables.stream.get());

@@ -65,6 +65,8 @@ struct Tables : Queue {
   [[nodiscard]] Values read_rows(int64_t table, int64_t first_row, int64_t count) const;
   // Throws if a byte between the tables or the rows has changed.
   [[nodiscard]] Parameters read() const;
+  // The tables in an image of the storage. Throws unless every byte between them is `filler`.
+  [[nodiscard]] Parameters decode_storage(Bytes image, uint8_t filler) const;
   // Where a row starts in the storage.
   [[nodiscard]] int64_t row_at(int64_t table, int64_t row) const;
 
@@ -74,13 +76,15 @@ struct Tables : Queue {
   rowpool_tables_options options;
   rowpool_optimizer optimizer;
   std::shared_ptr<rowpool_tables> handle;
-  Buffer storage, remapping, row_state, learning_rate, step, seed;
+  double max_gradient;
+  Buffer storage, remapping, row_state, first_moment, second_moment, learning_rate, step, seed;
 };
 
 // An output, a gradient or a single embedding's table. Quantized, its columns are bytes.
 struct Matrix {
   Matrix(const Device& device, const Table& shape, int64_t shift, int64_t gap, bool is_huge);
-  Matrix(const Tables& tables, int64_t rows, rowpool_dtype dtype);
+  // For the batch's output, or its gradient.
+  Matrix(const Tables& tables, const Batch& batch, rowpool_dtype dtype);
 
   // No values give the sentinel.
   void write(const Values& values) const;
@@ -108,24 +112,34 @@ struct Lookup : Pinned {
 
   [[nodiscard]] rowpool_status forward() const;
   [[nodiscard]] rowpool_status plan() const;
+  [[nodiscard]] rowpool_update_piece piece() const;
 
   const Tables& tables;
   void* stream;
   Matrix output, gradient;
-  Buffer ids, offsets, weights, forward_workspace, plan_workspace, plan_buffer;
+  Buffer ids, offsets, weights, first_bags, output_offsets;
+  Buffer forward_workspace, plan_workspace, plan_buffer;
+  rowpool_blocks blocks{};
   rowpool_batch batch;
   rowpool_forward_args forward_args;
   rowpool_plan_args plan_args;
 };
 
-struct Update : Pinned {
+// What an update and a gradient both take.
+struct Backward : Pinned {
+  Backward(const Tables& tables, const std::vector<const Lookup*>& lookups);
+
+  const Tables& tables;
+  int64_t num_ids = 0;
+  Buffer workspace;
+  std::vector<rowpool_update_piece> pieces;
+};
+
+struct Update : Backward {
   Update(const Tables& tables, const std::vector<const Lookup*>& lookups);
 
   [[nodiscard]] rowpool_status run() const;
 
-  const Tables& tables;
-  Buffer workspace;
-  std::vector<rowpool_update_piece> pieces;
   rowpool_update_args args;
 };
 

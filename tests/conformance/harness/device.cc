@@ -70,7 +70,7 @@ constexpr Runtime kCuda = {allocate_on_cuda,
 #endif
 
 const Runtime& runtime_of(const Device& device) {
-  if (device.is_cpu() || device.backend_name == "emulator") return kHost;
+  if (device.is_cpu() || device.is_emulator()) return kHost;
 #ifdef ROWPOOL_TEST_CUDA
   if (device.is_cuda()) return kCuda;
 #endif

@@ -17,6 +17,7 @@ struct Table {
   rowpool_dtype dtype = ROWPOOL_FLOAT32;
   rowpool_float8 float8 = {};
   Integers remapping = {};  // Empty means none.
+  bool frozen = false;
 
   [[nodiscard]] int64_t id_limit() const {
     return remapping.empty() ? rows : static_cast<int64_t>(remapping.size());
@@ -32,8 +33,19 @@ struct Model {
   [[nodiscard]] bool repairs() const { return bounds == ROWPOOL_BOUNDS_REPAIR; }
 
   [[nodiscard]] bool only_serves() const {
-    return repairs() || std::any_of(tables.begin(), tables.end(), [](const Table& table) {
-             return is_quantized(table.dtype) || !table.remapping.empty();
+    return std::any_of(tables.begin(), tables.end(), [](const Table& table) {
+      return is_quantized(table.dtype) || !table.remapping.empty();
+    });
+  }
+
+  [[nodiscard]] bool has_one_dim() const {
+    return std::all_of(tables.begin(), tables.end(),
+                       [&](const Table& table) { return table.dim == tables[0].dim; });
+  }
+
+  [[nodiscard]] bool can_be_sparse() const {
+    return has_one_dim() && std::all_of(tables.begin(), tables.end(), [&](const Table& table) {
+             return table.dtype == tables[0].dtype;
            });
   }
 
@@ -47,16 +59,31 @@ struct Model {
     return feature_tables.empty() ? feature : feature_tables[feature];
   }
 
+  [[nodiscard]] int64_t dim_of(int64_t feature) const { return tables[table_of(feature)].dim; }
+
   // In each row of the output.
   [[nodiscard]] int64_t num_results() const { return is_pooled() ? num_features() : 1; }
 
   [[nodiscard]] int64_t columns() const {
-    if (!is_pooled()) return tables[0].dim;
     int64_t columns = 0;
-    for (int64_t feature = 0; feature < num_features(); ++feature) {
-      columns += tables[table_of(feature)].dim;
+    if (is_pooled()) {
+      for (int64_t feature = 0; feature < num_features(); ++feature) columns += dim_of(feature);
+    } else {
+      for (const Table& table : tables) columns = std::max(columns, table.dim);
     }
     return columns;
+  }
+};
+
+struct Blocks {
+  int64_t parts;
+  Integers first_bags;
+  Integers output_offsets;
+  int64_t output_size;
+
+  [[nodiscard]] int64_t count() const { return static_cast<int64_t>(output_offsets.size()); }
+  [[nodiscard]] int64_t bags_in(int64_t block) const {
+    return first_bags[block + 1] - first_bags[block];
   }
 };
 
@@ -65,24 +92,72 @@ struct Batch {
   Integers offsets;
   Values gradient = {};  // Of the output, without gaps. If empty, it is left unset.
   Values weights = {};   // Empty means none.
+  std::optional<Blocks> blocks = {};
 
   [[nodiscard]] int64_t num_ids() const { return static_cast<int64_t>(ids.size()); }
   [[nodiscard]] int64_t num_bags() const { return static_cast<int64_t>(offsets.size()) - 1; }
-  [[nodiscard]] int64_t size(const Model& model) const { return num_bags() / model.num_features(); }
+  [[nodiscard]] int64_t size(const Model& model) const {
+    return blocks ? 0 : num_bags() / model.num_features();
+  }
 
+  // The blocks must be sound.
+  [[nodiscard]] int64_t feature_of(const Model& model, int64_t bag) const {
+    if (!blocks) return bag / size(model);
+    const Integers& firsts = blocks->first_bags;
+    return (std::upper_bound(firsts.begin(), firsts.end(), bag) - firsts.begin() - 1) /
+           blocks->parts;
+  }
+
+  // A flat output is one row.
   [[nodiscard]] int64_t output_rows(const Model& model) const {
+    if (blocks) return 1;
     return model.is_pooled() ? size(model) : num_ids();
+  }
+
+  [[nodiscard]] int64_t output_size(const Model& model) const {
+    return blocks ? blocks->output_size : output_rows(model) * model.columns();
   }
 };
 
+// The library is given only the settings and the state that the rule has.
 struct Optimizer {
   rowpool_optimizer_kind kind = ROWPOOL_OPTIMIZER_SGD;
   float learning_rate = 0.125F;
-  float epsilon = 0.01F;
+  double epsilon = 0.01;
   rowpool_rounding rounding = ROWPOOL_ROUNDING_STOCHASTIC;
   int64_t seed = 1;
+  int64_t first_step = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double momentum = 0.9;
+  double trust = 0.3;
+  double weight_decay = 0;
+  bool decoupled_decay = false;
+  double max_norm = 0;
+  double max_gradient = 0;
 
-  [[nodiscard]] bool has_state() const { return kind == ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD; }
+  [[nodiscard]] bool is_rowwise_adagrad() const {
+    return kind == ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD;
+  }
+  [[nodiscard]] bool is_adagrad() const {
+    return kind == ROWPOOL_OPTIMIZER_ADAGRAD || is_rowwise_adagrad();
+  }
+  [[nodiscard]] bool is_lamb() const {
+    return kind == ROWPOOL_OPTIMIZER_LAMB || kind == ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_LAMB;
+  }
+  [[nodiscard]] bool is_lars() const { return kind == ROWPOOL_OPTIMIZER_LARS; }
+  [[nodiscard]] bool has_betas() const {
+    return kind == ROWPOOL_OPTIMIZER_ADAM || kind == ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+           is_lamb();
+  }
+  [[nodiscard]] bool has_epsilon() const { return is_adagrad() || has_betas(); }
+  [[nodiscard]] bool has_weight_decay() const { return is_rowwise_adagrad() || has_first_moment(); }
+  [[nodiscard]] bool has_row_state() const {
+    return is_rowwise_adagrad() || kind == ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+           kind == ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_LAMB;
+  }
+  [[nodiscard]] bool has_first_moment() const { return has_betas() || is_lars(); }
+  [[nodiscard]] bool has_second_moment() const { return has_epsilon() && !has_row_state(); }
 };
 
 // Everything that an update may change.
@@ -90,6 +165,8 @@ struct Parameters {
   std::vector<Values> tables;
   Values row_state;
   int64_t step = 0;
+  Values first_moment = {};
+  Values second_moment = {};
   std::vector<Values> biases = {};  // As in Rows.
 };
 
@@ -115,6 +192,9 @@ struct Layout {
   int64_t row_alignment = 1;
   int64_t row_gap = 0;
   std::optional<Garbage> workspace = {};  // Of forward. By default the kinds take turns.
+  int64_t first_moment_shift = 0;
+  int64_t second_moment_shift = 0;
+  bool plans_in_forward = false;
 };
 
 // Which of a batch's offsets a single embedding is given.
@@ -154,6 +234,12 @@ constexpr OffsetForm kOffsetForms[] = {OffsetForm::kWithLast, OffsetForm::kWitho
 constexpr rowpool_pooling kPoolings[] = {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_MEAN,
                                          ROWPOOL_POOLING_NONE};
 constexpr rowpool_optimizer_kind kOptimizers[] = {ROWPOOL_OPTIMIZER_SGD,
-                                                  ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD};
+                                                  ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD,
+                                                  ROWPOOL_OPTIMIZER_ADAGRAD,
+                                                  ROWPOOL_OPTIMIZER_ADAM,
+                                                  ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_ADAM,
+                                                  ROWPOOL_OPTIMIZER_LAMB,
+                                                  ROWPOOL_OPTIMIZER_PARTIAL_ROWWISE_LAMB,
+                                                  ROWPOOL_OPTIMIZER_LARS};
 
 }  // namespace conformance

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <utility>
 
 namespace conformance {
 namespace {
@@ -17,19 +15,33 @@ Estimates estimates_of(const Model& model, const std::vector<Sum>& sums) {
   return estimates;
 }
 
-// Adds to a row's state, and returns the factor on its gradient.
-Estimate advance_adagrad(const Optimizer& optimizer, const Estimates& gradient, Estimate& state) {
-  const auto dim = static_cast<double>(gradient.size());
-  for (const auto [value, error] : gradient) {
-    state.value += value * value / dim;
-    state.error += error * ((2 * std::abs(value)) + error) / dim;
+// For each bag, the elements before its result in a pooled output.
+Integers result_offsets_of(const Model& model, const Batch& batch) {
+  Integers offsets;
+  if (const std::optional<Blocks>& blocks = batch.blocks) {
+    for (int64_t block = 0; block < blocks->count(); ++block) {
+      for (int64_t sample = 0; sample < blocks->bags_in(block); ++sample) {
+        offsets.push_back(blocks->output_offsets[block] +
+                          (sample * model.dim_of(block / blocks->parts)));
+      }
+    }
+    return offsets;
   }
-  state.error += (dim + 4) * kRoundoff * state.value;
-  const auto factor = [&](double sum) {
-    return optimizer.learning_rate / (std::sqrt(std::max(sum, 0.0)) + optimizer.epsilon);
-  };
-  return {factor(state.value),
-          std::abs(factor(state.value - state.error) - factor(state.value + state.error))};
+  const int64_t columns = model.columns();
+  int64_t first_column = 0;
+  for (int64_t feature = 0; feature < model.num_features(); ++feature) {
+    for (int64_t sample = 0; sample < batch.size(model); ++sample) {
+      offsets.push_back((sample * columns) + first_column);
+    }
+    first_column += model.dim_of(feature);
+  }
+  return offsets;
+}
+
+double clamped(double gradient, double max_gradient) {
+  if (max_gradient == 0) return gradient;
+  const double limit = round_to(ROWPOOL_FLOAT32, max_gradient);
+  return std::clamp(gradient, -limit, limit);
 }
 
 }  // namespace
@@ -67,25 +79,21 @@ Target target_of(const Table& table, int64_t id, bool repairs) {
 std::vector<Entry> entries_of(const Model& model, const Batch& batch) {
   std::vector<Entry> entries;
   const int64_t columns = model.columns();
-  const int64_t size = batch.size(model);
-  int64_t first_column = 0;
-  for (int64_t feature = 0; feature < model.num_features(); ++feature) {
-    const int64_t table = model.table_of(feature);
-    for (int64_t sample = 0; sample < size; ++sample) {
-      const int64_t begin = batch.offsets[(feature * size) + sample];
-      const int64_t end = batch.offsets[(feature * size) + sample + 1];
-      for (int64_t position = begin; position < end; ++position) {
-        const int64_t id = batch.ids[position];
-        double scale = batch.weights.empty() ? 1 : batch.weights[position];
-        if (model.pooling == ROWPOOL_POOLING_MEAN) scale /= static_cast<double>(end - begin);
-        const int64_t first_element =
-            model.is_pooled() ? (sample * columns) + first_column : position * columns;
-        const bool is_copy = !model.is_pooled() || (end - begin == 1 && batch.weights.empty());
-        entries.push_back({target_of(model.tables[table], id, model.repairs()), position, table, id,
-                           first_element, scale, is_copy});
-      }
+  const Integers result_offsets = result_offsets_of(model, batch);
+  for (int64_t bag = 0; bag < batch.num_bags(); ++bag) {
+    const int64_t table = model.table_of(batch.feature_of(model, bag));
+    const int64_t begin = batch.offsets[bag];
+    const int64_t end = batch.offsets[bag + 1];
+    const auto divisor =
+        static_cast<double>(model.pooling == ROWPOOL_POOLING_MEAN ? end - begin : 1);
+    const bool is_copy = !model.is_pooled() || (end - begin == 1 && batch.weights.empty());
+    for (int64_t position = begin; position < end; ++position) {
+      const int64_t id = batch.ids[position];
+      const double weight = batch.weights.empty() ? 1 : batch.weights[position];
+      entries.push_back({target_of(model.tables[table], id, model.repairs()), position, table, id,
+                         model.is_pooled() ? result_offsets[bag] : position * columns,
+                         weight / divisor, divisor, is_copy});
     }
-    first_column += model.tables[table].dim;
   }
   return entries;
 }
@@ -108,6 +116,38 @@ Integers suspect_offsets_of(const Batch& batch) {
     }
   }
   return positions;
+}
+
+Integers bad_blocks_of(const Model& model, const Batch& batch) {
+  if (!batch.blocks) return {};
+  const Blocks& blocks = *batch.blocks;
+  Integers bad;
+  for (int64_t block = 0; block < blocks.count(); ++block) {
+    const int64_t first = blocks.first_bags[block];
+    const int64_t end = blocks.first_bags[block + 1];
+    const int64_t offset = blocks.output_offsets[block];
+    const bool has_bags =
+        (block == 0 ? first == 0 : first >= 0) && first <= end &&
+        (block + 1 == blocks.count() ? end == batch.num_bags() : end <= batch.num_bags());
+    if (!has_bags || offset < 0 ||
+        blocks.output_size - offset < (end - first) * model.dim_of(block / blocks.parts)) {
+      bad.push_back(block);
+    }
+  }
+  return bad;
+}
+
+std::vector<bool> written_elements_of(const Model& model, const Batch& batch) {
+  std::vector<bool> is_written(batch.output_size(model), !batch.blocks);
+  if (!batch.blocks) return is_written;
+  const Blocks& blocks = *batch.blocks;
+  const Integers bad = bad_blocks_of(model, batch);
+  for (int64_t block = 0; block < blocks.count(); ++block) {
+    if (std::binary_search(bad.begin(), bad.end(), block)) continue;
+    std::fill_n(is_written.begin() + blocks.output_offsets[block],
+                blocks.bags_in(block) * model.dim_of(block / blocks.parts), true);
+  }
+  return is_written;
 }
 
 RepairedBatch repair_offsets(const Batch& given) {
@@ -139,7 +179,7 @@ Estimates reference_forward(const Model& model, const Parameters& parameters, co
       }
     }
   };
-  std::vector<Sum> sums(batch.output_rows(model) * model.columns());
+  std::vector<Sum> sums(batch.output_size(model));
   for_each_element(/*of_copies=*/false,
                    [&](const Entry& entry, int64_t at, double value, double bias) {
                      sums[at].add_element(entry.scale, value, bias);
@@ -152,43 +192,37 @@ Estimates reference_forward(const Model& model, const Parameters& parameters, co
   return output;
 }
 
-UpdatedParameters reference_update(const Model& model, const Optimizer& optimizer,
-                                   const Parameters& before, const std::vector<Batch>& pieces) {
-  std::map<std::pair<int64_t, int64_t>, std::vector<Sum>> gradients;  // By table and row.
+RowGradients reference_gradients(const Model& model, const std::vector<Batch>& pieces,
+                                 double max_gradient) {
+  std::map<RowGradients::key_type, std::vector<Sum>> rows;
   for (const Batch& batch : pieces) {
     for (const Entry& entry : entries_of(model, batch)) {
-      if (!entry.has_row()) continue;
-      std::vector<Sum>& sums = gradients[{entry.table, entry.row}];
+      if (!entry.has_row() || model.tables[entry.table].frozen) continue;
+      std::vector<Sum>& sums = rows[{entry.table, entry.row}];
       sums.resize(model.tables[entry.table].dim);
       for (size_t column = 0; column < sums.size(); ++column) {
-        sums[column].add(entry.scale * batch.gradient[entry.first_element + column]);
+        sums[column].add(entry.scale *
+                         clamped(batch.gradient[entry.first_element + column], max_gradient));
       }
     }
   }
+  RowGradients gradients;
+  for (const auto& [key, sums] : rows) gradients[key] = estimates_of(model, sums);
+  return gradients;
+}
 
-  UpdatedParameters after{{}, unchanged(before.row_state)};
-  Integers first_state = {0};
-  for (size_t table = 0; table < model.tables.size(); ++table) {
-    after.tables.push_back(unchanged(before.tables[table]));
-    first_state.push_back(first_state.back() + model.tables[table].rows);
-  }
-  for (const auto& [key, sums] : gradients) {
-    const auto [table, row] = key;
-    const Estimates gradient = estimates_of(model, sums);
-    const Estimate factor =
-        optimizer.has_state()
-            ? advance_adagrad(optimizer, gradient, after.row_state[first_state[table] + row])
-            : Estimate{optimizer.learning_rate, 0};
-    for (size_t column = 0; column < gradient.size(); ++column) {
-      const auto [value, error] = gradient[column];
-      Estimate& weight = after.tables[table][(row * gradient.size()) + column];
-      const double change = factor.value * value;
-      weight.error = (factor.error * (std::abs(value) + error)) + (std::abs(factor.value) * error) +
-                     (kRoundoff * ((2 * std::abs(weight.value)) + (10 * std::abs(change))));
-      weight.value -= change;
+Estimates reference_weights_gradient(const Model& model, const Parameters& parameters,
+                                     const Batch& batch, double max_gradient) {
+  std::vector<Sum> sums(batch.num_ids());
+  for (const Entry& entry : entries_of(model, batch)) {
+    const int64_t dim = model.tables[entry.table].dim;
+    for (int64_t column = 0; entry.has_row() && column < dim; ++column) {
+      sums[entry.position].add(parameters.tables[entry.table][(entry.row * dim) + column] *
+                               clamped(batch.gradient[entry.first_element + column], max_gradient) /
+                               entry.divisor);
     }
   }
-  return after;
+  return estimates_of(model, sums);
 }
 
 }  // namespace conformance

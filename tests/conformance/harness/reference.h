@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <cstdint>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "conformance/harness/problem.h"
@@ -77,17 +79,24 @@ struct Entry : Target {
   int64_t id;
   int64_t first_element;  // In the output and its gradient.
   double scale;           // The weight, over a mean's divisor.
+  double divisor;         // A mean's, or 1.
   bool is_copy;           // Alone in its result, and without a weight.
 
   [[nodiscard]] bool has_row() const { return row >= 0; }
 };
 
-// The offsets must be sound.
+// The offsets and the blocks must be sound.
 std::vector<Entry> entries_of(const Model& model, const Batch& batch);
 std::vector<Entry> bad_ids_of(const Model& model, const Batch& batch);
 
 // Both offsets of every bag that starts late, falls or leaves the ids.
 Integers suspect_offsets_of(const Batch& batch);
+
+// The blocks whose bags do not exist, or whose results leave the output.
+Integers bad_blocks_of(const Model& model, const Batch& batch);
+
+// For each element of the output, whether forward may write it: with blocks, if a sound one has it.
+std::vector<bool> written_elements_of(const Model& model, const Batch& batch);
 
 // The batch that ROWPOOL_BOUNDS_REPAIR takes another for.
 struct RepairedBatch {
@@ -100,13 +109,13 @@ RepairedBatch repair_offsets(const Batch& given);
 
 Estimates reference_forward(const Model& model, const Parameters& parameters, const Batch& batch);
 
-struct UpdatedParameters {
-  std::vector<Estimates> tables;
-  Estimates row_state;
-};
+// By table and row, for the rows that are looked up and not frozen.
+using RowGradients = std::map<std::pair<int64_t, int64_t>, Estimates>;
 
-// What was not looked up comes back as it was, with no error.
-UpdatedParameters reference_update(const Model& model, const Optimizer& optimizer,
-                                   const Parameters& before, const std::vector<Batch>& pieces);
+RowGradients reference_gradients(const Model& model, const std::vector<Batch>& pieces,
+                                 double max_gradient);
+
+Estimates reference_weights_gradient(const Model& model, const Parameters& parameters,
+                                     const Batch& batch, double max_gradient);
 
 }  // namespace conformance

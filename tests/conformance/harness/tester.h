@@ -29,7 +29,7 @@ void check_problem(const std::string& description, const std::function<void()>& 
 
 // What a run gave, for comparing runs bit by bit.
 struct Outcome {
-  Values outputs;  // Of every step and piece, without the rows of spare ids.
+  Values outputs;  // Of every step and piece, gradients too, without those of spare ids.
   Parameters parameters;
 };
 
@@ -42,7 +42,8 @@ class Tester {
   // ---- The descriptor ----
   // A float64 table brings a float64 output and gradient.
   Tester& table(int64_t rows, int64_t dim, rowpool_dtype dtype = ROWPOOL_FLOAT32);
-  // These three are for the latest table.
+  // These four are for the latest table.
+  Tester& frozen(bool frozen = true) { return set(model_.tables.back().frozen, frozen); }
   Tester& float8(rowpool_float8 format) { return set(model_.tables.back().float8, format); }
   Tester& remapping(const Integers& rows) { return set(model_.tables.back().remapping, rows); }
   // Some ids are pruned, and some share a row.
@@ -61,12 +62,26 @@ class Tester {
   Tester& jagged(int64_t batch_size, int64_t longest);
   // Row r of each feature's table is hit hits[r] times, in shuffled order and bags of about 4.
   Tester& runs(const Integers& hits);
+  // Feature f has counts[f] ids, in each of the pieces, spread evenly over so many bags.
+  Tester& id_counts(const Integers& counts, int64_t batch_size) {
+    return jagged(batch_size, 0).set(id_counts_, counts);
+  }
+  // The ids name few rows, which differ in one or two bits. A sort must tell each pair apart.
+  Tester& alike_ids() { return set(alike_ids_, true); }
+  // The blocks' numbers of bags, repeated as needed, and rotated by one for each step and piece.
+  // Bags then take their lengths in turn. The output is laid out part by part, as FBGEMM's is.
+  Tester& blocks(int64_t parts, const Integers& sizes) {
+    return set(parts_, parts).set(block_sizes_, sizes);
+  }
+  // The blocks lie in shuffled order, with this many elements before, between and after them.
+  Tester& merged(int64_t gap) { return set(block_gap_, {gap}); }
   // Has no effect without pooling.
   Tester& weighted(bool weighted = true) { return set(weighted_, weighted); }
   Tester& pruned(double share) { return set(pruned_, share); }
   // Ids past the last offset: valid, bad and pruned ones, with NaN for weights and gradients.
+  // Repairs make them live, so there they have finite ones.
   Tester& spare_ids(int64_t count) { return set(spare_ids_, count); }
-  // Changes the ids or offsets of the last piece of the first step. Later steps stay sound.
+  // Changes the last piece of the first step. Later steps stay sound.
   Tester& spoil(const std::function<void(Batch&)>& edit) { return set(spoil_, edit); }
 
   // ---- The values. By default they are coarse, so that sums are exact. ----
@@ -93,6 +108,11 @@ class Tester {
   Tester& matrix_shift(int64_t elements) { return set(layout_.matrix_shift, elements); }
   Tester& matrix_gap(int64_t elements) { return set(layout_.matrix_gap, elements); }
   Tester& batch_shift(int64_t elements) { return set(layout_.batch_shift, elements); }
+  Tester& moment_shifts(int64_t first, int64_t second) {
+    return set(layout_.first_moment_shift, first).set(layout_.second_moment_shift, second);
+  }
+  // The rows start as zeros. Only for tests that make their own calls.
+  Tester& huge() { return set(layout_.is_huge, true); }
   Tester& thread_pool(rowpool_parallel_for parallel_for) {
     return set(device_.parallel_for, parallel_for);
   }
@@ -100,6 +120,12 @@ class Tester {
   // ---- Training. Each step finds the workspaces and plans as the step before left them. ----
   Tester& forward_only() { return set(forward_only_, true); }
   Tester& optimizer(rowpool_optimizer_kind kind) { return set(optimizer_.kind, kind); }
+  Tester& optimizer(const Optimizer& optimizer) { return set(optimizer_, optimizer); }
+  Tester& weight_decay(double decay) { return set(optimizer_.weight_decay, decay); }
+  Tester& max_gradient(double limit) { return set(optimizer_.max_gradient, limit); }
+  Tester& plan_in_forward(bool at_once = true) { return set(layout_.plans_in_forward, at_once); }
+  // Before each update, also checks each gradient that applies: dense, sparse and of the weights.
+  Tester& gradients(bool checked = true) { return set(checks_gradients_, checked); }
   Tester& adagrad() { return optimizer(ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD); }
   Tester& rounding(rowpool_rounding rounding) { return set(optimizer_.rounding, rounding); }
   Tester& steps(int count) { return set(steps_, count); }
@@ -152,9 +178,11 @@ class Tester {
   // `is_used` says which rows must not be poisoned.
   [[nodiscard]] Bytes draw_rows(Random& random, const Table& table, int64_t count,
                                 const std::function<bool(int64_t)>& is_used) const;
-  [[nodiscard]] Batch make_batch(Random& random, int piece) const;
-  void add_feature(Random& random, int64_t feature, int piece, Batch& batch) const;
-  void pad(Batch& batch, int64_t num_ids) const;
+  [[nodiscard]] Batch make_batch(Random& random, int step, int piece) const;
+  [[nodiscard]] Blocks make_blocks(int turn) const;
+  [[nodiscard]] int64_t bag_length(Random& random, int64_t feature, int64_t sample) const;
+  void add_feature(Random& random, int64_t feature, int64_t size, Batch& batch) const;
+  void pad(Batch& batch, int64_t num_ids, int64_t output_size) const;
   void poison(Batch& batch) const;
 
   Device device_;
@@ -165,6 +193,10 @@ class Tester {
   Values table_values_;
   Integers lengths_;
   Integers hits_;
+  Integers id_counts_;
+  Integers block_sizes_;
+  int64_t parts_ = 0;
+  std::optional<int64_t> block_gap_;
   int64_t batch_size_ = 9;
   int64_t longest_ = 5;
   int64_t spare_ids_ = 0;
@@ -172,6 +204,8 @@ class Tester {
   double row_factor_ = 1;
   double weight_factor_ = 1;
   bool forward_only_ = false;
+  bool checks_gradients_ = false;
+  bool alike_ids_ = false;
   bool weighted_ = false;
   bool inexact_ = false;
   bool poisoned_ = false;

@@ -19,6 +19,15 @@ Bytes poisoned_row(const Table& table, double poison) {
   return encode(table.dtype, Values(table.dim, is_quantized(table.dtype) ? 0x7F : poison));
 }
 
+// The first or the last row, with up to one bit flipped.
+int64_t alike_row(uint64_t draw, int64_t rows) {
+  int bits = 1;
+  while ((rows - 1) >> bits != 0) ++bits;
+  const int64_t base = draw % 2 == 0 ? 0 : rows - 1;
+  const int64_t row = base ^ (int64_t{1} << (draw / 2 % (bits + 1)));
+  return row < rows ? row : base;
+}
+
 }  // namespace
 
 Tester& Tester::table(int64_t rows, int64_t dim, rowpool_dtype dtype) {
@@ -53,6 +62,7 @@ Tester& Tester::bags(const Integers& lengths) {
 Tester& Tester::jagged(int64_t batch_size, int64_t longest) {
   lengths_.clear();
   hits_.clear();
+  id_counts_.clear();
   return set(batch_size_, batch_size).set(longest_, longest);
 }
 
@@ -104,12 +114,15 @@ Bytes Tester::draw_rows(Random& random, const Table& table, int64_t count,
   return rows;
 }
 
-void Tester::add_feature(Random& random, int64_t feature, int piece, Batch& batch) const {
-  const int64_t size = lengths_.empty() ? batch_size_ / (piece + 1) : batch_size_;
+int64_t Tester::bag_length(Random& random, int64_t feature, int64_t sample) const {
+  if (!id_counts_.empty()) return (id_counts_.at(feature) + sample) / batch_size_;
+  if (!lengths_.empty()) return lengths_[(sample + feature) % lengths_.size()];
+  return static_cast<int64_t>(random() % (longest_ + 1));
+}
+
+void Tester::add_feature(Random& random, int64_t feature, int64_t size, Batch& batch) const {
   for (int64_t sample = 0; sample < size; ++sample) {
-    const int64_t length = lengths_.empty() ? static_cast<int64_t>(random() % (longest_ + 1))
-                                            : lengths_[(sample + feature) % size];
-    batch.offsets.push_back(batch.offsets.back() + length);
+    batch.offsets.push_back(batch.offsets.back() + bag_length(random, feature, sample));
   }
   const int64_t first = batch.num_ids();
   for (size_t row = 0; row < hits_.size(); ++row) {
@@ -119,19 +132,43 @@ void Tester::add_feature(Random& random, int64_t feature, int piece, Batch& batc
   const int64_t rows = model_.tables[model_.table_of(feature)].id_limit();
   std::bernoulli_distribution is_pruned(rows == 0 ? 1 : pruned_);
   while (batch.num_ids() < batch.offsets.back()) {
-    batch.ids.push_back(is_pruned(random) ? ROWPOOL_PRUNED_ID
-                                          : static_cast<int64_t>(random() % rows));
+    if (is_pruned(random)) {
+      batch.ids.push_back(ROWPOOL_PRUNED_ID);
+    } else {
+      batch.ids.push_back(alike_ids_ ? alike_row(random(), rows)
+                                     : static_cast<int64_t>(random() % rows));
+    }
   }
 }
 
-Batch Tester::make_batch(Random& random, int piece) const {
+Blocks Tester::make_blocks(int turn) const {
+  const int64_t features = model_.num_features();
+  const int64_t gap = block_gap_.value_or(0);
+  Blocks blocks{parts_, {0}, Integers(features * parts_), gap};
+  Integers order;
+  for (int64_t rank = 0; rank < blocks.count(); ++rank) {
+    const int64_t size = block_sizes_[(rank + turn) % blocks.count() % block_sizes_.size()];
+    blocks.first_bags.push_back(blocks.first_bags.back() + size);
+    order.push_back((rank % features * parts_) + (rank / features));
+  }
+  if (block_gap_) std::shuffle(order.begin(), order.end(), Random(turn));
+  for (const int64_t block : order) {
+    blocks.output_offsets[block] = blocks.output_size;
+    blocks.output_size += (blocks.bags_in(block) * model_.dim_of(block / parts_)) + gap;
+  }
+  return blocks;
+}
+
+Batch Tester::make_batch(Random& random, int step, int piece) const {
   Batch batch{{}, {0}};
+  if (parts_ > 0) batch.blocks = make_blocks(step + piece);
   for (int64_t feature = 0; feature < model_.num_features(); ++feature) {
-    add_feature(random, feature, piece, batch);
+    int64_t size = lengths_.empty() && id_counts_.empty() ? batch_size_ / (piece + 1) : batch_size_;
+    if (batch.blocks) size = batch.blocks->first_bags[(feature + 1) * parts_] - batch.num_bags();
+    add_feature(random, feature, size, batch);
   }
   if (trains()) {
-    batch.gradient = draw(random, batch.output_rows(model_) * model_.columns(), 1.0 / 16,
-                          layout_.gradient_dtype);
+    batch.gradient = draw(random, batch.output_size(model_), 1.0 / 16, layout_.gradient_dtype);
   }
   if (weighted_ && model_.is_pooled()) {
     batch.weights = draw(random, batch.num_ids(), 1.0 / 4, scalar_type_of(model_.tables[0].dtype),
@@ -154,11 +191,13 @@ void Tester::poison(Batch& batch) const {
   batch.gradient = gradient;
 }
 
-void Tester::pad(Batch& batch, int64_t num_ids) const {
+void Tester::pad(Batch& batch, int64_t num_ids, int64_t output_size) const {
   constexpr int64_t kGarbage[] = {0, INT32_MAX, 1, -7, ROWPOOL_PRUNED_ID};
   while (batch.num_ids() < num_ids) batch.ids.push_back(kGarbage[batch.num_ids() % 5]);
-  if (trains()) batch.gradient.resize(batch.output_rows(model_) * model_.columns(), kNan);
-  if (weighted_ && model_.is_pooled()) batch.weights.resize(num_ids, kNan);
+  if (batch.blocks) batch.blocks->output_size = output_size;
+  const double spare = model_.repairs() ? 0.5 : kNan;
+  if (trains()) batch.gradient.resize(batch.output_size(model_), spare);
+  if (weighted_ && model_.is_pooled()) batch.weights.resize(num_ids, spare);
 }
 
 std::vector<Tester::Step> Tester::make_steps() const {
@@ -166,11 +205,13 @@ std::vector<Tester::Step> Tester::make_steps() const {
   std::vector<Step> steps(steps_);
   for (int piece = 0; piece < pieces_; ++piece) {
     int64_t most_ids = 0;
-    for (Step& step : steps) {
-      step.push_back(make_batch(random, piece));
-      most_ids = std::max(most_ids, step.back().num_ids());
+    int64_t most_outputs = 0;
+    for (int step = 0; step < steps_; ++step) {
+      const Batch& batch = steps[step].emplace_back(make_batch(random, step, piece));
+      most_ids = std::max(most_ids, batch.num_ids());
+      most_outputs = std::max(most_outputs, batch.output_size(model_));
     }
-    for (Step& step : steps) pad(step.back(), most_ids + spare_ids_);
+    for (Step& step : steps) pad(step.back(), most_ids + spare_ids_, most_outputs);
   }
   if (spoil_) spoil_(steps.front().back());
   return steps;
@@ -185,7 +226,7 @@ std::unique_ptr<Tables> Tester::make_tables(const std::vector<Step>& steps) cons
   }
   Random random(~seed_);
   auto tables = std::make_unique<Tables>(device_, model_, optimizer_, layout_);
-  for (int64_t table = 0; table < tables->options.num_tables; ++table) {
+  for (int64_t table = 0; !layout_.is_huge && table < tables->options.num_tables; ++table) {
     const Table& shape = model_.tables[table];
     const auto is_used = [&](int64_t row) { return used.count({table, row}) == 1; };
     tables->write_stored_rows(table, draw_rows(random, shape, shape.rows, is_used));

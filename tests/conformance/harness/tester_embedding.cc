@@ -1,7 +1,6 @@
 // How the tester checks a single embedding.
 
-#include <algorithm>
-#include <set>
+#include <map>
 #include <sstream>
 
 #include "conformance/harness/embedding_reference.h"
@@ -117,25 +116,15 @@ class BatchCheck {
     const int64_t dim = problem_.table.dim;
     ASSERT_TRUE(is_answered(calls_.backward_sparse())) << "in the sparse backward";
     if (is_refused()) return;
-    std::set<int64_t> touched;
+    std::map<int64_t, Estimates> expected;
     for (const Use& use : is_sound_ ? uses_of(problem_, batch_) : std::vector<Use>{}) {
-      if (use.trains()) touched.insert(use.row);
+      if (!use.trains() || expected.count(use.row) == 1) continue;
+      const auto first = dense.begin() + (use.row * dim);
+      expected[use.row] = unchanged({first, first + dim});
     }
-    const Integers rows = decode_integers(ROWPOOL_INT64, calls_.sparse_rows.read());
-    const Values entries = calls_.sparse_gradient.read();
-    Values densified(dense.size(), 0);
-    std::set<int64_t> summed;
-    for (int64_t entry = 0; entry < batch_.num_ids(); ++entry) {
-      const int64_t row = rows[entry];
-      ASSERT_TRUE(touched.empty() ? row == idle_row() : touched.count(row) == 1)
-          << "sparse row " << entry << " is " << row;
-      const double* values = &entries[entry * dim];
-      if (std::all_of(values, values + dim, [](double value) { return value == 0; })) continue;
-      ASSERT_TRUE(touched.count(row) == 1 && summed.insert(row).second)
-          << "sparse entry " << entry << ", of row " << row << ", must hold zeros";
-      std::copy_n(values, dim, &densified[row * dim]);
-    }
-    EXPECT_TRUE(matches(densified, unchanged(dense), calls_.dense_gradient))
+    EXPECT_TRUE(is_sparse_gradient(decode_integers(ROWPOOL_INT64, calls_.sparse_rows.read()),
+                                   calls_.sparse_gradient.read(), expected, problem_.table,
+                                   idle_row()))
         << "in the sparse gradient, against the dense one";
   }
 

@@ -23,6 +23,7 @@ bool describes(const std::string& message, const rowpool_fault& fault) {
   if (is_of_values(fault)) {
     return says("row " + position) && says("NaN") == (fault.kind == ROWPOOL_FAULT_NOT_FINITE);
   }
+  if (fault.kind == ROWPOOL_FAULT_BLOCK) return says("block " + position);
   return says((fault.kind == ROWPOOL_FAULT_OFFSET ? "offset " : "id ") +
               std::to_string(fault.value) + " at position " + position) &&
          says("table " + std::to_string(fault.table)) &&
@@ -43,12 +44,28 @@ Faults id_faults_of(const Model& model, const Batch& batch, rowpool_operator op)
   return faults;
 }
 
+Faults block_faults_of(const Model& model, const Batch& batch, rowpool_operator op) {
+  if (!batch.blocks) return {};
+  Faults faults;
+  for (const int64_t block : bad_blocks_of(model, batch)) {
+    faults.push_back({0,
+                      0,
+                      op,
+                      ROWPOOL_FAULT_BLOCK,
+                      model.table_of(block / batch.blocks->parts),
+                      block,
+                      batch.blocks->output_offsets[block],
+                      {}});
+  }
+  return faults;
+}
+
 // The call succeeds everywhere. A GPU may count bad offsets, and the ids in their bags, in its way.
-AssertionResult reports_repairs(const Tables& tables, const Batch& batch, rowpool_status status) {
-  constexpr rowpool_operator kOperator = ROWPOOL_OPERATOR_TABLES_FORWARD;
+AssertionResult reports_repairs(const Tables& tables, const Batch& batch, rowpool_operator op,
+                                rowpool_status status) {
   if (status != ROWPOOL_OK) return AssertionFailure() << rowpool_last_error();
   const RepairedBatch repaired = repair_offsets(batch);
-  const Faults of_ids = id_faults_of(tables.model, repaired.batch, kOperator);
+  const Faults of_ids = id_faults_of(tables.model, repaired.batch, op);
   const int64_t count = repaired.faults + static_cast<int64_t>(of_ids.size());
   const rowpool_fault found = tables.take_fault();
   if (!tables.device.is_cpu() && repaired.faults > 0 && found.count > 0) return AssertionSuccess();
@@ -56,7 +73,7 @@ AssertionResult reports_repairs(const Tables& tables, const Batch& batch, rowpoo
     return AssertionFailure() << "the record counts " << found.count << " repairs, not " << count
                               << ". " << found.message;
   }
-  const bool is_offset = repaired.faults > 0 && found.op == kOperator &&
+  const bool is_offset = repaired.faults > 0 && found.op == op &&
                          found.kind == ROWPOOL_FAULT_OFFSET && found.position >= 0 &&
                          found.position <= batch.num_bags() &&
                          found.value == batch.offsets[found.position];
@@ -145,6 +162,60 @@ AssertionResult is_output(const Model& model, const Values& actual, const Estima
   return AssertionSuccess();
 }
 
+AssertionResult is_updated(const Model& model, const Parameters& actual,
+                           const UpdatedParameters& expected, rowpool_rounding rounding) {
+  AssertionResult result = is_rounded(actual.row_state, expected.row_state, 1, ROWPOOL_FLOAT32);
+  if (!result) return result << " in the row state";
+  result = is_rounded(actual.first_moment, expected.first_moment, 1, ROWPOOL_FLOAT32);
+  if (!result) return result << " in the first moment, taken as one column";
+  result = is_rounded(actual.second_moment, expected.second_moment, 1, ROWPOOL_FLOAT32);
+  if (!result) return result << " in the second moment, taken as one column";
+  for (size_t index = 0; index < model.tables.size(); ++index) {
+    const Table& table = model.tables[index];
+    result =
+        is_rounded(actual.tables[index], expected.tables[index], table.dim, table.dtype, rounding);
+    if (!result) return result << " in table " << index << ", of dim " << table.dim;
+  }
+  return result;
+}
+
+AssertionResult is_sparse_gradient(const Integers& rows, const Values& entries,
+                                   const std::map<int64_t, Estimates>& expected, const Table& shape,
+                                   int64_t idle_row) {
+  std::map<int64_t, Values> sums;
+  for (size_t entry = 0; entry < rows.size(); ++entry) {
+    const int64_t row = rows[entry];
+    const bool has_gradient = expected.count(row) == 1;
+    if (expected.empty() ? row != idle_row : !has_gradient) {
+      return AssertionFailure() << "sparse row " << entry << " is " << row;
+    }
+    const double* first = &entries[entry * shape.dim];
+    const Values values(first, first + shape.dim);
+    const bool is_zero = values == Values(shape.dim, 0);
+    Values& sum = sums[row];
+    if (!is_zero && (!has_gradient || (!sum.empty() && sum != Values(shape.dim, 0)))) {
+      return AssertionFailure() << "entry " << entry << ", of row " << row << ", must hold zeros";
+    }
+    if (!is_zero || sum.empty()) sum = values;
+  }
+  for (const auto& [row, gradient] : expected) {
+    if (sums.count(row) == 0) return AssertionFailure() << "no entry names row " << row;
+    AssertionResult result = is_rounded(sums[row], gradient, shape.dim, shape.dtype);
+    if (!result) return result << " in the entry of row " << row;
+  }
+  return AssertionSuccess();
+}
+
+AssertionResult is_sparse_gradient(const Gradient& call, const RowGradients& expected) {
+  const std::vector<Table>& tables = call.tables.model.tables;
+  Integers first_rows = {0};
+  for (const Table& table : tables) first_rows.push_back(first_rows.back() + table.rows);
+  std::map<int64_t, Estimates> by_row;
+  for (const auto& [key, gradient] : expected)
+    by_row[first_rows[key.first] + key.second] = gradient;
+  return is_sparse_gradient(call.read_sparse_rows(), call.read_entries(), by_row, tables[0], 0);
+}
+
 AssertionResult same_bytes(const Bytes& actual, const Bytes& expected) {
   if (actual.size() != expected.size()) return AssertionFailure() << "the sizes differ";
   const auto [found, wanted] = std::mismatch(actual.begin(), actual.end(), expected.begin());
@@ -174,7 +245,11 @@ AssertionResult same_bits(const Parameters& actual, const Parameters& expected) 
   if (actual.step != expected.step) {
     return AssertionFailure() << "the step is " << actual.step << ", not " << expected.step;
   }
-  return same_bits(actual.row_state, expected.row_state) << " in the row state";
+  AssertionResult result = same_bits(actual.row_state, expected.row_state);
+  if (!result) return result << " in the row state";
+  result = same_bits(actual.first_moment, expected.first_moment);
+  if (!result) return result << " in the first moment";
+  return same_bits(actual.second_moment, expected.second_moment) << " in the second moment";
 }
 
 Faults offset_faults_of(const Model& model, const Batch& batch, rowpool_operator op) {
@@ -186,7 +261,7 @@ Faults offset_faults_of(const Model& model, const Batch& batch, rowpool_operator
                       0,
                       op,
                       ROWPOOL_FAULT_OFFSET,
-                      model.table_of(bag / batch.size(model)),
+                      model.table_of(batch.feature_of(model, bag)),
                       suspects[index],
                       batch.offsets[suspects[index]],
                       {}});
@@ -212,10 +287,11 @@ AssertionResult reports_one_of(const Queue& queue, const Faults& faults, rowpool
                               << error;
   }
 
-  // Every bad id or row counts once. How often bad offsets count is left to the back end.
+  // Every bad id or row counts once. How often bad offsets or blocks count is left to the back end.
   const rowpool_fault found = queue.take_fault();
   const int64_t count = by_status ? 0 : static_cast<int64_t>(faults.size());
-  const bool exact_count = count == 0 || faults[0].kind != ROWPOOL_FAULT_OFFSET;
+  const bool exact_count = count == 0 || (faults[0].kind != ROWPOOL_FAULT_OFFSET &&
+                                          faults[0].kind != ROWPOOL_FAULT_BLOCK);
   if (exact_count ? found.count != count : found.count < 1) {
     return AssertionFailure() << "the record counts " << found.count << " faults, not " << count
                               << ". " << found.message;
@@ -233,8 +309,9 @@ AssertionResult reports_one_of(const Queue& queue, const Faults& faults, rowpool
 
 AssertionResult reports_faults(const Tables& tables, const Batch& batch, rowpool_operator op,
                                rowpool_status status) {
-  if (tables.model.repairs()) return reports_repairs(tables, batch, status);
-  Faults faults = offset_faults_of(tables.model, batch, op);
+  Faults faults = block_faults_of(tables.model, batch, op);
+  if (faults.empty() && tables.model.repairs()) return reports_repairs(tables, batch, op, status);
+  if (faults.empty()) faults = offset_faults_of(tables.model, batch, op);
   if (faults.empty()) faults = id_faults_of(tables.model, batch, op);
   return reports_one_of(tables, faults, status);
 }

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "conformance/harness/calls.h"
-#include "conformance/harness/reference.h"
+#include "conformance/harness/gradient_calls.h"
+#include "conformance/harness/optimizer_reference.h"
 
 // Judges what a back end did. A failure names the first wrong element.
 namespace conformance {
@@ -17,6 +17,16 @@ testing::AssertionResult is_rounded(const Values& actual, const Estimates& expec
 // the recipe exactly.
 testing::AssertionResult is_output(const Model& model, const Values& actual,
                                    const Estimates& expected, rowpool_dtype dtype);
+
+// The rows and all the state.
+testing::AssertionResult is_updated(const Model& model, const Parameters& actual,
+                                    const UpdatedParameters& expected, rowpool_rounding rounding);
+
+// `expected` has the rows that get a gradient. If there are none, every entry names `idle_row`.
+testing::AssertionResult is_sparse_gradient(const Integers& rows, const Values& entries,
+                                            const std::map<int64_t, Estimates>& expected,
+                                            const Table& shape, int64_t idle_row);
+testing::AssertionResult is_sparse_gradient(const Gradient& call, const RowGradients& expected);
 
 testing::AssertionResult same_bytes(const Bytes& actual, const Bytes& expected);
 testing::AssertionResult same_bits(const Values& actual, const Values& expected);
@@ -33,7 +43,8 @@ void add_id_faults(Faults& faults, rowpool_operator op, const Target& target, in
 testing::AssertionResult reports_one_of(const Queue& queue, const Faults& faults,
                                         rowpool_status status);
 
-// A forward or a plan must report the batch's bad ids or offsets in that way, or as repairs.
+// A forward or a plan must report the batch's bad ids, offsets or blocks in that way, or as
+// repairs.
 testing::AssertionResult reports_faults(const Tables& tables, const Batch& batch,
                                         rowpool_operator op, rowpool_status status);
 
