@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.nn.parallel import DistributedDataParallel
 
 from rowpool.optim import SGD
@@ -117,3 +118,19 @@ def test_rows_changed_before_the_weights_gradient_are_refused(device):
     tables.weight(0).zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         output.sum().backward()
+
+
+def test_distributed_checkpoint_follows_the_keys(device):
+    tables, twin = (make_tables(device, optimizer=None) for _ in range(2))
+    state = get_model_state_dict(torch.nn.Sequential(tables))
+    set_model_state_dict(torch.nn.Sequential(twin), state)
+    assert_same(twin.storage, tables.storage)
+    assert not hasattr(tables, "step")
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_parameter_is_exported(device, strict):
+    tables, batch = make_tables(device, optimizer=None), make_batch(device)
+    program = torch.export.export(tables, batch[:2], strict=strict).module()
+    assert_same(program(*batch[:2]), tables(*batch))

@@ -125,3 +125,9 @@ def test_calls_do_not_leak_their_layout():
     for _ in range(1000):
         torch.ops.rowpool.tables_forward(*arguments.values(), torch.float32, 0)
     assert resident_bytes() - before < 20_000_000
+
+
+def test_an_update_lets_go_of_its_pieces(device):
+    arguments = update_arguments(device)
+    torch.ops.rowpool.tables_update(*with_pieces(arguments))
+    assert {arguments[name]._use_count() for name in ("plan", "gradient", "row_state")} == {1}

@@ -403,7 +403,6 @@ def test_making_tables_does_not_import_the_compiler():
         ({"formats": ["int4", "fp8", "int4"]}, ValueError, r"formats\[1\] is 'fp8'"),
         ({"formats": torch.int8}, TypeError, "formats is torch.int8"),
         ({"feature_tables": [3]}, ValueError, r"feature_tables\[0\] is 3"),
-        ({"pooling": "none"}, ValueError, "table 1: dim is 5"),
         ({"output_dtype": torch.int8}, TypeError, "output_dtype is torch.int8"),
         ({"row_alignment": 0}, ValueError, "row_alignment is 0"),
         ({"table_alignment": 100}, ValueError, "table_alignment is 100"),
@@ -457,3 +456,13 @@ def test_views_are_live(device):
     assert isinstance(rows, QuantizedRows)
     tables.padded_rows(1)[3] = 0x38
     assert rows.dequantize()[3].tolist() == [1] * 5
+
+
+def test_without_pooling_zeros_follow_a_narrower_row(device):
+    values = [torch.ones(3, 2, device=device), torch.ones(3, 4, device=device)]
+    tables = QuantizedTables.from_tensors(values, "int8", pooling="none")
+    batch = torch.tensor([1, 2], device=device), torch.tensor([0, 1, 2], device=device)
+    assert tables(*batch).tolist() == [[1, 1, 0, 0], [1, 1, 1, 1]]
+    tables.output_dtype = torch.uint8
+    with pytest.raises(ValueError, match="without pooling one dim"):
+        tables(*batch)

@@ -18,6 +18,8 @@ from rowpool.nn._updater import is_asked_for
 
 
 def run_forward(
+    record: int,
+    poll: bool,
     layout: str,
     storage: Tensor,
     ids: Tensor,
@@ -27,8 +29,6 @@ def run_forward(
     blocks: Tensor | None,
     out: Tensor | None,
     plans: bool,
-    record: int,
-    poll: bool,
 ) -> Any:
     """Returns the output, which with blocks is `out`, and the plan, which is empty unless asked."""
     if blocks is not None:
@@ -44,13 +44,13 @@ def look_up(faults: FaultRecord, *arguments: Any) -> Any:
     """`run_forward`, which leaves the checks and the poll for past faults to the operator."""
     try:
         try:
-            return run_forward(*arguments, faults.number, faults.polls)
+            return run_forward(faults.number, faults.polls, *arguments)
         except (ValueError, RuntimeError) as error:
             if PAST_FAULT not in str(error):
                 check_batch(*arguments[2:5])  # It has the better message for a wrong type.
                 raise
         faults.report_unless_deferred()
-        return run_forward(*arguments, faults.number, False)
+        return run_forward(faults.number, False, *arguments)
     except MemoryError as error:
         raise_as_torch_does(error)
 
@@ -78,14 +78,13 @@ class TrainedLookup(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, out: Tensor | None, leaf: Tensor, weights: Tensor | None, call: tuple[Any, ...]
-    ) -> Tensor:
+    ) -> Any:
         faults, target, updater, ids, offsets, dtype, blocks = call
         storage, trains = target[3], leaf.requires_grad
         if out is not None:
             ctx.mark_dirty(out)
         if blocks is not None:
             out, blocks = blocks._new_output(dtype) if out is None else out, blocks.tensor
-        output: Tensor
         output, plan = look_up(
             faults, target[0], storage, ids, offsets, weights, dtype, blocks, out, trains
         )
@@ -95,8 +94,8 @@ class TrainedLookup(torch.autograd.Function):
         ctx.tables = (target, updater, leaf)
         if trains and updater is not None:
             ctx.claim = updater.claim()
-            if _current_graph_task_id() != -1:  # Activation checkpointing runs it again.
-                updater.join()
+            if _current_graph_task_id() != -1:
+                updater.recomputed()
         return output
 
     @staticmethod
@@ -125,11 +124,11 @@ class TrainedLookup(torch.autograd.Function):
         return gradient if hands_on else None, for_leaf, for_weights, None
 
 
-# Function.apply spends a quarter of a small forward on functorch before it calls this.
-_apply_directly = super(torch.autograd.Function, TrainedLookup).apply  # type: ignore[misc]
+# Function.apply spends microseconds on functorch before it calls this.
+_apply_directly: Any = super(torch.autograd.Function, TrainedLookup).apply
 
 
 def trained_lookup(*arguments: Any) -> Tensor:
-    apply = TrainedLookup.apply if _are_functorch_transforms_active() else _apply_directly
+    apply: Any = TrainedLookup.apply if _are_functorch_transforms_active() else _apply_directly
     output: Tensor = apply(*arguments)
     return output

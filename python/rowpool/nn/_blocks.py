@@ -1,5 +1,6 @@
 """A batch size for each feature."""
 
+import array
 import itertools
 import operator
 from collections.abc import Sequence
@@ -71,7 +72,7 @@ def make_blocks(
         shape = list(output_offsets.shape)
         if shape != [len(dims), parts] and (parts != 1 or shape != [len(dims)]):
             raise ValueError(f"output_offsets has shape {shape}; it must be {[len(dims), parts]}")
-        tensor = torch.cat([_upload(first_bags, device), output_offsets.flatten()])
+        tensor = torch.cat([_upload(first_bags, device), output_offsets.flatten().to(device)])
         return Blocks(tensor, first_bags[-1], parts, output_size, dims, has_gaps)
 
     if output_offsets is None:
@@ -150,9 +151,11 @@ def _end_of(places: list[int], lengths: list[int], parts: int) -> int:
 
 
 def _upload(values: list[int], device: torch.device) -> Tensor:
-    if device.type != "cuda" or is_compiling():
+    if is_compiling():
         return torch.tensor(values, dtype=torch.int64, device=device)
+    host = torch.frombuffer(array.array("q", values), dtype=torch.int64)  # Quicker than tensor().
+    if device.type != "cuda":
+        return host.to(device, copy=True)
     if is_capturing():
         raise RuntimeError("make Blocks before the capture, and change them with Blocks.copy_")
-    pinned = torch.tensor(values, dtype=torch.int64, device="cpu").pin_memory()
-    return pinned.to(device, non_blocking=True)
+    return host.pin_memory().to(device, non_blocking=True)

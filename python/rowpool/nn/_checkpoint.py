@@ -46,9 +46,9 @@ def find_mismatches(
         return [f"{prefix}{VERSION_KEY} is {version}; this Rowpool reads {FORMAT_VERSION}"]
     if (rule := _value(given, RULE_KEY)) not in (None, own_rule := _value(own, RULE_KEY)):
         name = _RULE_NAMES.get(rule, rule) if isinstance(rule, int) else rule
+        advice = "to load only the rows, copy them into weight(table)"
         return [
-            f"{prefix}{RULE_KEY} is {name}, but the module has {_RULE_NAMES[own_rule]}. To load "
-            "only the rows, copy them into weight(table)"
+            f"{prefix}{RULE_KEY} is {name}, but the module has {_RULE_NAMES[own_rule]}; {advice}"
         ]
     mismatches = [f"{prefix}{key} is unexpected" for key in given if key not in own]
     for key, target in own.items():

@@ -4,7 +4,6 @@ Whether backward updates, or keeps its piece, is known only as it runs, so two o
 bring compiled calls to the module's `Updater`.
 """
 
-import sys
 from typing import Any
 
 import torch
@@ -40,11 +39,11 @@ def _forward(
     if blocks is not None:
         out = storage.new_empty(size, dtype=dtype) if base is None else base.clone()
     batch = (layout, storage, ids, offsets, weights)
-    results = run_forward(*batch, dtype, blocks, out, plans, record, False)
+    results = run_forward(record, False, *batch, dtype, blocks, out, plans)
     if updater is not None and (found := BY_NUMBER.get(updater)):
         found.unticketed += 1
-        if torch._C._current_graph_task_id() != -1:  # Activation checkpointing runs it again.
-            found.join()
+        if torch._C._current_graph_task_id() != -1:
+            found.recomputed()
     return results
 
 
@@ -59,10 +58,11 @@ def _trace_forward(_updater: int | None, layout: str, storage: Tensor, *rest: An
 
 def _will_be_replayed(device: torch.device) -> bool:
     """Whether mode="reduce-overhead" is warming this work up, or recording it."""
-    trees = sys.modules.get("torch._inductor.cudagraph_trees")
-    if trees is None or device.type != "cuda":
+    if device.type != "cuda" or not torch._C._is_key_in_tls("tree_manager_containers"):
         return False
-    manager = trees.get_manager(device.index, create_if_none_exists=False)
+    from torch._inductor.cudagraph_trees import get_manager
+
+    manager = get_manager(device.index, create_if_none_exists=False)
     return manager is not None and bool(manager.stream == torch.cuda.current_stream(device))
 
 
@@ -134,11 +134,10 @@ class TracedLookup(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, base: Tensor | None, _leaf: Tensor, weights: Tensor | None, call: tuple[Any, ...]
-    ) -> Tensor:
+    ) -> Any:
         record, target, updater, holds, needs, ids, offsets, dtype, blocks, size = call
         batch = (target[0], target[3], ids, offsets, weights)
         unique = torch.empty(0, device=ids.device)  # Or equal calls would merge, and count once.
-        output: Tensor
         output, plan = _forward_op(
             updater, *batch, dtype, blocks, base, size, needs[1], record, unique
         )

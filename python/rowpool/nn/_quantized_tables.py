@@ -38,7 +38,7 @@ class QuantizedTables(torch.nn.Module):
         shapes: `(rows, dim)` of each table.
         formats: One format of `rowpool.QuantizedRows`, or one for each table.
         feature_tables: The table of each feature. By default each table has one feature.
-        pooling: How a bag's rows are combined. With "none", all tables must have one dim.
+        pooling: How a bag's rows are combined.
         output_dtype: float32, float16 or bfloat16; or uint8, for results in "int8_back" format.
         remappings: As for `set_remappings`.
         row_alignment: Rows start a multiple of so many bytes apart.

@@ -59,7 +59,7 @@ def serve(
         return operator(*arguments, faults.portable_number, False, remapping)
     check_batch(ids, offsets, weights)
     try:
-        output = _ops.tables_forward(*arguments, faults.begin_forward(), False, remapping)
+        checked: Tensor = _ops.tables_forward(*arguments, faults.begin_forward(), False, remapping)
     except MemoryError as error:
         raise_as_torch_does(error)
-    return output
+    return checked

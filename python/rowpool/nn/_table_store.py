@@ -134,12 +134,8 @@ class TableStore(torch.nn.Module):
     def weight(self, table: int) -> Tensor:
         """A live, writable `[rows, dim]` view of one table."""
         found = self._layout.tables[check_table(table, self._layout)]
-        return (
-            self._storage.detach()
-            .view(-1)[found.start : found.end]
-            .view(found.rows, found.dim)
-            .detach()
-        )
+        flat = self._storage.detach().view(-1)
+        return flat[found.start : found.end].view(found.rows, found.dim).detach()
 
     def flat_optimizer_state(self) -> dict[str, Tensor]:
         """Live views of the optimizer's state, each table after table with no gaps."""
@@ -235,12 +231,12 @@ class TableStore(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         self._updater.refuse_pending("a copy")
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         del state["_updater"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._renew_updater()
 
     def _checkpoint_views(self) -> dict[str, Tensor]:
@@ -294,5 +290,5 @@ class TableStore(torch.nn.Module):
                 view.copy_(given[key].detach())
 
 
-class _NoOptimizerError(RuntimeError):
-    """Not an AttributeError, whose message Module.__getattr__ would replace."""
+class _NoOptimizerError(AttributeError, RuntimeError):
+    """Properties raise it too, and `hasattr` must pass over them."""

@@ -252,7 +252,7 @@ class EmbeddingTables(TableStore):
         trains, compiling = leaf.requires_grad, is_compiling()
         if not (is_grad_enabled() and (trains or _requires_grad(weights) or _requires_grad(out))):
             # A reentrant checkpoint runs it inside a Function's forward, and again in backward.
-            if trains and updater is not None and not (compiling or _is_fwd_grad_enabled()):
+            if not (compiling or _is_fwd_grad_enabled()) and trains and updater:
                 updater.unticketed += not torch.is_inference_mode_enabled()
             return self._serve(storage, ids, offsets, weights, blocks, out)
 
@@ -297,7 +297,7 @@ class EmbeddingTables(TableStore):
         record = self._faults.traced_number()
         call = (record, target, *updater, needs, ids, offsets, dtype, table, size)
         weights = None if weights is None else weights.float()
-        output: Tensor = TracedLookup.apply(base, leaf, weights, call)
+        output: Tensor = TracedLookup.apply(base, leaf, weights, call)  # type: ignore[no-untyped-call]
         return output if out is None else out.copy_(output)
 
     def _serve(

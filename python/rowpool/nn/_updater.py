@@ -84,6 +84,7 @@ class _Join:
         self.updater = updater
         self.task = _current_graph_task_id()
         self.retains_graph = _get_current_graph_task_keep_graph()
+        self.takes_nested = False  # The pieces of backward passes that run inside this one.
         self.target: Target = ()
         self.pieces: list[_Held] = []
 
@@ -121,15 +122,22 @@ class Updater:
         return weakref.getweakrefcount(self._ticket) + self.unticketed
 
     def waiting(self) -> _Join | None:
-        return self._join and self._join()
+        join = None if self._join is None else self._join()
+        return (
+            join if join and (join.takes_nested or join.task == _current_graph_task_id()) else None
+        )
 
     def join(self) -> _Join:
-        """Makes the running backward, with any nested in it, update only when it ends."""
+        """Makes the running backward update only when it ends."""
         if (join := self.waiting()) is None:
             join = _Join(self)
             self._join = weakref.ref(join)
             torch.autograd.Variable._execution_engine.queue_callback(join)
         return join
+
+    def recomputed(self) -> None:
+        """A checkpoint has run a call again inside backward, and may give it a nested one."""
+        self.join().takes_nested = True
 
     def receive(self, target: Target, piece: Piece, others: int, lasting: Target = ()) -> None:
         """Takes a call's piece in backward, while `others` more may follow.
@@ -139,7 +147,7 @@ class Updater:
         if target[0] != self.layout:
             raise RuntimeError(STALE)
         task = self._received_in = _current_graph_task_id()
-        join = self._join and self._join()
+        join = None if self._join is None else self.waiting()
         if (task if join is None else join.task) == self._updated_in != -1:
             raise RuntimeError(
                 "this backward has already updated EmbeddingTables from another call, which could "
