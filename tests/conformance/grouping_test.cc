@@ -76,8 +76,9 @@ TEST_P(Grouping, PrunedAndBadIdsAmongTheRest) {
                       .id_counts({4200, 100, 300}, kBags)
                       .pruned(0.3)
                       .spoil([](Batch& batch) {
-                        for (int64_t at = 0; at < batch.num_ids(); at += 50)
+                        for (int64_t at = 0; at < batch.num_ids(); at += 50) {
                           batch.ids[at] = at % 100 == 0 ? 256 : -2;
+                        }
                       });
   tester.check();
   tester.repairing().check();

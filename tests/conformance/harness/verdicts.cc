@@ -211,8 +211,9 @@ AssertionResult is_sparse_gradient(const Gradient& call, const RowGradients& exp
   Integers first_rows = {0};
   for (const Table& table : tables) first_rows.push_back(first_rows.back() + table.rows);
   std::map<int64_t, Estimates> by_row;
-  for (const auto& [key, gradient] : expected)
+  for (const auto& [key, gradient] : expected) {
     by_row[first_rows[key.first] + key.second] = gradient;
+  }
   return is_sparse_gradient(call.read_sparse_rows(), call.read_entries(), by_row, tables[0], 0);
 }
 
