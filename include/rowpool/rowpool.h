@@ -204,7 +204,7 @@ typedef struct rowpool_table {
    * remapping[remapping_offset + i] of the call's remapping, or is pruned if that is -1. */
   int64_t remapping_offset;
   int64_t remapping_size;
-  int32_t frozen;   /* If not 0, its rows get no gradient, and they and their state never change. */
+  int32_t frozen;   /* If not 0, its rows get no gradient, and updates leave them alone. */
   int32_t reserved; /* 0. */
 } rowpool_table;
 
@@ -245,8 +245,9 @@ ROWPOOL_API void rowpool_tables_destroy(rowpool_tables* tables);
  * feature f. The output and its gradient are flat, and their stride is 0. A block's results lie
  * there as one [its bags, its dim] matrix, and elements outside the blocks are left alone.
  * A bad block is treated as bad offsets are, but its results are not written, and bad first_bags
- * may leave other blocks unwritten too. Blocks that overlap
- * in the output are not found, and leave its values there unspecified. */
+ * may leave other blocks unwritten too. Blocks that overlap in the output are not found, and leave
+ * its values there unspecified. On a GPU, blocks that go bad between a plan and its update are a
+ * fault, and leave the rows that were looked up unspecified. */
 typedef struct rowpool_blocks {
   size_t size;
   int64_t num_bags; /* Of all the features. */
@@ -309,7 +310,7 @@ typedef struct rowpool_forward_args {
   rowpool_faults* faults;   /* NULL leaves faults harmless but unreported. */
   const int32_t* remapping; /* NULL if no table has one. */
   size_t remapping_bytes;
-  /* NULL, or where to plan the batch too. On a GPU that runs beside the lookup, which is quicker
+  /* NULL, or where to plan the batch too. On a GPU that may overlap the lookup, and is quicker
    * than rowpool_tables_plan after it. The workspace is then the sum of the two calls'. */
   void* plan;
   size_t plan_bytes;

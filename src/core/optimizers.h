@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 
@@ -119,13 +120,17 @@ class Rule {
   }
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE float over_root(float value, float square) const {
-    return quotient(value, sqrtf(square) + options_.epsilon);
+    // A tiny epsilon must not give infinity, which a gradient of 0 would turn into NaN.
+    return smaller(quotient(value, sqrtf(square) + options_.epsilon), FLT_MAX);
   }
 
  private:
   const OptimizerOptions& options_;
   float learning_rate_;
 };
+
+// The rules hide the defaults of Rule on purpose.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 
 struct Sgd : Rule<0, 0> {
   static constexpr const char* kName = "sgd";
@@ -280,6 +285,8 @@ struct Lars : Rule<kFirstMoment | kTwoMeasures | kMomentumAndTrust | kWeightDeca
     element.weight -= element.first_moment;
   }
 };
+
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 template <class Optimizer>
 ROWPOOL_HOST_DEVICE constexpr bool has(Part part) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <tuple>
 
 #include "gpu/fault_record.h"
@@ -117,7 +118,13 @@ size_t GpuTables::forward_workspace_bytes(const Batch& batch, bool int8_output) 
 void GpuTables::forward(const ForwardProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
   auto* const stream = static_cast<Stream>(raw_stream);
-  if (problem.plan) plan(*problem.plan, stream);
+  const bool launches_nothing = layout_.pooling != Pooling::kNone && !problem.batch.has_blocks() &&
+                                problem.batch.batch_size == 0;
+  if (std::optional<PlanProblem> planned = problem.plan) {
+    if (launches_nothing) planned->faults = problem.faults;
+    plan(*planned, stream);
+  }
+  if (launches_nothing) return;
   const bool quantizes_later = problem.int8_output && !writes_int8();
   Arena arena(problem.workspace);
   const ForwardWorkspace workspace(arena, layout_, problem.batch, most_slices_, quantizes_later);
@@ -130,7 +137,7 @@ void GpuTables::forward(const ForwardProblem& problem, void* raw_stream) const {
     copy(lookup, stream);
   } else if (problem.batch.has_blocks()) {
     pool_blocks(lookup, workspace.long_bags, stream);
-  } else if (problem.batch.batch_size > 0) {
+  } else {
     pool(lookup, workspace.long_bags, stream);
   }
   if (quantizes_later) write_int8_output(problem, workspace.results, stream);
@@ -157,7 +164,7 @@ PoolArgs GpuTables::pool_args(const ForwardProblem& problem, const LongBagWorksp
           choose_long_bag_blocks(may_be_long ? long_bags.num_tickets : 0, mean_slices, traits_),
           ceil_log2(traits_.resident_threads() / 2),
           {},
-          may_be_long && problem.plan && is_small_plan(batch.num_ids)};
+          problem.plan && traits_.launches_early};
 }
 
 void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags,

@@ -10,8 +10,10 @@ namespace rowpool::gpu {
 
 template <class Combiner>
 void launch_pool(const PoolArgs& args, int64_t blocks, Stream stream) {
-  launch(pool_bags<Combiner>, {"pool_bags", blocks, kPoolThreads, args.runs_beside_plan}, stream,
-         args);
+  launch(
+      pool_bags<Combiner>,
+      {"pool_bags", blocks + (args.runs_beside_plan ? 1 : 0), kPoolThreads, args.runs_beside_plan},
+      stream, args);
 }
 
 template <class Family>

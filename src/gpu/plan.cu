@@ -10,12 +10,10 @@
 namespace rowpool::gpu {
 namespace {
 
-void launch_passes(const SortArgs& args, bool is_small, const DeviceTraits& traits, Stream stream) {
-  for (int32_t index = 0; index < args.workspace.launches; ++index) {
-    launch(sort_pass<kSortThreads>,
-           {"sort_pass", args.workspace.num_tiles, kSortThreads, traits.launches_early}, stream,
-           SortPassArgs{args, index, is_small});
-  }
+void launch_passes(const SortArgs& args, const DeviceTraits& traits, Stream stream) {
+  const int64_t blocks = int64_t{args.workspace.passes} * args.workspace.num_tiles;
+  launch(sort_passes<kSortThreads>, {"sort_passes", blocks, kSortThreads, traits.launches_early},
+         stream, args);
 }
 
 KeyRange joined(KeyRange range, const Table& table) {
@@ -51,10 +49,6 @@ void GpuTables::prepare_backward(const SideChannel& channel) {
   if (segments_.size() > 1) device_segments_ = channel.upload(segments_);
 }
 
-bool GpuTables::is_small_plan(int32_t num_ids) const {
-  return overlaps_lookup(num_ids, static_cast<int32_t>(segments_.size()), traits_);
-}
-
 PlanBytes GpuTables::plan_bytes(int32_t num_ids) const {
   return {bytes_of<Grouping>(num_ids),
           bytes_of<SortWorkspace>(num_ids, static_cast<int32_t>(segments_.size()), most_passes_)};
@@ -79,7 +73,7 @@ void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
           blocks_to_sort(batch.num_ids, segments, larger(batch.num_bags, batch.blocks.count)),
           kSortThreads, traits_.launches_early},
          stream, args);
-  launch_passes(args, is_small_plan(batch.num_ids), traits_, stream);
+  launch_passes(args, traits_, stream);
 }
 
 JoinArgs take_join_workspace(Arena& arena, int64_t num_pieces, int32_t num_ids,
@@ -109,7 +103,7 @@ void join_pieces(const JoinArgs& joined, const UpdateProblem& problem, uint64_t 
     first_position += batch.num_ids;
   }
   launch(sort_joined_keys<kSortThreads>, {"sort_joined_keys", tiles, kSortThreads}, stream, joined);
-  launch_passes(joined, /*is_small=*/false, traits, stream);
+  launch_passes(joined, traits, stream);
 }
 
 }  // namespace rowpool::gpu

@@ -60,7 +60,6 @@ class GpuTables final : public TableKernels {
 
   void prepare_backward(const SideChannel& channel);
   std::vector<Slice> cut_slices();
-  [[nodiscard]] bool is_small_plan(int32_t num_ids) const;
   void pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags, Stream stream) const;
   void pool_blocks(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
                    Stream stream) const;
@@ -71,7 +70,7 @@ class GpuTables final : public TableKernels {
                          Stream stream) const;
   void write_gradient(const UpdateArgs& shared, const GradientOutput& output, bool is_plain,
                       Stream stream) const;
-  // See UpdateArgs.
+  // See update_args.h.
   [[nodiscard]] bool is_plain(const UpdateProblem& problem) const;
 
   [[nodiscard]] DeviceLayout device_layout() const {

@@ -30,7 +30,8 @@ CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimi
     return checked;
   };
   const auto average = [&](double beta, const char* name) {
-    require(setting(kBetas, beta, name) < 1, name, " is ", beta, "; it must be below 1");
+    setting(kBetas, beta, name);
+    require(beta < 1, name, " is ", beta, "; it must be below 1");
     return Average::with(beta);
   };
   const auto state = [&](Part part, const char* name, const float* data, size_t bytes) {

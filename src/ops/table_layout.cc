@@ -126,7 +126,7 @@ uint64_t fingerprint_of(const TableLayout& layout) {
   uint64_t hash = 0xCBF29CE484222325;  // The constants are FNV's.
   const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
   absorb(layout.tables.size());
-  absorb(layout.pooling == Pooling::kNone ? 1 : 0);
+  absorb((layout.pooling == Pooling::kNone ? 1 : 0) + (layout.repairs ? 2 : 0));
   for (const Table& table : layout.tables)
     absorb((uint64_t{table.rows} * 2) + (table.frozen ? 1 : 0));
   for (const Feature& feature : layout.features) absorb(feature.table);

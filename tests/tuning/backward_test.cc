@@ -5,20 +5,13 @@
 namespace rowpool::gpu {
 namespace {
 
-constexpr DeviceTraits kH100{32, 132, 2048, /*launches_early=*/true};
+constexpr DeviceTraits kH100{32, 132, 2048};
 
 TEST(SortTuning, HasABlockForEachTileOfEachSegment) {
   for (const int32_t each : {1, kSortTile - 1, kSortTile, kSortTile + 1, 5 * kSortTile}) {
     EXPECT_GE(blocks_to_sort(7 * each, 7, 0), 7 * ceil_div(each, kSortTile));
   }
   EXPECT_GT(blocks_to_sort(0, 1, 1 << 20), 1000);
-}
-
-TEST(SortTuning, OnlyASmallPlanOverlapsTheLookup) {
-  EXPECT_TRUE(overlaps_lookup(26 * 2048, 26, kH100));
-  EXPECT_FALSE(overlaps_lookup(32 * 81920, 32, kH100));
-  EXPECT_FALSE(overlaps_lookup(1000, 1000, kH100));
-  EXPECT_FALSE(overlaps_lookup(26 * 2048, 26, {32, 132, 2048}));
 }
 
 TEST(Stripes, AGroupCoversItsRowInItsSweeps) {

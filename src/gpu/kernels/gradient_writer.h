@@ -34,7 +34,7 @@ ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t range
   }
   sync_block();
 
-  const int32_t row_bytes = table.dim * element_bytes(table.type);
+  const int32_t row_bytes = table.row_bytes();
   const LaneGroup group(lanes_log2_for(ceil_div(row_bytes, kPieceBytes), warp_size()));
   for (int row = group.index(); row < count; row += group.count_in(kUpdateThreads)) {
     if (touched[row]) continue;

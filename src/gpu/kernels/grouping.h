@@ -18,20 +18,27 @@ struct alignas(8) Entry {
   uint32_t position;  // Of its id.
 };
 
+// What a plan was made for.
+struct Stamp {
+  uint64_t fingerprint;
+  int32_t num_ids;
+  int32_t num_bags;  // Its bits are flipped if the batch has blocks.
+};
+
 struct GroupingHeader {
   uint32_t unsound;  // The offsets were bad, or a piece's plan did not fit.
   uint32_t key_end;  // One more than the greatest key, or 0 if there is none.
-  uint64_t stamp;    // Of the tables and the sizes that it was made for.
+  Stamp stamp;
 };
 
 // An entry for each id. Each segment's lie where its ids do, sorted by key and then by position, so
-// a buffer's length moves none of them. Those of a single table are sorted as a whole.
+// a buffer's length moves none of them. With one table and no repairs, all are sorted.
 struct Grouping {
   GroupingHeader* header;
   Entry* entries;
   int32_t* bags;  // By position.
   int32_t num_ids;
-  uint64_t stamp = 0;  // What the header must say.
+  Stamp stamp{};  // What the header must say.
 
   Grouping(Arena& arena, int32_t count)
       : header(arena.take<GroupingHeader>(1)),
@@ -42,8 +49,8 @@ struct Grouping {
   static Grouping in(const void* plan, const Batch& batch, uint64_t fingerprint) {
     Arena arena(plan);
     Grouping grouping(arena, batch.num_ids);
-    grouping.stamp = fingerprint ^ ((static_cast<uint64_t>(batch.num_bags) << 32) + batch.num_ids) ^
-                     (batch.has_blocks() ? uint64_t{1} << 63 : 0);
+    grouping.stamp = {fingerprint, batch.num_ids,
+                      batch.has_blocks() ? ~batch.num_bags : batch.num_bags};
     return grouping;
   }
 
@@ -52,7 +59,11 @@ struct Grouping {
     return entry >= 0 && entry < num_ids ? load_read_only(&entries[entry].key) : kNoKey;
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE bool fits() const { return header->stamp == stamp; }
+  [[nodiscard]] ROWPOOL_DEVICE bool fits() const {
+    const Stamp found = header->stamp;
+    return found.fingerprint == stamp.fingerprint && found.num_ids == stamp.num_ids &&
+           found.num_bags == stamp.num_bags;
+  }
 
   // If not, no entry may be trusted.
   [[nodiscard]] ROWPOOL_DEVICE bool is_usable() const { return header->unsound == 0 && fits(); }

@@ -3,25 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/kernels/gradient_piece.h"
 #include "gpu/kernels/sort.h"
-#include "gpu/primitives/divider.h"
 
 // Several pieces become one grouping: their ids' keys are put end to end, and sorted as one
 // segment.
 namespace rowpool::gpu {
-
-// One piece of an update. Positions run on from piece to piece.
-struct GradientPiece {
-  Batch batch;
-  Matrix<const std::byte> gradient;
-  uint32_t first_position;
-  Divider<uint32_t> by_batch_size;
-
-  static GradientPiece of(const UpdatePiece& piece, uint32_t first_position) {
-    return {piece.batch, piece.gradient, first_position,
-            Divider<uint32_t>::by(larger(piece.batch.batch_size, 1))};
-  }
-};
 
 struct JoinArgs : SortArgs {
   uint32_t* keys;  // By position.
@@ -56,8 +43,9 @@ void append_piece(const AppendPieceArgs args) {
   }
   if (!is_usable || index >= args.grouping.num_ids) return;
   const Entry entry = args.grouping.entries[index];
-  joined.keys[args.piece.first_position + entry.position] = smaller(entry.key, joined.total_rows);
-  joined.grouping.bags[args.piece.first_position + index] = args.grouping.bags[index];
+  const uint32_t position = args.piece.first_position + entry.position;
+  joined.keys[position] = smaller(entry.key, joined.total_rows);
+  if (entry.key != kNoKey) joined.grouping.bags[position] = args.grouping.bags[entry.position];
 }
 
 template <int kThreads>

@@ -74,7 +74,8 @@ ROWPOOL_DEVICE int32_t find_bag(const Batch& batch, Range bags, Range ids, uint3
          last_where_near(0, guess - first - 1, [&](int back) { return !starts_by(guess - back); });
 }
 
-// Finds each id's bag, and writes the entries of the ids that have none.
+// Clears the header and the sort's workspace, finds each id's bag, and writes the entries of the
+// ids that have none.
 template <int kThreads>
 ROWPOOL_KERNEL(kThreads, 2048 / kThreads)
 void list_bags(const PlanArgs args) {

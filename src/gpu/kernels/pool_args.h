@@ -53,7 +53,7 @@ struct PoolArgs {
   LongBagBlocks long_bag_blocks;
   int32_t resident_threads_log2;
   TileSlots slots;  // For a batch in blocks, in place of `classes`.
-  // It starts early, and needs nothing of the plan ahead of it. Its last block waits for that.
+  // It starts early, and needs nothing of the plan ahead of it. One more block waits for that.
   bool runs_beside_plan;
 
   // With blocks, that at `place` must be sound.

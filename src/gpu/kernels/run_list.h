@@ -25,9 +25,6 @@ class RunList {
     widest_dim_ = 0;
   }
 
-  // For every row of the tile, also those that another block serves: it orders the sums.
-  ROWPOOL_DEVICE void make_room_for(int32_t dim) { atomic_max(&widest_dim_, dim); }
-
   // Each run has its own `slot`, below kCapacity.
   ROWPOOL_DEVICE void add(int slot, const Row& row, Range terms) {
     Kind kind = terms.length() <= kLongestTiny ? kTiny : kShort;
@@ -35,6 +32,10 @@ class RunList {
     if (terms.length() > kLongestForWarp) kind = kForBlock;
     rows_[slot] = row;
     terms_[slot] = terms;
+    atomic_max(&widest_dim_, row.shape.dim);
+    if (kind <= kForWarp) {
+      lanes_log2_[slot] = striped_lanes_log2(row.shape.dim, Updater::kQuads, warp_size());
+    }
     slots_[kind][atomic_add(&counts_[kind], 1)] = static_cast<uint8_t>(slot);
   }
 
@@ -43,7 +44,6 @@ class RunList {
   template <class Sum>
   ROWPOOL_DEVICE void update_rows(const Updater& updater, const SplitRowWorkspace& split_rows,
                                   const Sum& sum) {
-    // The runs nearly always belong to one table. If not, a narrower row leaves lanes spare.
     const auto dim = static_cast<int32_t>(widest_dim_);
     if constexpr (Updater::kIsPlain && Updater::kQuads > 1) {
       if (dim <= kStripeColumns) return work_off<1>(updater, split_rows, dim, sum);
@@ -56,14 +56,16 @@ class RunList {
   ROWPOOL_DEVICE void work_off(const Updater& updater, const SplitRowWorkspace& split_rows,
                                int32_t widest_dim, const Sum& sum) {
     using Partial = Stripes<Scalar, kQuads, true>;
-    const LaneGroup group(striped_lanes_log2(widest_dim, kQuads, warp_size()));
-    const int sweeps = sweeps_for(widest_dim, kQuads, warp_size());
+    const int widest_lanes_log2 = striped_lanes_log2(widest_dim, kQuads, warp_size());
     const auto rule = updater.prepare();
     ROWPOOL_NO_UNROLL
     for (uint32_t round = 0;; ++round) {
-      const Job job = take_job(round, group);
+      const Job job = take_job(round, widest_lanes_log2);
       if (job.span == 0) return;
       const Row& row = rows_[job.slot];
+      const LaneGroup group(job.lanes_log2);
+      // Only a row that has a warp to itself takes several.
+      const int sweeps = larger(sweeps_for(row.shape.dim, kQuads, warp_size()), 1);
       const uint32_t way = group.count_in(thread_index() & (job.span - 1));
       const int32_t dim = job.exists ? row.shape.dim : 0;
       updater.template update<kQuads>(rule, row, way == 0 ? dim : 0, group, sweeps, [&](Spot spot) {
@@ -94,15 +96,22 @@ class RunList {
 
   struct Job {
     int slot;
+    int lanes_log2;
     int span;     // The lanes that share the run. 0 when the warp is done.
     bool exists;  // If not, the group only keeps its warp's collectives whole.
   };
 
-  ROWPOOL_DEVICE Job take_job(uint32_t round, LaneGroup group) {
-    if (round < counts_[kForBlock]) return {slots_[kForBlock][round], kUpdateThreads, true};
+  // The size of a shared run's groups orders its sum, so it follows that row alone. The short runs
+  // nearly always belong to one table; if not, the spare lanes of a narrower row change no bit.
+  ROWPOOL_DEVICE Job take_job(uint32_t round, int widest_lanes_log2) {
+    const auto shared = [&](int slot, int span) {
+      return Job{slot, lanes_log2_[slot], span, true};
+    };
+    if (round < counts_[kForBlock]) return shared(slots_[kForBlock][round], kUpdateThreads);
     // Runs differ in length, so a warp takes more whenever it is free.
     const uint32_t ticket = shuffle(lane_in_warp() == 0 ? atomic_add(&taken_, 1) : 0, 0);
-    if (ticket < counts_[kForWarp]) return {slots_[kForWarp][ticket], warp_size(), true};
+    if (ticket < counts_[kForWarp]) return shared(slots_[kForWarp][ticket], warp_size());
+    const LaneGroup group(widest_lanes_log2);
     const uint32_t first = (ticket - counts_[kForWarp]) * group.count_in(warp_size());
     const uint32_t count = counts_[kShort] + counts_[kTiny];
     if (first >= count) return {};
@@ -110,12 +119,13 @@ class RunList {
     const uint32_t own = smaller(wanted, count - 1);
     const int slot =
         own < counts_[kShort] ? slots_[kShort][own] : slots_[kTiny][own - counts_[kShort]];
-    return {slot, group.size(), wanted < count};
+    return {slot, widest_lanes_log2, group.size(), wanted < count};
   }
 
   Row rows_[kCapacity];
   Range terms_[kCapacity];
   uint8_t slots_[kKinds][kCapacity];
+  uint8_t lanes_log2_[kCapacity];
   uint32_t counts_[kKinds];
   uint32_t taken_;
   uint32_t widest_dim_;

@@ -7,8 +7,8 @@
 #include "gpu/primitives/tile_sorter.h"
 
 // A radix sort of each segment apart, by only the bytes that its keys need. A first kernel sorts
-// the segments that fit a tile, and counts the digits of the others. For those, each sort_pass then
-// moves the entries by one byte.
+// the segments that fit a tile, and counts the digits of the others. For those, sort_passes then
+// moves the entries once for each byte.
 namespace rowpool::gpu {
 
 // The keys that a segment may hold. While they are sorted they count from `first`, and kNoKey is
@@ -30,16 +30,16 @@ struct KeyRange {
 
 struct alignas(16) SortTile {
   KeyRange keys;
-  uint32_t segment_begin;
+  Range segment;  // All its entries.
   uint32_t begin;
   int32_t count;       // 0 if there is no such tile.
   uint32_t histogram;  // Its segment's.
 
-  // Tile `index` of segment `segment`, whose entries lie from `first` up to `end`.
+  // Tile `index` of segment `segment`, whose entries are `all`.
   ROWPOOL_DEVICE static SortTile of(uint32_t segment, KeyRange keys, Range all, uint32_t index) {
     const uint32_t begin = all.begin + (index * kSortTile);
-    // Both of these rise from one segment of several tiles to the next.
-    return {keys, all.begin, begin, smaller(static_cast<int32_t>(all.end - begin), kSortTile),
+    // The histogram rises from one segment of several tiles to the next, so slots are unique.
+    return {keys, all, begin, smaller(static_cast<int32_t>(all.end - begin), kSortTile),
             smaller(segment, all.begin / kSortTile)};
   }
 
@@ -48,38 +48,50 @@ struct alignas(16) SortTile {
     return i * kSortThreads < count - thread_index();
   }
 
-  [[nodiscard]] ROWPOOL_DEVICE bool is_first() const { return begin == segment_begin; }
+  [[nodiscard]] ROWPOOL_DEVICE int earlier_tiles() const {
+    return static_cast<int>((begin - segment.begin) / kSortTile);
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t segment_tiles() const {
+    return ceil_div<uint32_t>(segment.length(), kSortTile);
+  }
 
   // Its place among the tiles of the segments that have several.
   [[nodiscard]] ROWPOOL_DEVICE uint32_t slot() const { return (begin / kSortTile) + histogram; }
 };
 
 struct SortWorkspace {
-  int32_t launches;  // Of sort_pass.
+  int32_t passes;  // The most that a segment of several tiles may need.
   int32_t num_histograms;
   int32_t num_tiles;
   Entry* spare;
   uint32_t* progress;  // By pass, tile and digit. See Progress.
   // From here on, it must be cleared.
-  uint32_t* tickets;     // By launch.
+  uint32_t* tickets;
+  uint32_t* finished;    // Tiles, by segment and pass.
   uint32_t* histograms;  // By segment, pass and digit.
   SortTile* tiles;
   uint32_t* end;
 
   SortWorkspace(Arena& arena, int32_t num_ids, int32_t segments, int most_passes)
-      : launches(num_ids > kSortTile ? most_passes : 0),
+      : passes(num_ids > kSortTile ? most_passes : 0),
         num_histograms(smaller(segments, ceil_div(num_ids, kSortTile))),
-        num_tiles(launches == 0 ? 0 : (num_ids / kSortTile) + num_histograms),
-        spare(arena.take<Entry>(launches == 0 ? 0 : num_ids)),
-        progress(arena.take<uint32_t>(int64_t{launches} * num_tiles * kDigits)),
-        tickets(arena.take<uint32_t>(launches)),
-        histograms(arena.take<uint32_t>(int64_t{num_histograms} * launches * kDigits)),
+        num_tiles(passes == 0 ? 0 : (num_ids / kSortTile) + num_histograms),
+        spare(arena.take<Entry>(passes == 0 ? 0 : num_ids)),
+        progress(arena.take<uint32_t>(int64_t{passes} * num_tiles * kDigits)),
+        tickets(arena.take<uint32_t>(1)),
+        finished(arena.take<uint32_t>(int64_t{num_histograms} * passes)),
+        histograms(arena.take<uint32_t>(int64_t{num_histograms} * passes * kDigits)),
         tiles(arena.take<SortTile>(num_tiles)),
         end(arena.take<uint32_t>(0)) {}
 
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t* finished_of(const SortTile& tile, int pass) const {
+    return finished + (int64_t{tile.histogram} * passes) + pass;
+  }
+
   // This thread's digit's.
   [[nodiscard]] ROWPOOL_DEVICE uint32_t* count_of(const SortTile& tile, int pass) const {
-    return histograms + (((int64_t{tile.histogram} * launches) + pass) * kDigits) + thread_index();
+    return histograms + (((int64_t{tile.histogram} * passes) + pass) * kDigits) + thread_index();
   }
 
   [[nodiscard]] ROWPOOL_DEVICE uint32_t* progress_of(const SortTile& tile, int pass) const {
@@ -114,7 +126,8 @@ class SortStarter {
   // Each thread fills those at thread_index() and then every kSortThreads, with relative keys.
   [[nodiscard]] ROWPOOL_DEVICE Entry* entries() { return sorter_.items; }
 
-  // The whole block calls it. It waits for the kernel that clears, but only when it must.
+  // The whole block calls it. It writes its entries before it waits for the kernel that clears,
+  // which writes only those of ids outside every segment.
   ROWPOOL_DEVICE void start(const SortArgs& args, const SortTile& tile, bool is_whole_segment) {
     const int passes = tile.keys.passes();
     const bool finishes = is_whole_segment || passes == 0;
@@ -206,47 +219,52 @@ class Progress {
   volatile uint32_t* word_;
 };
 
-struct SortPassArgs : SortArgs {
-  int32_t launch;
-  // Otherwise the next kernel's blocks would crowd onto the multiprocessors that finish first.
-  bool releases_at_once;
-};
-
-// A segment that needs fewer passes sits the first launches out.
+// A block moves one tile in one pass. Tickets go pass by pass, so here too a block only waits for
+// earlier ones: its segment's, in the pass before.
 template <int kThreads>
 ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
-void sort_pass(const SortPassArgs args) {
+void sort_passes(const SortArgs args) {
   using Sorter = TileSorter<Entry>;
   ROWPOOL_SHARED Sorter sorter;
   ROWPOOL_SHARED uint32_t ticket;
   ROWPOOL_SHARED uint32_t moves[kDigits];
-  if (args.releases_at_once) release_next_kernel();
+  release_next_kernel();
   wait_for_previous_kernel();
   const SortWorkspace& workspace = args.workspace;
-  if (thread_index() == 0) ticket = atomic_add(workspace.tickets + args.launch, 1);
+  if (thread_index() == 0) ticket = atomic_add(workspace.tickets, 1);
   const bool unsound = args.grouping.header->unsound != 0;
   sync_block();
-  const SortTile tile = workspace.tiles[ticket];
-  const int to_go = workspace.launches - args.launch;
-  const int pass = tile.keys.passes() - to_go;
-  if (unsound || tile.count == 0 || pass < 0) return;
+  const auto pass = static_cast<int>(ticket / workspace.num_tiles);
+  const SortTile tile = workspace.tiles[ticket % workspace.num_tiles];
+  const int to_go = tile.keys.passes() - pass;
+  if (unsound || tile.count == 0 || to_go <= 0) return;
+  if (pass > 0) {
+    if (thread_index() == 0) {
+      const volatile uint32_t* finished = workspace.finished_of(tile, pass - 1);
+      while (*finished != tile.segment_tiles()) {
+      }
+      fence_device();
+    }
+    sync_block();
+  }
 
+  const bool is_first = tile.earlier_tiles() == 0;
   const bool keeps_a_digit = Sorter::keeps_a_digit();
   const Progress progress(keeps_a_digit ? workspace.progress_of(tile, pass) : nullptr);
   uint32_t place = 0;
-  if (tile.is_first()) {
+  if (is_first) {
     place = tile.begin + sorter.sum_before(keeps_a_digit ? *workspace.count_of(tile, pass) : 0);
   }
   uint32_t count = 0;
   const uint32_t start =
       sorter.sort(args.entries_before(to_go) + tile.begin, tile.count, pass, [&](uint32_t found) {
         count = found;
-        if (keeps_a_digit)
-          tile.is_first() ? progress.tell_end(place + count) : progress.tell_count(count);
+        if (!keeps_a_digit) return;
+        is_first ? progress.tell_end(place + count) : progress.tell_count(count);
       });
   if (keeps_a_digit) {
-    if (!tile.is_first()) {
-      place = progress.look_back(static_cast<int>((tile.begin - tile.segment_begin) / kSortTile));
+    if (!is_first) {
+      place = progress.look_back(tile.earlier_tiles());
       progress.tell_end(place + count);
     }
     moves[thread_index()] = place - start;
@@ -264,8 +282,12 @@ void sort_pass(const SortPassArgs args) {
       if (tile.has_own(i)) destination[index] = finish(own[i]);
     }
   };
-  to_go == 1 ? write([&](Entry entry) { return tile.keys.restore(entry); })
-             : write([](Entry entry) { return entry; });
+  if (to_go == 1) return write([&](Entry entry) { return tile.keys.restore(entry); });
+  write([](Entry entry) { return entry; });
+  sync_block();
+  if (thread_index() != 0) return;
+  fence_device();
+  atomic_add(workspace.finished_of(tile, pass), 1);
 }
 
 }  // namespace rowpool::gpu

@@ -37,7 +37,9 @@ ROWPOOL_DEVICE Term<Scalar> find_term(const UpdateArgs& args, Entry entry, int32
       const Table shape = args.layout.table(table);
       const int64_t offset = batch.result_offset(place, {}, shape.dim, 0);
       const bool is_as_planned = offset != kInBadBlock && entry.key - shape.first_key < shape.rows;
-      return is_as_planned ? at(offset) : Term<Scalar>{nullptr, 0};
+      if (is_as_planned) return at(offset);
+      args.faults.report(batch.block_fault(ROWPOOL_OPERATOR_TABLES_UPDATE, table, place.block));
+      return {nullptr, 0};
     }
     const uint32_t index = piece.by_batch_size.quotient(bag);
     const Feature feature = args.layout.feature(static_cast<int32_t>(index));

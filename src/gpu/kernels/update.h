@@ -133,7 +133,6 @@ void update_tiles(const typename Updater::Args args) {
       row.shape.is_partial = true;
     }
     if (split_after && !split_before && speaks_for_tile) *starting_table = table;
-    runs.make_room_for(row.shape.dim);
     if (((own ^ (own >> 3)) & other_shares) != share) continue;
     runs.add(own, row, {static_cast<uint32_t>(own), split_after ? kTileEntries : last + 1U});
   }
@@ -171,7 +170,6 @@ void update_split_rows(const typename Updater::Args args) {
     const auto row = updater.target(table, key, (tile + 1) * kTileEntries);
     const int last = last_where_near(tile + 1, split.num_tiles - 1,
                                      [&](int later) { return split.reached_keys[later] == key; });
-    runs.make_room_for(row.shape.dim);
     runs.add(thread_index(), row, {static_cast<uint32_t>(tile), last + 1U});
   }
   sync_block();

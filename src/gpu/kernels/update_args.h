@@ -5,12 +5,16 @@
 
 #include "core/arena.h"
 #include "gpu/kernels/batch_checks.h"
-#include "gpu/kernels/join_pieces.h"
+#include "gpu/kernels/gradient_piece.h"
+#include "gpu/kernels/grouping.h"
 #include "gpu/primitives/stripes.h"
 
 // The update cuts the sorted entries into equal tiles, whatever their rows, so that it is balanced
 // for any ids. update_tiles updates the rows that lie within a tile and leaves partial sums of the
 // rest, which update_split_rows adds in the tiles' order.
+//
+// An update is plain if every access is wide, nothing is clipped and the batches have no blocks.
+// Most are, and they have kernels of their own, which give the same bits.
 namespace rowpool::gpu {
 
 // A run that ends fewer than this many entries into the next tile is finished by its own tile, so
@@ -25,6 +29,7 @@ struct Spot {
   int32_t column;
 };
 
+// What update_tiles leaves for update_split_rows.
 struct SplitRowWorkspace {
   int32_t num_tiles;
   int32_t layer_bytes;  // Padded to whole quads, so that partial sums always load wide.
@@ -56,8 +61,6 @@ struct SplitRowWorkspace {
   }
 };
 
-// An update is plain if every access is wide, nothing is clipped and the batches have no blocks.
-// Most are, and they have kernels of their own, which give the same bits.
 struct UpdateArgs {
   DeviceLayout layout;
   std::byte* storage;

@@ -8,11 +8,6 @@ int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags) {
   return std::max((num_ids / kSortTile) + segments, ceil_div(num_bags, 2 * kSortThreads));
 }
 
-bool overlaps_lookup(int32_t num_ids, int32_t segments, const DeviceTraits& device) {
-  return device.launches_early &&
-         blocks_to_sort(num_ids, segments, 0) <= device.multiprocessors / 2;
-}
-
 Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device) {
   // Each section finds its tile's gradients anew, so there are only enough to even out the tail.
   const int64_t wanted_blocks = 2 * device.resident_threads() / kUpdateThreads;

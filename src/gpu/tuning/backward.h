@@ -19,10 +19,6 @@ constexpr int kResidentSortBlocks = 4;
 // For a kernel that has a block for each tile of each segment, and checks `num_bags` on the side.
 int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags);
 
-// Whether the blocks of all a plan's launches fit on the device with room to spare, so that a
-// lookup launched early runs beside them.
-bool overlaps_lookup(int32_t num_ids, int32_t segments, const DeviceTraits& device);
-
 // ---- Update ----
 
 constexpr int kUpdateThreads = 128;
