@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo  # Unlike the public one, it imports the compiler late.
-from torch.compiler import is_compiling, is_exporting
+from torch.compiler import is_compiling
 
 from rowpool._checks import FLOAT_DTYPES, check_sample_weights
 from rowpool._embedding_ops import EMBEDDING, EMBEDDING_BAG, NONE, POOLINGS, RENORM, count_rows
 from rowpool._faults import FUNCTION_FAULTS, FaultRecord
+from rowpool._internals import is_exporting, uncompiled
 from rowpool._lookup import (
     SCALAR_TYPES,
     Lookup,
@@ -95,7 +95,7 @@ def _renorm(weight: Tensor, *arguments: Any) -> None:
 
 
 # The compiler has no sparse tensors, so a lookup with a sparse gradient breaks the graph.
-_run_uncompiled = _disable_dynamo(Lookup.run)
+_run_uncompiled = uncompiled(Lookup.run)
 
 
 def _sparse_runner(weight: Tensor) -> Any:

@@ -7,9 +7,10 @@ from collections import deque
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx.experimental.sym_node import DynamicInt
 
 from rowpool import _ops
+from rowpool._capture import is_capturing
+from rowpool._internals import current_backward, graph_input, is_exporting
 
 # The operators take a record by its number. An exported program may run in another process, where
 # a module's number means nothing, so it uses one of these two.
@@ -69,11 +70,6 @@ def _raise_any(numbers: list[int]) -> None:
         raise first.error(f"{when}, {first.message} (faults in all: {total})")
 
 
-def is_capturing() -> bool:
-    """Asking PyTorch alone would raise on a machine with no GPU."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-
-
 class FaultRecord:
     """One module's record. A copy of it, or an unpickled one, is a new and empty record."""
 
@@ -81,7 +77,7 @@ class FaultRecord:
         self.raises = raises
         self.polls = raises  # Whether an eager call first looks for a past fault.
         self.number = _claim_number(raises)
-        self._graph_input = DynamicInt(self.number)  # A constant would need a graph per module.
+        self._graph_input: int = graph_input(self.number)  # Or each module would compile.
         weakref.finalize(self, _released.append, self.number)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,8 +106,7 @@ class FaultRecord:
         """The number to record under, also in a compiled or exported graph."""
         if not torch.compiler.is_compiling():
             return self.number
-        # Not is_exporting(), which some PyTorch versions make true under torch.compile as well.
-        if self.raises or torch.compiler._is_exporting_flag:
+        if self.raises or is_exporting():
             return self.portable_number
         return self._graph_input
 
@@ -122,7 +117,7 @@ class FaultRecord:
     def report_unless_deferred(self) -> None:
         """Reports a past fault, except during backward or capture."""
         # Activation checkpointing runs forward again inside backward.
-        in_backward = torch._C._current_graph_task_id() != -1
+        in_backward = current_backward() != -1
         if not in_backward and not is_capturing():
             self.report()
 

@@ -5,13 +5,12 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 import rowpool._ops  # noqa: F401 - It loads the operators.
 from rowpool._faults import BadIndexError, FaultRecord
+from rowpool._internals import are_transforms_active, is_in_dispatch_mode
 
 # PastFault's message: the poll found a fault, and nothing ran.
 PAST_FAULT = "an earlier lookup had a fault"
@@ -97,11 +96,11 @@ class Lookup:
     def run(self, faults: FaultRecord, requires_grad: bool, *arguments: Any) -> Any:
         if is_compiling():
             return self.traced(faults.traced_number(), False, *arguments)
-        if _are_functorch_transforms_active():  # Their wrappers hide requires_grad.
+        if are_transforms_active():  # Their wrappers hide requires_grad.
             operator = self._transformed
         elif forward_ad._current_level >= 0:  # The Function refuses tangents; others lose them.
             operator = self.recorded
-        elif is_in_torch_dispatch_mode():  # What it records may be trained later.
+        elif is_in_dispatch_mode():  # What it records may be trained later.
             operator = self.traced
         else:
             operator = self.recorded if requires_grad and torch.is_grad_enabled() else self.eager

@@ -185,12 +185,19 @@ def test_what_would_lose_pending_gradients_is_refused(device, action):
     expect_one_update(tables, reference, batches)
 
 
-def test_discard_drops_what_was_kept(device):
+def test_a_cast_inside_accumulate_is_refused(device):
+    tables = make_tables(device)
+    with tables.accumulate(), pytest.raises(RuntimeError, match="cast or moved inside accumulate"):
+        tables.half()
+
+
+@pytest.mark.parametrize("drop", [lambda m: m.discard(), lambda m: m.as_optimizer().zero_grad()])
+def test_discard_drops_what_was_kept(device, drop):
     tables, _, (first, second) = prepare(device)
     twin = copy.deepcopy(tables)
     with tables.accumulate():
         train(tables, first)
-    tables.discard()
+    drop(tables)
     assert_same(train(tables, second), train(twin, second))
     assert_same(snapshot(tables), snapshot(twin))
 

@@ -172,6 +172,23 @@ def test_blocks_made_in_the_graph_fill_one_output(device):
         assert_alike(tables, twin)
 
 
+@pytest.mark.parametrize("trains", [True, False])
+def test_weights_written_in_the_graph_get_their_gradient(device, trains):
+    batch = make_batch(device, weighted=True)
+    tables, twin = pair(device)
+
+    def look_up(module, source):
+        weights = torch.zeros_like(batch.weights)
+        weights.copy_(source)
+        return module(*batch[:2], weights)
+
+    ours, theirs = with_leaf_weights(batch).weights, with_leaf_weights(batch).weights
+    compiled = torch.compile(look_up, fullgraph=True, backend="aot_eager")
+    compiled(tables.requires_grad_(trains), ours).sum().backward()
+    look_up(twin, theirs).sum().backward()
+    assert_same(ours.grad, theirs.grad)
+
+
 def test_a_sparse_gradient_breaks_the_graph(device):
     tables, twin = pair(device, [(9, 4)], optimizer=None, sparse=True)
     batch = make_batch(device, [(9, 4)])

@@ -25,6 +25,14 @@ def trained(device, **options):
     return module
 
 
+def test_a_schedule_goes_on_from_the_loaded_rate(device):
+    module = make_split(device)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(module.tables.as_optimizer(), 0.5)
+    module.load_state_dict(make_split(device, learning_rate=4).state_dict())
+    schedule.step()
+    assert module.get_learning_rate() == 2
+
+
 def as_on_a_gpu(module):
     """What FBGEMM saves if table 0 is MANAGED_CACHING, table 1 DEVICE and table 2 MANAGED."""
     state = {key: one for key, one in snapshot(module).items() if not key.startswith("rowpool_")}

@@ -87,6 +87,22 @@ def test_steps_inside_distributed_data_parallel(device, optimizer, find_unused):
     assert_same(snapshot(tables), snapshot(twin))
 
 
+@pytest.mark.usefixtures("process_group")
+def test_frozen_tables_run_inside_distributed_data_parallel(device):
+    tables, batch = make_tables(device, frozen=range(3)), make_batch(device)
+    parallel = DistributedDataParallel(tables, init_sync=False)
+    parallel.register_comm_hook(None, noop_hook)
+    assert_same(train(parallel, batch), train(parallel, batch))
+    tables.freeze(1, False)
+    with pytest.raises(RuntimeError, match="overwrite every rank's rows"):
+        parallel(*batch)
+
+
+def test_data_parallel_cannot_copy_tables_that_update_themselves(device):
+    with pytest.raises(RuntimeError, match="cannot run inside DataParallel"):
+        make_tables(device)._replicate_for_data_parallel()  # DataParallel itself needs two GPUs.
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
 @pytest.mark.parametrize("pooling", ["sum", "mean"])
 @pytest.mark.parametrize(("optimizer", "trains"), [(SGD(5), True), (SGD(5), False), (None, True)])

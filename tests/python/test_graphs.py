@@ -245,6 +245,26 @@ def test_eager_gradients_cannot_join_a_captured_update(cuda):
     assert steps_taken(tables) == 1
 
 
+def test_micro_batches_in_one_graph_cannot_be_updated_in_another(cuda):
+    tables, batch = make_tables(cuda), padded_batch(cuda)
+    spare = torch.zeros(1, device=cuda)
+
+    def micro_step():
+        tables.discard()  # What the warm-up kept.
+        with tables.accumulate():
+            train(tables, batch)
+
+    def capture_the_update():
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            spare.add_(1)
+            tables.update()
+
+    _graph, _ = capture(micro_step)
+    with pytest.raises(RuntimeError, match="or from two"):
+        capture_the_update()
+    assert (tables.step, tables.pending) == (0, 1)
+
+
 @pytest.mark.parametrize("options", [{}, {"optimizer": None}], ids=["update", "gradient"])
 def test_a_replay_follows_new_blocks_and_gives_gradients(cuda, options):
     tables, sizes = make_tables(cuda, **options), [[2, 1], [0, 3], [4, 0]]

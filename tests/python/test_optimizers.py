@@ -101,8 +101,9 @@ def test_the_view_of_the_rate_survives_loading_and_copying(device):
     assert tables.learning_rate == 2
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)], ids=["tables first", "tables last"])
 @every_rule
-def test_a_scheduled_run_resumes_bit_for_bit(device, optimizer):
+def test_a_scheduled_run_resumes_bit_for_bit(device, optimizer, order):
     def start():
         tables = make_tables(device, optimizer=optimizer, dtype=torch.bfloat16)
         view = tables.as_optimizer()
@@ -116,11 +117,50 @@ def test_a_scheduled_run_resumes_bit_for_bit(device, optimizer):
     batches = [make_batch(device) for _ in range(3)]
     first, resumed = start(), start()
     run(first)
-    for source, target in zip(first, resumed, strict=True):
-        target.load_state_dict(copy.deepcopy(source.state_dict()))
+    for part in order:
+        resumed[part].load_state_dict(copy.deepcopy(first[part].state_dict()))
     run(first)
     run(resumed)
     assert_same(snapshot(resumed[0]), snapshot(first[0]))
+    assert resumed[2].get_last_lr() == first[2].get_last_lr()
+
+
+@pytest.mark.parametrize("change", ["checkpoint", "float", "tensor", "rule"])
+def test_a_schedule_goes_on_from_a_rate_that_was_set_elsewhere(device, change):
+    tables, other = make_tables(device), make_tables(device, optimizer=optim.RowwiseAdagrad(4))
+    schedule = lr_scheduler.ExponentialLR(tables.as_optimizer(), 0.5)
+    if change == "checkpoint":
+        tables.load_state_dict(other.state_dict())
+    elif change == "rule":
+        tables.set_optimizer(other.optimizer)
+    else:
+        tables.set_learning_rate(4 if change == "float" else torch.tensor(4.0, device=device))
+    schedule.step()
+    assert tables.learning_rate == 2
+
+
+def test_a_new_schedule_starts_from_a_rate_that_was_loaded_in_place(device):
+    tables = make_tables(device)
+    tables.state_dict()["learning_rate"].fill_(4)  # As torch.distributed.checkpoint.load does.
+    lr_scheduler.ExponentialLR(tables.as_optimizer(), 0.5).step()
+    assert tables.learning_rate == 2
+
+
+def test_changing_one_setting_keeps_the_scheduled_rate(device):
+    tables = make_tables(device)
+    lr_scheduler.ExponentialLR(tables.as_optimizer(), 0.5).step()
+    tables.set_optimizer(dataclasses.replace(tables.optimizer, eps=1))
+    assert tables.optimizer == optim.RowwiseAdagrad(0.05, eps=1)
+    assert tables.learning_rate == pytest.approx(0.05)
+
+
+def test_a_rate_set_on_the_meta_device_is_kept(device):
+    tables = make_tables("meta")
+    tables.set_learning_rate(0.5)
+    assert tables.learning_rate == 0.5
+    assert tables.to_empty(device=device).learning_rate == 0.5
+    tables.reset_parameters()
+    assert tables.learning_rate == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(

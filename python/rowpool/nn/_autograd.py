@@ -4,14 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _current_graph_task_id
-from torch._C._autograd import _get_current_graph_task_keep_graph
-from torch.autograd import _is_checkpoint_valid as is_whole_backward
 
 from rowpool import _tables_ops as ops
 from rowpool._checks import check_batch
 from rowpool._embedding_ops import assemble_gradient
 from rowpool._faults import FaultRecord
+from rowpool._internals import (
+    are_transforms_active,
+    backward_retains_graph,
+    current_backward,
+    is_whole_backward,
+)
 from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, differentiable, raise_as_torch_does
 from rowpool._tables_ops import Piece
 from rowpool.nn._updater import is_asked_for
@@ -94,7 +97,7 @@ class TrainedLookup(torch.autograd.Function):
         ctx.tables = (target, updater, leaf)
         if trains and updater is not None:
             ctx.claim = updater.claim()
-            if _current_graph_task_id() != -1:
+            if current_backward() != -1:
                 updater.recomputed()
         return output
 
@@ -116,7 +119,7 @@ class TrainedLookup(torch.autograd.Function):
                     for_leaf = gradient.new_empty(0)
                     updater.watch_replays()
                 others = updater.open_calls() - (ctx.claim is not None)
-                if not _get_current_graph_task_keep_graph():
+                if not backward_retains_graph():
                     ctx.claim = None
                 updater.receive(target, piece, others)
         except MemoryError as error:
@@ -129,6 +132,6 @@ _apply_directly: Any = super(torch.autograd.Function, TrainedLookup).apply
 
 
 def trained_lookup(*arguments: Any) -> Tensor:
-    apply: Any = TrainedLookup.apply if _are_functorch_transforms_active() else _apply_directly
+    apply: Any = TrainedLookup.apply if are_transforms_active() else _apply_directly
     output: Tensor = apply(*arguments)
     return output

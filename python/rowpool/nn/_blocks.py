@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from rowpool._capture import is_capturing
 from rowpool._checks import INDEX_DTYPES, check_tensor
-from rowpool._faults import is_capturing
 from rowpool._layout import integer
 
 Grid = Sequence[int] | Sequence[Sequence[int]] | Tensor

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._autograd import _get_current_graph_task_keep_graph
-from torch.autograd import _is_checkpoint_valid as is_whole_backward
 
 from rowpool import _ops
 from rowpool import _tables_ops as ops
+from rowpool._internals import backward_retains_graph, current_backward, is_whole_backward
 from rowpool._lookup import without_autograd
 from rowpool.nn._autograd import run_forward
 from rowpool.nn._table_store import state_in
@@ -42,7 +41,7 @@ def _forward(
     results = run_forward(record, False, *batch, dtype, blocks, out, plans)
     if updater is not None and (found := BY_NUMBER.get(updater)):
         found.unticketed += 1
-        if torch._C._current_graph_task_id() != -1:
+        if current_backward() != -1:
             found.recomputed()
     return results
 
@@ -81,7 +80,7 @@ def _backward(number: int, weights_need_it: bool, *arguments: Any) -> Tensor:
     updater.watch_replays()
     counted = updater.unticketed > 0
     others = updater.open_calls() - counted
-    if not _get_current_graph_task_keep_graph():
+    if not backward_retains_graph():
         updater.unticketed -= counted
     if _will_be_replayed(storage.device):
         others = 0

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from rowpool._faults import is_capturing
+from rowpool._capture import is_capturing
 
 if TYPE_CHECKING:
     from rowpool.nn._tables import EmbeddingTables
 
 
 class _Group(dict[str, Any]):
-    """Writes its rate through to the device. Reading it waits for nothing."""
+    """Writes its rate through to the device."""
 
     def __init__(self, tables: "EmbeddingTables", entries: dict[str, Any]) -> None:
         super().__init__(entries)
@@ -36,13 +36,27 @@ class _Group(dict[str, Any]):
 
 
 class RateOptimizer(torch.optim.Optimizer):
-    """One group, whose `lr` is the tables'. `step` is their `update`."""
+    """One group, whose `lr` is the tables'. `step` is their `update`, `zero_grad` `discard`."""
 
     def __init__(self, tables: "EmbeddingTables", rate: float) -> None:
-        super().__init__([tables._grad_anchor], {"lr": rate})
         self._tables = tables
-        self.param_groups = [_Group(tables, self.param_groups[0])]
+        super().__init__([tables._grad_anchor], {"lr": rate})
+        self.param_groups = self._groups  # PyTorch appended a plain dict.
         self._opt_called = True  # Backward updates, so a scheduler need not wait for `step`.
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        """With the tables' rate, which a checkpoint or another caller may have changed."""
+        rate = self._tables._host_rate
+        if rate is None and not is_capturing():  # Reading the device would end a capture.
+            rate = self._tables._exact_rate()
+        for group in () if rate is None else self._groups:
+            dict.__setitem__(group, "lr", rate)
+        return self._groups
+
+    @param_groups.setter
+    def param_groups(self, groups: list[dict[str, Any]]) -> None:
+        self._groups: list[dict[str, Any]] = [_Group(self._tables, group) for group in groups]
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_tables": self._tables, "_opt_called": True}
@@ -50,14 +64,17 @@ class RateOptimizer(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Serves `load_state_dict` too."""
         super().__setstate__(state)
-        group = _Group(self._tables, self.param_groups[0])
-        group["lr"] = group["lr"]
-        self.param_groups = [group]
+        self.param_groups = vars(self).pop("param_groups")
+        self._groups[0]["lr"] = self._groups[0]["lr"]
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
             raise RuntimeError("this optimizer serves only its tables; make another for the rest")
         super().add_param_group(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        super().zero_grad(set_to_none)
+        self._tables.discard()
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         with torch.enable_grad():

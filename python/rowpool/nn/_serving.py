@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch._C import _is_tracing
 from torch.compiler import is_compiling
 from torch.fx import Proxy
 
 from rowpool import _ops
 from rowpool._checks import check_batch, check_sample_weights
 from rowpool._faults import FaultRecord
+from rowpool._internals import is_tracing
 from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, raise_as_torch_does
 from rowpool._tables_ops import forward as _eager
 
@@ -27,7 +27,7 @@ def serve(
 ) -> Tensor:
     """A plain eager call leaves the checks and the poll for past faults to the operator."""
     if not (
-        is_compiling() or type(ids) is not Tensor or type(offsets) is not Tensor or _is_tracing()
+        is_compiling() or type(ids) is not Tensor or type(offsets) is not Tensor or is_tracing()
     ):
         if weights is not None and (type(weights) is not Tensor or weights.requires_grad):
             check_sample_weights(weights)
@@ -53,7 +53,7 @@ def serve(
             return output
 
     arguments = (layout, storage, ids, offsets, weights, dtype)
-    if not is_compiling() and (isinstance(ids, Proxy) or _is_tracing()):
+    if not is_compiling() and (isinstance(ids, Proxy) or is_tracing()):
         # No overload is named, since TorchScript could not compile an fx graph that named one.
         operator: Callable[..., Tensor] = torch.ops.rowpool.tables_forward
         return operator(*arguments, faults.portable_number, False, remapping)

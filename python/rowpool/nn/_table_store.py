@@ -1,12 +1,14 @@
 """The rows and the optimizer's state of `EmbeddingTables`: their views, moves and checkpoints."""
 
 import itertools
+from array import array
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from rowpool._checks import FLOAT_DTYPES, Device, check_dtype, check_runnable, check_table
 from rowpool._layout import Layout, Pooling
@@ -35,6 +37,7 @@ class TableStore(torch.nn.Module):
     _step: Tensor
     _seed: Tensor
     _learning_rate: Tensor
+    _host_rate: float | None = None  # The same before rounding, or None if only the device knows.
 
     def __init__(
         self,
@@ -88,11 +91,6 @@ class TableStore(torch.nn.Module):
     @property
     def output_dtype(self) -> torch.dtype:
         return self._output_dtype
-
-    @property
-    def optimizer(self) -> Optimizer | None:
-        """The rule and its settings. Its `lr` is the first rate, and not the current one."""
-        return self._optimizer
 
     @property
     def storage(self) -> Tensor:
@@ -157,6 +155,25 @@ class TableStore(torch.nn.Module):
         self._storage.detach().normal_()
         self._reset_optimizer()
 
+    def _exact_rate(self) -> float:
+        """Waits for the device, since a view of the rate may have been written."""
+        first = self._need_optimizer("learning_rate").lr
+        if self._learning_rate.is_meta:
+            return first if self._host_rate is None else self._host_rate
+        return self._with_known_digits(self._learning_rate.item())
+
+    def _with_known_digits(self, rate: float) -> float:
+        known = self._host_rate or 0.0
+        return known if array("f", [known])[0] == rate else rate
+
+    def _write_rate(self, rate: float) -> None:
+        self._learning_rate.fill_(rate)
+        self._host_rate = None if is_compiling() else float(rate)
+
+    def _load_rate(self, saved: Tensor) -> None:
+        """A schedule that was loaded first has more digits of the same rate, and keeps them."""
+        self._write_rate(self._with_known_digits(saved.item()))
+
     def _states(self) -> dict[str, str]:
         return {} if self._optimizer is None else self._optimizer._states
 
@@ -186,14 +203,14 @@ class TableStore(torch.nn.Module):
         check_dtype(output_dtype, "output_dtype", FLOAT_DTYPES)
         check_runnable(self._layout_text, dtype, device)
 
-    def _reset_optimizer(self) -> None:
+    def _reset_optimizer(self, rate: float | None = None) -> None:
         self._updater.discard()
         if self._optimizer is not None:
             for state in self.flat_optimizer_state().values():
                 state.zero_()
             self._step.zero_()
             self._seed.fill_(self._first_seed)
-            self._learning_rate.fill_(self._optimizer.lr)
+            self._write_rate(self._optimizer.lr if rate is None else rate)
 
     def _materialize(self, device: Device) -> Tensor:
         """As `to_empty`, whose first call takes seconds to import PyTorch's meta kernels."""
@@ -211,6 +228,8 @@ class TableStore(torch.nn.Module):
             raise TypeError("Module.type would cast the step and the seed; use Module.to")
         if moved is not probe or output_dtype != self._output_dtype:
             self._updater.refuse_pending("a cast or a move")
+            if self._updater.accumulating:
+                raise RuntimeError("EmbeddingTables cannot be cast or moved inside accumulate()")
         keeps_float32 = [self._buffers.get(f"_{name}") for name in (*_STATES, "learning_rate")]
 
         def convert(tensor: Tensor) -> Tensor:
@@ -226,7 +245,7 @@ class TableStore(torch.nn.Module):
             self._updater.layout = ""
             self._renew_updater()
         if was_meta and not moved.is_meta:
-            self._reset_optimizer()
+            self._reset_optimizer(self._host_rate)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -288,6 +307,8 @@ class TableStore(torch.nn.Module):
                 self._materialize(given["tables.0.weight"].device)
             for key, view in self._checkpoint_views().items():
                 view.copy_(given[key].detach())
+            if self._optimizer is not None:
+                self._load_rate(given["learning_rate"])
 
 
 class _NoOptimizerError(AttributeError, RuntimeError):

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _is_fwd_grad_enabled
 from torch.compiler import is_compiling
 from torch.nn.parallel import DistributedDataParallel
 
 from rowpool import _tables_ops
 from rowpool._checks import Device, check_batch, check_table
 from rowpool._faults import FaultRecord
+from rowpool._internals import is_exporting, is_forward_grad_enabled
 from rowpool._layout import Layout, Pooling, integer
 from rowpool._lookup import mark_changed
 from rowpool.nn._autograd import look_up, trained_lookup
@@ -157,8 +157,13 @@ class EmbeddingTables(TableStore):
     @property
     def learning_rate(self) -> float:
         """The current learning rate. Reading it waits for the device."""
-        first = self._need_optimizer("learning_rate").lr
-        return first if self._learning_rate.is_meta else self._learning_rate.item()
+        self._need_optimizer("learning_rate")
+        return self._exact_rate() if self._learning_rate.is_meta else self._learning_rate.item()
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        """The rule and its current settings, `lr` among them. It waits for the device."""
+        return None if self._optimizer is None else replace(self._optimizer, lr=self._exact_rate())
 
     @property
     def frozen(self) -> tuple[int, ...]:
@@ -181,15 +186,16 @@ class EmbeddingTables(TableStore):
     def set_learning_rate(self, learning_rate: float | Tensor) -> None:
         """Writes the rate in place on the current stream, so captured graphs follow it."""
         self._need_optimizer("learning_rate")
-        if not isinstance(learning_rate, Tensor):
-            _check_rate(learning_rate, "learning_rate")
-            self._learning_rate.fill_(learning_rate)
-        elif learning_rate.dim() == 0:
-            if learning_rate.is_cpu and not is_compiling():  # Reading a GPU's would wait for it.
-                _check_rate(learning_rate.item(), "learning_rate")
-            self._learning_rate.copy_(learning_rate.detach())
-        else:
-            raise ValueError(f"learning_rate has shape {list(learning_rate.shape)}; it must be 0-d")
+        if isinstance(learning_rate, Tensor):
+            if shape := list(learning_rate.shape):
+                raise ValueError(f"learning_rate has shape {shape}; it must be 0-d")
+            if not learning_rate.is_cpu or is_compiling():  # Reading a GPU's would wait for it.
+                self._learning_rate.copy_(learning_rate.detach())
+                self._host_rate = None
+                return
+            learning_rate = learning_rate.item()
+        _check_rate(learning_rate, "learning_rate")
+        self._write_rate(learning_rate)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Takes other settings of the same rule, `lr` among them, and keeps the state."""
@@ -201,9 +207,10 @@ class EmbeddingTables(TableStore):
 
     def as_optimizer(self) -> torch.optim.Optimizer:
         """A view of the learning rate for `torch.optim.lr_scheduler`. Its `step` is `update`."""
-        first, current = self._need_optimizer("learning_rate").lr, self.learning_rate
-        unchanged = torch.tensor(first, dtype=torch.float32, device="cpu").item() == current
-        return RateOptimizer(self, first if unchanged else current)
+        rate = self._exact_rate()
+        if self._host_rate is not None:
+            self._host_rate = rate
+        return RateOptimizer(self, rate)
 
     def freeze(self, table: int, frozen: bool = True) -> None:
         """Stops or resumes one table's training, from the next forward on."""
@@ -252,18 +259,18 @@ class EmbeddingTables(TableStore):
         trains, compiling = leaf.requires_grad, is_compiling()
         if not (is_grad_enabled() and (trains or _requires_grad(weights) or _requires_grad(out))):
             # A reentrant checkpoint runs it inside a Function's forward, and again in backward.
-            if not (compiling or _is_fwd_grad_enabled()) and trains and updater:
+            if trains and updater and not (compiling or is_forward_grad_enabled()):
                 updater.unticketed += not torch.is_inference_mode_enabled()
             return self._serve(storage, ids, offsets, weights, blocks, out)
 
         state = (storage,) if updater is None else state_in(self._buffers)
         target = (self._layout_text, self._rule_text, self._max_gradient, *state)
-        if DistributedDataParallel._active_ddp_module is not None and trains and updater:
+        if trains and updater and DistributedDataParallel._active_ddp_module is not None:
             self._refuse_broadcast(DistributedDataParallel._active_ddp_module)
         if not compiling:
             call = (self._faults, target, updater, ids, offsets, dtype, blocks)
             return trained_lookup(out, leaf, weights, call)
-        if torch.compiler._is_exporting_flag:
+        if is_exporting():
             weights = None if weights is None else weights.detach()
             return self._serve(storage.detach(), ids, offsets, weights, blocks, out)
         if trains and storage.dim() == 2:
@@ -331,9 +338,19 @@ class EmbeddingTables(TableStore):
         self._set_layout(replace(self._layout, bounds="refuse"))
         self._record_in(FaultRecord(raises=True))
 
+    def _replicate_for_data_parallel(self) -> Any:
+        if self._optimizer is not None:
+            raise RuntimeError(
+                "EmbeddingTables cannot run inside DataParallel, which would update copies of the "
+                "rows and then drop them. Keep the tables outside it, or give them optimizer=None"
+            )
+        return super()._replicate_for_data_parallel()  # type: ignore[no-untyped-call]
+
     def _refuse_broadcast(self, parallel: DistributedDataParallel) -> None:
-        if parallel.broadcast_buffers and any(
-            buffer is self._storage for buffer in parallel.modules_buffers
+        if (
+            parallel.broadcast_buffers
+            and len(self._layout.frozen) < len(self._layout.tables)
+            and any(buffer is self._storage for buffer in parallel.modules_buffers)
         ):
             raise RuntimeError(
                 "EmbeddingTables cannot train inside DistributedDataParallel, which would "
@@ -344,4 +361,7 @@ class EmbeddingTables(TableStore):
 
 
 def _requires_grad(tensor: object) -> bool:
-    return isinstance(tensor, Tensor) and tensor.requires_grad
+    if not isinstance(tensor, Tensor):
+        return False
+    # PyTorch 2.10's compiler misses that a write in place has set the flag, but sees it in a view.
+    return (tensor.view_as(tensor) if is_compiling() else tensor).requires_grad

@@ -9,12 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _current_graph_task_id
-from torch._C._autograd import _get_current_graph_task_keep_graph
-from torch.fx.experimental.sym_node import DynamicInt
 
 from rowpool import _tables_ops as ops
-from rowpool._faults import is_capturing
+from rowpool._capture import current_capture
+from rowpool._internals import backward_retains_graph, current_backward, graph_input
 from rowpool._lookup import raise_as_torch_does
 from rowpool._tables_ops import Piece, Target
 
@@ -47,7 +45,7 @@ class _Held:
         self._piece, self._versions = piece, self._versions_of(piece)
         device = piece[0].device
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        self.captured = self._stream is not None and is_capturing()
+        self._capture = None if self._stream is None else current_capture()
 
     @staticmethod
     def _versions_of(piece: Piece) -> list[int]:
@@ -56,10 +54,10 @@ class _Held:
         ]
 
     def check_capture(self) -> None:
-        if self._stream is not None and self.captured != is_capturing():
+        if self._stream is not None and self._capture != current_capture():
             raise RuntimeError(
-                "one update cannot take gradients from both inside and outside a CUDA graph: "
-                "capture all of its micro-batches and the update, or none of them"
+                "one update cannot take gradients from both inside and outside a CUDA graph, or "
+                "from two: capture all of its micro-batches and the update in one, or none of them"
             )
 
     def on_this_stream(self) -> Piece:
@@ -82,8 +80,8 @@ class _Join:
 
     def __init__(self, updater: "Updater") -> None:
         self.updater = updater
-        self.task = _current_graph_task_id()
-        self.retains_graph = _get_current_graph_task_keep_graph()
+        self.task = current_backward()
+        self.retains_graph = backward_retains_graph()
         self.takes_nested = False  # The pieces of backward passes that run inside this one.
         self.target: Target = ()
         self.pieces: list[_Held] = []
@@ -113,7 +111,7 @@ class Updater:
         self._watches = False
         number = next(_numbers)
         BY_NUMBER[number] = self
-        self.number = DynamicInt(number)  # A constant would need a compiled graph per module.
+        self.number = graph_input(number)  # A constant would need a compiled graph per module.
 
     def claim(self) -> object:
         return weakref.ref(self._ticket, id)  # Those with no callback would be one object.
@@ -123,9 +121,7 @@ class Updater:
 
     def waiting(self) -> _Join | None:
         join = None if self._join is None else self._join()
-        return (
-            join if join and (join.takes_nested or join.task == _current_graph_task_id()) else None
-        )
+        return join if join and (join.takes_nested or join.task == current_backward()) else None
 
     def join(self) -> _Join:
         """Makes the running backward update only when it ends."""
@@ -146,7 +142,7 @@ class Updater:
         """
         if target[0] != self.layout:
             raise RuntimeError(STALE)
-        task = self._received_in = _current_graph_task_id()
+        task = self._received_in = current_backward()
         join = None if self._join is None else self.waiting()
         if (task if join is None else join.task) == self._updated_in != -1:
             raise RuntimeError(
@@ -213,7 +209,7 @@ class Updater:
 def _after_anchor_gradient(owner: "weakref.ref[Updater]", anchor: Tensor) -> None:
     anchor.grad = None  # Some optimizers fail on an empty one.
     updater = owner()
-    if updater is not None and updater.holds and updater._received_in != _current_graph_task_id():
+    if updater is not None and updater.holds and updater._received_in != current_backward():
         raise RuntimeError(
             "a replayed CUDA graph has updated EmbeddingTables at once, and cannot accumulate. "
             "Under torch.compile, run forward inside accumulate() too; make_graphed_callables "

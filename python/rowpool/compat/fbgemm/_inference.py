@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch._C import _is_tracing
-from torch._jit_internal import is_scripting
 from torch.compiler import is_compiling
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
+from rowpool._internals import is_tracing
 from rowpool._layout import POOLINGS
 from rowpool.compat.fbgemm import _options, _state
 from rowpool.compat.fbgemm._bounds import apply_mode, count_repairs, on_fault_for, rules_of
@@ -196,7 +196,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         if not self.weight_initialized:
             self._require_weights()
         if not is_scripting():  # noqa: SIM102 - TorchScript would compile a joined test.
-            if not is_compiling() and type(indices) is Tensor and not _is_tracing():
+            if not is_compiling() and type(indices) is Tensor and not is_tracing():
                 return self._eager_forward(indices, offsets, per_sample_weights)
         inputs = _inputs_beside(
             self.tables._storage, indices, offsets, per_sample_weights, self._pooled

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch._jit_internal import is_scripting
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from rowpool.compat.fbgemm._enums import SparseType, member_of
 

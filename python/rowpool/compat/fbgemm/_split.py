@@ -205,16 +205,13 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
 
     def get_learning_rate(self) -> float:
         """Waits for a GPU."""
-        if self._kind == EmbOptimType.NONE or self.current_device.type == "meta":
+        if self._kind == EmbOptimType.NONE:
             return self._args.learning_rate
         return self.tables.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
         self._require_optimizer("learning rate")
-        if self.current_device.type == "meta":  # There only the rule can keep it.
-            self.update_hyper_parameters({"lr": lr})
-        else:
-            self.tables.set_learning_rate(lr)
+        self.tables.set_learning_rate(lr)
 
     def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:
         """Sets all of them or none."""
@@ -223,7 +220,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
             if name not in _HYPER_PARAMETERS:
                 refuse(f"params_dict[{name!r}]", value, f"a key is one of {_HYPER_PARAMETERS}")
         changes: dict[str, Any] = dict(params_dict)
-        rate = changes.pop("lr") if "lr" in changes else self.get_learning_rate()
+        rate = changes.pop("lr") if "lr" in changes else self.tables._exact_rate()
         args = self._args._replace(learning_rate=rate, **changes)
         rule = _optimizers.make_rule(self._kind, args)
         assert rule is not None

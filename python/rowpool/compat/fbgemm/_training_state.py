@@ -137,6 +137,7 @@ def load_split(tables: EmbeddingTables, given: Given) -> list[Copy]:
     if _RATE in progress and not given.mismatches:
         try:
             _check_rate(given.tensors[_RATE].item(), "the rate")
+            copies.append(partial(tables._load_rate, given.tensors[_RATE]))
         except ValueError as error:
             given.refuse(_RATE, f"is bad: {error}")
     for stem, _, views in _flat_buffers(tables):
@@ -173,7 +174,7 @@ def _split_shapes(tables: EmbeddingTables, device: torch.device) -> dict[str, Te
 
 
 def _progress(tables: EmbeddingTables) -> dict[str, Tensor]:
-    if tables.optimizer is None:
+    if tables._optimizer is None:
         return {}
     return {"iter": tables.step.view(1), _SEED: tables.seed, _RATE: tables._learning_rate.detach()}
 

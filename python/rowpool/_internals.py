@@ -1,0 +1,42 @@
+"""PyTorch's private names. One that a release drops must break only what calls it."""
+
+import importlib
+from typing import Any, NoReturn
+
+import torch
+
+
+def _find(path: str, substitute: Any = None) -> Any:
+    """A substitute does the same, more slowly. Without one, a call says what is missing."""
+
+    def refuse(*_arguments: object) -> NoReturn:
+        raise NotImplementedError(f"this needs {path}, which PyTorch {torch.__version__} lacks")
+
+    module, _, name = path.rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError):
+        return substitute or refuse
+
+
+# Every lookup.
+are_transforms_active = _find("torch._C._are_functorch_transforms_active")
+is_in_dispatch_mode = _find("torch.utils._python_dispatch.is_in_torch_dispatch_mode")
+is_tracing = _find("torch._C._is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
+
+# Training EmbeddingTables.
+current_backward = _find("torch._C._current_graph_task_id")  # -1 outside one.
+backward_retains_graph = _find("torch._C._autograd._get_current_graph_task_keep_graph")
+is_whole_backward = _find("torch.autograd._is_checkpoint_valid")  # It was given no `inputs`.
+is_forward_grad_enabled = _find("torch._C._is_fwd_grad_enabled")
+
+# Compiling. The public `disable` imports the compiler at once, and a plain int is a constant.
+uncompiled = _find("torch._compile._disable_dynamo", torch.compiler.disable)
+graph_input = _find("torch.fx.experimental.sym_node.DynamicInt", int)
+
+# The releases that have this flag make the public function true under torch.compile as well.
+_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
+
+
+def is_exporting() -> bool:
+    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
