@@ -63,20 +63,24 @@ class GradientWriter {
         prefetch(row_at(later), table_->row_bytes());
       }
       auto* sum = share_.sum_for<Scalar>(run);
-      sum_terms(backward_, band_, run, table_->dim, sum);
-      if (share_.is_whole_row(run)) write(run, sum);
+      if (!backward_.sums.hold(table_->dim)) {
+        write_in_strips(sum_terms, run, sum);
+        continue;
+      }
+      sum_terms(backward_, band_, run, whole_row(), sum);
+      if (share_.is_whole_row(run)) write(run, whole_row(), sum);
     }
   }
 
   void write_split_row() {
     if (const std::optional<Range> run = share_.split_row()) {
       seek_table(*run);
-      write(*run, share_.join<Scalar>(*run, width()));
+      write(*run, whole_row(), share_.join<Scalar>(*run, band_.layers * table_->dim));
     }
   }
 
  private:
-  [[nodiscard]] int32_t width() const { return band_.layers * table_->dim; }
+  [[nodiscard]] Strip whole_row() const { return {0, table_->dim}; }
   [[nodiscard]] int64_t layer_bytes() const { return backward_.layout.storage_bytes; }
 
   void seek_table(Range run) {
@@ -93,17 +97,27 @@ class GradientWriter {
     return backward_.problem.storage + (band_.first_layer * layer_bytes()) + offset;
   }
 
-  void write(Range run, Scalar* sum) const {
+  [[gnu::noinline]] void write_in_strips(SumTerms sum_terms, Range run, Scalar* sum) const {
+    for (int32_t first = 0; first < table_->dim; first += Strip::kColumns) {
+      const Strip strip = Strip::at(first, table_->dim);
+      sum_terms(backward_, band_, run, strip, sum);
+      write(run, strip, sum);
+    }
+  }
+
+  [[gnu::always_inline]] void write(Range run, Strip strip, Scalar* sum) const {
+    const int32_t width = band_.layers * strip.width;
     if (options_.by_frequency) {
       const auto frequency = static_cast<Scalar>(run.end - run.begin);
-      std::for_each(sum, sum + width(), [frequency](Scalar& value) { value /= frequency; });
+      std::for_each(sum, sum + width, [frequency](Scalar& value) { value /= frequency; });
     }
     if (band_.layers == 1) {
-      encode_(sum, row_at(run.begin), table_->dim, options_.scale);
+      const int64_t skipped = int64_t{strip.first} * element_bytes(table_->type);
+      encode_(sum, row_at(run.begin) + skipped, width, options_.scale);
       return;
     }
     alignas(Scalar) std::array<std::byte, Band::kMostColumns * sizeof(Scalar)> packed;
-    encode_(sum, packed.data(), width(), options_.scale);
+    encode_(sum, packed.data(), width, options_.scale);
     const StridedCopy unpack{band_.layers, table_->row_bytes(), table_->row_bytes(), layer_bytes()};
     unpack(packed.data(), row_at(run.begin));
   }

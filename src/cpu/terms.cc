@@ -28,28 +28,28 @@ int64_t layer_bytes(const UpdatePiece& piece) {
 struct GradientRows {
   const Term* terms;
   int64_t end;
-  int64_t layer_offset;
+  int64_t offset;  // Of the layer and the strip.
 
   [[nodiscard]] const std::byte* peek(int64_t index) const {
     return index < end ? row(index) : nullptr;
   }
-  [[nodiscard]] const std::byte* row(int64_t index) const {
-    return terms[index].gradient + layer_offset;
-  }
+  [[nodiscard]] const std::byte* row(int64_t index) const { return terms[index].gradient + offset; }
   [[nodiscard]] float weight(int64_t index) const { return terms[index].weight; }
 };
 
 template <class Format>
-GradientRows rows_of(const Backward& backward, Band band) {
+GradientRows rows_of(const Backward& backward, Band band, Strip strip) {
   const int64_t layer = band.first_layer;
+  const int64_t to_layer = layer == 0 ? 0 : layer * layer_bytes<Format>(backward.problem.pieces[0]);
   return {backward.terms, backward.num_terms,
-          layer == 0 ? 0 : layer * layer_bytes<Format>(backward.problem.pieces[0])};
+          to_layer + (strip.first * int64_t{sizeof(typename Format::Element)})};
 }
 
 template <class Format>
-void sum_in_registers(const Backward& backward, Band band, Range run, int32_t dim, void* sum) {
-  GradientRows rows = rows_of<Format>(backward, band);
-  sum_rows(FloatReader<Format>{}, rows, run, dim, SumTarget<float>{sum, FloatType::kFloat32, 1});
+void sum_in_registers(const Backward& backward, Band band, Range run, Strip strip, void* sum) {
+  GradientRows rows = rows_of<Format>(backward, band, strip);
+  sum_rows(FloatReader<Format>{}, rows, run, strip.width,
+           SumTarget<float>{sum, FloatType::kFloat32, 1});
 }
 
 template <class Format>
@@ -64,9 +64,9 @@ struct ClampingReader : FloatReader<Format> {
 };
 
 template <class Format>
-void sum_clamped(const Backward& backward, Band band, Range run, int32_t dim, void* sum) {
-  GradientRows rows = rows_of<Format>(backward, band);
-  sum_rows(ClampingReader<Format>{{}, backward.problem.max_gradient}, rows, run, dim,
+void sum_clamped(const Backward& backward, Band band, Range run, Strip strip, void* sum) {
+  GradientRows rows = rows_of<Format>(backward, band, strip);
+  sum_rows(ClampingReader<Format>{{}, backward.problem.max_gradient}, rows, run, strip.width,
            SumTarget<float>{sum, FloatType::kFloat32, 1});
 }
 
@@ -85,15 +85,16 @@ HWY_INLINE hn::Mask<Tag<Scalar>> won(const int32_t* winners, Count count, int32_
 // For what a Term cannot describe: float64's weights, max pooling, and a band of several layers.
 // These have no max_gradient, and one piece, whose plan lists the terms.
 template <class Format>
-void sum_in_memory(const Backward& backward, Band band, Range run, int32_t dim, void* target) {
+void sum_in_memory(const Backward& backward, Band band, Range run, Strip strip, void* target) {
   using Scalar = typename Format::Scalar;
   constexpr int64_t kElementBytes = sizeof(typename Format::Element);
   const Tag<Scalar> tag;
   const UpdatePiece& piece = backward.problem.pieces[0];
   const Lookup* lookups = plan_of(piece).lookups;
-  const GradientRows rows = rows_of<Format>(backward, band);
-  const int64_t row_bytes = dim * kElementBytes;
-  const int32_t width = band.layers * dim;
+  const GradientRows rows = rows_of<Format>(backward, band, strip);
+  const int64_t dim = backward.layout.widest_dim;
+  const int64_t row_bytes = strip.width * kElementBytes;
+  const int32_t width = band.layers * strip.width;
   std::array<typename Format::Element, Band::kMostColumns> packed;
   auto* sum = static_cast<Scalar*>(target);
   std::fill_n(sum, round_up(width, kLanes<Scalar>), 0);
@@ -109,7 +110,7 @@ void sum_in_memory(const Backward& backward, Band band, Range run, int32_t dim, 
     const auto weight =
         hn::Set(tag, weight_of<Scalar>(backward.layout.pooling, piece.batch, lookup));
     const int32_t* winners = piece.batch.winners;
-    if (winners != nullptr) winners += int64_t{lookup.bag} * dim;
+    if (winners != nullptr) winners += (lookup.bag * dim) + strip.first;
     for_each_vector<Scalar>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
       auto values = load<Format>(row, column, count);
       if (winners != nullptr) {

@@ -82,20 +82,37 @@ struct Band {
   int32_t layers = 1;
 };
 
+// Adjacent columns of a row.
+struct Strip {
+  static constexpr int32_t kColumns = 1 << 15;  // Of a row that is cut into several.
+
+  static Strip at(int32_t first, int32_t dim) { return {first, smaller(dim - first, kColumns)}; }
+
+  int32_t first;
+  int32_t width;
+};
+
 // Tasks take equal numbers of terms, so a much-used row is summed by several. Each has two sums:
 // its part of a row that an earlier task began, and the latest row that it began itself. The first
 // task has only the latter.
+//
+// A lone task splits no row, so it sums a very wide one a strip at a time. That changes no bit, and
+// keeps the workspace of a few ids small.
 class TaskSums {
  public:
   TaskSums(Arena& arena, const TableLayout& layout, int64_t most_terms)
-      : stride_(
-            round_up(int64_t{width_of(layout)} * scalar_bytes(layout.tables[0].type), kLineBytes)),
+      : columns_(tasks_for(layout, most_terms) == 1 ? smaller(width_of(layout), Strip::kColumns)
+                                                    : width_of(layout)),
+        stride_(round_up(int64_t{columns_} * scalar_bytes(layout.tables[0].type), kLineBytes)),
         sums_(arena.take<std::byte>(
             most_terms == 0 ? 0 : stride_ * ((2 * tasks_for(layout, most_terms)) - 1))) {}
 
   static int tasks_for(const TableLayout& layout, int64_t terms) {
     return count_tasks(terms * Band::count(layout), least_rows_per_task(width_of(layout)));
   }
+
+  // If not, the row must be summed in strips.
+  [[nodiscard]] bool hold(int32_t dim) const { return dim <= columns_; }
 
   [[nodiscard]] void* continued(int task) const { return at(larger((2 * task) - 1, 0)); }
   [[nodiscard]] void* begun(int task) const { return at(2 * task); }
@@ -109,6 +126,7 @@ class TaskSums {
 
   [[nodiscard]] void* at(int index) const { return sums_ + (stride_ * index); }
 
+  int32_t columns_;
   int64_t stride_;
   std::byte* sums_;
 };
@@ -189,8 +207,8 @@ class TermShare {
   void* begun_;
 };
 
-// Writes the sum of a run, in order, to one of the TaskSums: `dim` columns for each layer.
-using SumTerms = void (*)(const Backward& backward, Band band, Range run, int32_t dim, void* sum);
+// Writes the sum of a run, in order, to one of the TaskSums: the strip of each layer.
+using SumTerms = void (*)(const Backward& backward, Band band, Range run, Strip strip, void* sum);
 SumTerms term_summer(const Backward& backward, Band band);
 
 }  // namespace rowpool::cpu

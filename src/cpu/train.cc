@@ -25,6 +25,7 @@ namespace {
 // 16-bit rows are rounded a block of columns at a time.
 constexpr int32_t kBlockColumns = 128;
 using Block = std::array<float, kBlockColumns>;
+static_assert(Strip::kColumns % kBlockColumns == 0);
 
 template <class Format>
 HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& noise,
@@ -82,18 +83,44 @@ struct Elements {
   }
 };
 
+// A row's gradient is one of these two. While a strip is visited, `sum` holds it.
+struct SummedGradient {
+  const float* sum;
+
+  template <class Visitor>
+  HWY_INLINE void for_each_strip(int32_t dim, const Visitor& visit) const {
+    visit(Strip{0, dim});
+  }
+};
+
+struct GradientInStrips {
+  float* sum;
+  const Backward& backward;
+  SumTerms sum_terms;
+  Range run;
+
+  template <class Visitor>
+  HWY_INLINE void for_each_strip(int32_t dim, const Visitor& visit) const {
+    for (int32_t first = 0; first < dim; first += Strip::kColumns) {
+      const Strip strip = Strip::at(first, dim);
+      sum_terms(backward, Band{}, run, strip, sum);
+      visit(strip);
+    }
+  }
+};
+
 // One row, with its gradient and the moments that the optimizer has.
-template <class Optimizer>
+template <class Optimizer, class Gradient>
 struct TrainedRow {
   std::byte* weights;
   FloatType type;
   int32_t dim;
-  const float* gradient;
+  Gradient gradient;
   float* first_moments;
   float* second_moments;
 
   template <class Count>
-  HWY_INLINE Elements read(int32_t column, Count count) const {
+  HWY_INLINE Elements read(Strip strip, int32_t column, Count count) const {
     Elements elements{};
     const auto fill = [&](Lanes& lanes, const void* from, auto format) ROWPOOL_CPU_INLINE_LAMBDA {
       hn::StoreU(load<decltype(format)>(from, column, count), kFloats, lanes.data());
@@ -101,7 +128,8 @@ struct TrainedRow {
     visit_format<float>(type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
       fill(elements.weights, weights, format);
     });
-    fill(elements.gradient, gradient, Float32{});
+    hn::StoreU(load<Float32>(gradient.sum, column - strip.first, count), kFloats,
+               elements.gradient.data());
     if (has<Optimizer>(kFirstMoment)) fill(elements.first_moments, first_moments, Float32{});
     if (has<Optimizer>(kSecondMoment)) fill(elements.second_moments, second_moments, Float32{});
     return elements;
@@ -114,17 +142,20 @@ struct TrainedRow {
       if (kPass >= optimizer.passes()) return;
       Floats first_squares = hn::Zero(kFloats);
       Floats second_squares = first_squares;
-      for_each_vector<float>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-        const Elements elements = read(column, count);
-        Lanes firsts;
-        Lanes seconds;
-        for_each_lane([&](int lane) ROWPOOL_CPU_INLINE_LAMBDA {
-          const Measures measures = optimizer.measure(kPass, elements.at(lane), factors);
-          firsts[lane] = measures.first;
-          seconds[lane] = measures.second;
-        });
-        add_squares(firsts, count, first_squares);
-        add_squares(seconds, count, second_squares);
+      gradient.for_each_strip(dim, [&](Strip strip) ROWPOOL_CPU_INLINE_LAMBDA {
+        for_each_vector<float>(
+            strip.width, [&](int32_t offset, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+              const Elements elements = read(strip, strip.first + offset, count);
+              Lanes firsts;
+              Lanes seconds;
+              for_each_lane([&](int lane) ROWPOOL_CPU_INLINE_LAMBDA {
+                const Measures measures = optimizer.measure(kPass, elements.at(lane), factors);
+                firsts[lane] = measures.first;
+                seconds[lane] = measures.second;
+              });
+              add_squares(firsts, count, first_squares);
+              add_squares(seconds, count, second_squares);
+            });
       });
       const Measures squares{
           hn::ReduceSum(kFloats, first_squares),
@@ -136,12 +167,20 @@ struct TrainedRow {
 
   HWY_INLINE void apply(const Optimizer& optimizer, RowFactors factors,
                         const RoundingNoise* noise) const {
-    for (int32_t first = 0; first < dim; first += kBlockColumns) {
-      const int32_t width = smaller(dim - first, kBlockColumns);
+    gradient.for_each_strip(dim, [&](Strip strip) ROWPOOL_CPU_INLINE_LAMBDA {
+      apply_to(strip, optimizer, factors, noise);
+    });
+  }
+
+  HWY_INLINE void apply_to(Strip strip, const Optimizer& optimizer, RowFactors factors,
+                           const RoundingNoise* noise) const {
+    const int32_t end = strip.first + strip.width;
+    for (int32_t first = strip.first; first < end; first += kBlockColumns) {
+      const int32_t width = smaller(end - first, kBlockColumns);
       Block block;
       for_each_vector<float>(width, [&](int32_t offset, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
         const int32_t column = first + offset;
-        Elements elements = read(column, count);
+        Elements elements = read(strip, column, count);
         for_each_lane([&](int lane) ROWPOOL_CPU_INLINE_LAMBDA {
           Element element = elements.at(lane);
           optimizer.apply(element, factors);
@@ -178,7 +217,8 @@ class Trainer {
         table_(backward.layout) {}
 
   // Trains the rows whose terms are all here, and leaves the sums of the others.
-  void train_whole_rows() {
+  template <bool kInStrips>
+  HWY_NOINLINE void train_whole_rows() {
     const SumTerms sum_terms = term_summer(backward_, Band{});
     const Range mine = share_.range();
     for (Range run{mine.begin, mine.begin}; run.end < mine.end; run.begin = run.end) {
@@ -188,8 +228,12 @@ class Trainer {
         prefetch_row(run.end + kPrefetchDistance);
       }
       auto* sum = share_.sum_for<float>(run);
-      sum_terms(backward_, Band{}, run, table_->dim, sum);
-      if (share_.is_whole_row(run)) train_row(key, sum);
+      if constexpr (kInStrips) {
+        train_row(key, GradientInStrips{sum, backward_, sum_terms, run});
+      } else {
+        sum_terms(backward_, Band{}, run, {0, table_->dim}, sum);
+        if (share_.is_whole_row(run)) train_row(key, SummedGradient{sum});
+      }
     }
   }
 
@@ -198,7 +242,7 @@ class Trainer {
     if (!run) return;
     const uint32_t key = terms_[run->begin].key;
     table_.seek(key);
-    train_row(key, share_.join<float>(*run, table_->dim));
+    train_row(key, SummedGradient{share_.join<float>(*run, table_->dim)});
   }
 
  private:
@@ -224,9 +268,10 @@ class Trainer {
     return table_->first_element + (int64_t{table_.row_of(key)} * table_->dim);
   }
 
-  HWY_NOINLINE void train_row(uint32_t key, const float* gradient) const {
+  template <class Gradient>
+  HWY_NOINLINE void train_row(uint32_t key, Gradient gradient) const {
     const int64_t element = first_element_of(key);
-    const TrainedRow<Optimizer> row{
+    const TrainedRow<Optimizer, Gradient> row{
         row_of(key),
         table_->type,
         table_->dim,
@@ -251,7 +296,9 @@ class Trainer {
 
 void train_whole_rows(const Backward& backward, const TermShare& share) {
   visit_optimizer(backward.problem.optimizer.kind, [&](auto tag) {
-    Trainer<typename decltype(tag)::Type>(backward, share).train_whole_rows();
+    Trainer<typename decltype(tag)::Type> trainer(backward, share);
+    backward.sums.hold(backward.layout.widest_dim) ? trainer.template train_whole_rows<false>()
+                                                   : trainer.template train_whole_rows<true>();
   });
 }
 

@@ -183,6 +183,17 @@ TEST_P(SingleEmbedding, WideRows) {
   }
 }
 
+// The workspace may then be smaller than a row.
+TEST_P(SingleEmbedding, FewIdsInVeryWideRows) {
+  int turn = 0;
+  for (const rowpool_pooling pooling : kEmbeddingPoolings) {
+    for (const rowpool_dtype dtype : {kFloatTypes[++turn % 3], rowpool_dtype{ROWPOOL_FLOAT64}}) {
+      if (GetParam().is_emulator() && pooling != ROWPOOL_POOLING_MAX) continue;
+      Tester(GetParam()).table(2, 70001, dtype).pooling(pooling).bags({1, 2}).check_embedding();
+    }
+  }
+}
+
 TEST_P(SingleEmbedding, UntouchedRowsOfALongTableGetZeros) {
   for (const int64_t dim : {1, 5}) {
     Tester(GetParam())

@@ -158,6 +158,21 @@ TEST_P(Optimizers, EveryWidth) {
   }
 }
 
+// With so few ids the workspace may be smaller than a row. With spare ones it is not.
+TEST_P(Optimizers, FewIdsInVeryWideRows) {
+  if (skips(0, 4)) return;
+  const Tester few = tester()
+                         .table(3, 70001, kFloatTypes[kind() % 3])
+                         .gradient(kFloatTypes[(kind() / 3) % 3])
+                         .max_gradient(kind() % 2 == 0 ? 0 : 0.7)
+                         .runs({1, 0, 2})
+                         .inexact()
+                         .weighted()
+                         .gradients()
+                         .steps(2);
+  EXPECT_TRUE(same_bits(few.check().parameters, Tester(few).spare_ids(64).check().parameters));
+}
+
 // A table of an odd size also leaves the moments of the later ones unaligned.
 TEST_P(Optimizers, MixedWidthsAndTypesInOneDescriptor) {
   for (const Integers& dims : {Integers{4, 128, 32, 8}, {3, 64, 260, 1, 516}, {8, 1028, 16}}) {
@@ -205,7 +220,7 @@ TEST_P(Optimizers, AlignmentChangesNoBit) {
 // FBGEMM gives NaN for some of these, and its LAMB and LARS never move a row of zeros.
 TEST_P(Optimizers, ZeroRowsAndZeroGradients) {
   for (const double decay : {0.0, 0.25}) {
-    for (const double epsilon : {0.0, 1e-8}) {
+    for (const double epsilon : {0.0, 0x1p-126, 1e-8}) {
       Optimizer rule = full_rule();
       rule.weight_decay = decay;
       rule.epsilon = epsilon;
