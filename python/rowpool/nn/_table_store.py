@@ -168,7 +168,10 @@ class TableStore(torch.nn.Module):
 
     def _write_rate(self, rate: float) -> None:
         self._learning_rate.fill_(rate)
-        self._host_rate = None if is_compiling() else float(rate)
+        if is_compiling():
+            self._host_rate = None
+        else:
+            vars(self)["_host_rate"] = float(rate)  # Module.__setattr__ takes two microseconds.
 
     def _load_rate(self, saved: Tensor) -> None:
         """A schedule that was loaded first has more digits of the same rate, and keeps them."""
