@@ -39,10 +39,12 @@ void GpuTables::write_gradient(const UpdateArgs& shared, const GradientOutput& o
              {"list_sparse_rows", ceil_div(num_ids, kBlockThreads), kBlockThreads}, stream, args);
     }
     if constexpr (sizeof(zero) == sizeof(float)) {
-      if (is_plain)
-        return launch_update<Writer, GradientWriter<float, true>>(args, traits_, stream);
+      if (is_plain) {
+        return launch_update<Writer, GradientWriter<float, true>>(args, traits_, stream,
+                                                                  zeroing.ranges);
+      }
     }
-    launch_update<Writer>(args, traits_, stream);
+    launch_update<Writer>(args, traits_, stream, zeroing.ranges);
   });
 }
 

@@ -32,8 +32,9 @@ void GpuTables::prepare_backward(const SideChannel& channel) {
   }
   const auto count = static_cast<int32_t>(layout_.features.size());
   std::vector<int32_t> last_features(layout_.tables.size());
-  for (int32_t index = 0; index < count; ++index)
+  for (int32_t index = 0; index < count; ++index) {
     last_features[layout_.features[index].table] = index;
+  }
 
   for (int32_t index = 0; index < count; ++index) {
     const int32_t table = layout_.features[index].table;

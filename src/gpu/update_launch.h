@@ -13,18 +13,14 @@ inline bool starts_a_quad(const void* at, FloatType type) {
 
 // `TileUpdater` is `Updater`, or a plain form of it.
 template <class Updater, class TileUpdater = Updater>
-void launch_update(typename Updater::Args args, const DeviceTraits& traits, Stream stream) {
+void launch_update(typename Updater::Args args, const DeviceTraits& traits, Stream stream,
+                   int64_t zeroing_blocks = 0) {
   const int32_t tiles = args.split_rows.num_tiles;
-  int64_t sections = 1;
-  int64_t zeroed_ranges = 0;
-  if constexpr (Updater::kWritesGradient) {
-    sections = args.sections.count;
-    zeroed_ranges = args.zeroing.ranges;
-  }
+  const int64_t sections = Updater::sections(args);
   args.row_shares_log2 = choose_row_shares_log2(tiles * sections, traits);
   launch(update_tiles<TileUpdater>,
          {TileUpdater::kIsPlain ? "update_tiles, plain" : "update_tiles",
-          ((tiles * sections) << args.row_shares_log2) + zeroed_ranges, kUpdateThreads},
+          ((tiles * sections) << args.row_shares_log2) + zeroing_blocks, kUpdateThreads},
          stream, args);
   // With one tile no row is split. A gradient has no step to count either.
   if (Updater::kWritesGradient && tiles == 1 && args.faults.counter == nullptr) return;

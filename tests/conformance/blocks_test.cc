@@ -194,6 +194,23 @@ TEST_P(BatchBlocks, ABadOneIsReportedAndStopsTheUpdate) {
   }
 }
 
+TEST_P(BatchBlocks, OneThatLeavesTheOutputAfterThePlanIsReported) {
+  const Tester tester = eight_blocks(GetParam());
+  std::vector<Tester::Step> steps = tester.make_steps();
+  const std::unique_ptr<Tables> tables = tester.make_tables(steps);
+  Batch& batch = steps[0][0];
+  const Lookup lookup(*tables, batch);
+  require_ok(lookup.plan());
+  batch.blocks->output_offsets[3] = batch.blocks->output_size;
+  lookup.load(batch);
+  const rowpool_status status = Update(*tables, {&lookup}).run();
+  EXPECT_EQ(status, GetParam().is_cpu() ? ROWPOOL_BAD_INDEX : ROWPOOL_OK);
+  if (GetParam().is_cpu()) return;
+  const rowpool_fault fault = tables->take_fault();
+  EXPECT_EQ(fault.kind, ROWPOOL_FAULT_BLOCK);
+  EXPECT_EQ(fault.position, 3);
+}
+
 // What is then trained is unspecified. The sanitizers and the gaps' sentinels are the judges.
 TEST_P(BatchBlocks, SpoiledAfterThePlanTheyTouchNothingElse) {
   const Tester tester = eight_blocks(GetParam()).table(4, 4).features({2, 0, 1, 0}).row_gap(1);

@@ -107,6 +107,16 @@ TEST_P(Repeatability, AcrossCapacitiesInABatchThatFillsTheDevice) {
   }
 }
 
+// The capacity decides which hot rows one block finishes together.
+TEST_P(Repeatability, AcrossCapacitiesOfHotRowsOfMixedDims) {
+  const int64_t hits = GetParam().is_emulator() ? 700 : 3000;
+  Tester tester = Tester(GetParam()).table(10, 4).table(10, 300).inexact().gradients().adagrad();
+  const Outcome expected = tester.runs(Integers(GetParam().is_emulator() ? 3 : 10, hits)).check();
+  const Outcome outcome = tester.spare_ids(GetParam().is_emulator() ? 300 : 70'000).check();
+  EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+  EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
+}
+
 TEST_P(Repeatability, AcrossAlignmentsAndPlaces) {
   expect_same_bits(
       problems(GetParam()),

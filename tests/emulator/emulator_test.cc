@@ -78,6 +78,16 @@ TEST_P(Emulator, VotesAndCounts) {
             }));
 }
 
+TEST_P(Emulator, FindsTheLanesWithTheSameByte) {
+  const Words results = run([](uint32_t* out) {
+    const Peers peers = peers_of(lane() % 4);
+    out[global_thread()] = (1000 * peers.count) + peers.before;
+  });
+  EXPECT_EQ(results, for_each_thread([](int thread) {
+              return (1000 * (width() / 4)) + (thread % width() / 4);
+            }));
+}
+
 TEST_P(Emulator, LetsAWholeWarpLeaveEarly) {
   const Words results = run([](uint32_t* out) {
     if (thread_index() < warp_size()) return;

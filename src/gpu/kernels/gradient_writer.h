@@ -69,7 +69,9 @@ class GradientWriter {
   [[nodiscard]] ROWPOOL_DEVICE Scalar prepare() const {
     return static_cast<Scalar>(args_.output.scale);
   }
-  [[nodiscard]] ROWPOOL_DEVICE static int sections(const Args& args) { return args.sections.count; }
+  [[nodiscard]] ROWPOOL_HOST_DEVICE static int sections(const Args& args) {
+    return args.sections.count;
+  }
 
   ROWPOOL_DEVICE void begin() const {}
   ROWPOOL_DEVICE void finish() const {}

@@ -74,6 +74,20 @@ ROWPOOL_DEVICE int32_t find_bag(const Batch& batch, Range bags, Range ids, uint3
          last_where_near(0, guess - first - 1, [&](int back) { return !starts_by(guess - back); });
 }
 
+template <int kThreads>
+ROWPOOL_DEVICE void list_ids_without_bags(const PlanArgs& args) {
+  const Batch& batch = args.checker.batch;
+  const auto num_ids = static_cast<uint32_t>(batch.num_ids);
+  const Range live{args.first_id_of(0), args.first_id_of(args.checker.layout.num_features)};
+  if (live.length() == num_ids) return;
+  const int64_t first = int64_t{kSortTile} * block_index();
+  const auto end = smaller<int64_t>(first + kSortTile, num_ids);
+  for (int64_t position = first + thread_index(); position < end; position += kThreads) {
+    if (position >= live.begin && position < live.end) continue;
+    args.grouping.entries[position] = {kNoKey, static_cast<uint32_t>(position)};
+  }
+}
+
 // Clears the header and the sort's workspace, finds each id's bag, and writes the entries of the
 // ids that have none.
 template <int kThreads>
@@ -84,18 +98,7 @@ void list_bags(const PlanArgs args) {
   release_next_kernel();
   args.clear<kThreads>();
   const Batch& batch = args.checker.batch;
-  const Range live =
-      batch.num_bags == 0
-          ? Range{}
-          : Range{args.first_id_of(0), args.first_id_of(args.checker.layout.num_features)};
-  for (uint32_t index = thread_index(); index < kSortTile; index += kThreads) {
-    const uint64_t position = (uint64_t{kSortTile} * block_index()) + index;
-    if (position >= static_cast<uint32_t>(batch.num_ids) ||
-        live.length() == static_cast<uint32_t>(batch.num_ids))
-      break;
-    if (position >= live.begin && position < live.end) continue;
-    args.grouping.entries[position] = {kNoKey, static_cast<uint32_t>(position)};
-  }
+  list_ids_without_bags<kThreads>(args);
 
   const auto [segment, ids, tile] = SegmentTile::of_this_block<kThreads>(args);
   const Range bags{static_cast<uint32_t>(batch.first_bag_of(segment.first_feature)),
@@ -123,8 +126,9 @@ void list_bags(const PlanArgs args) {
   ROWPOOL_UNROLL
   for (int i = 0; i < kSortItems; ++i) {
     const uint32_t index = thread_index() + (i * kThreads);
-    if (tile.has_own(i))
+    if (tile.has_own(i)) {
       args.grouping.bags[tile.begin + index] = found[index / kSortItems][index % kSortItems];
+    }
   }
 }
 

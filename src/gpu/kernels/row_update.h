@@ -29,7 +29,11 @@ class RowUpdater {
   static constexpr bool kWritesGradient = false;
   static constexpr bool kIsPlain = kPlain;
   static constexpr int kQuads = kOwnQuads;
-  static constexpr int kResidentBlocks = !kPlain ? 4 : kQuads == 1 ? 8 : 6;
+  // As many as go unspilled.
+  static constexpr int kResidentWideBlocks =
+      has<Optimizer>(kFirstMoment) && has<Optimizer>(kSecondMoment) ? 5 : 6;
+  static constexpr int kResidentPlainBlocks = kQuads == 1 ? 8 : kResidentWideBlocks;
+  static constexpr int kResidentBlocks = kPlain ? kResidentPlainBlocks : 4;
 
   struct Row {
     RowShape shape;
@@ -45,7 +49,7 @@ class RowUpdater {
   [[nodiscard]] ROWPOOL_DEVICE Optimizer prepare() const { return {args_.optimizer, *step_}; }
 
   // Of the blocks that serve one tile's columns. Here it is one.
-  [[nodiscard]] ROWPOOL_DEVICE static int sections(const Args& /*args*/) { return 1; }
+  [[nodiscard]] ROWPOOL_HOST_DEVICE static int sections(const Args& /*args*/) { return 1; }
 
   // One thread calls these: the first kernel keeps the step for the second, which advances it.
   ROWPOOL_DEVICE void begin() const { *args_.split_rows.step = *step_; }
@@ -93,9 +97,7 @@ class RowUpdater {
         if (own != pass || own == passes) continue;
         elements.measure(rule, own, factors, squares);
         if (!kPlain && left > 1) continue;
-        squares.first = group.sum(squares.first);
-        if (has<Optimizer>(kTwoMeasures)) squares.second = group.sum(squares.second);
-        rule.settle(own, squares, static_cast<float>(row.shape.dim), factors);
+        rule.settle(own, sum_over(group, squares), static_cast<float>(row.shape.dim), factors);
         squares = {};
         ++pass;
         left = sweeps;
@@ -201,6 +203,11 @@ class RowUpdater {
     const auto row_of = [&](float* all) { return reinterpret_cast<std::byte*>(all + first); };
     if (has<Optimizer>(kFirstMoment)) visit(0, row_of(args_.optimizer.first_moment));
     if (has<Optimizer>(kSecondMoment)) visit(1, row_of(args_.optimizer.second_moment));
+  }
+
+  ROWPOOL_DEVICE static Measures sum_over(LaneGroup group, Measures squares) {
+    const float first = group.sum(squares.first);
+    return {first, has<Optimizer>(kTwoMeasures) ? group.sum(squares.second) : 0};
   }
 
   [[nodiscard]] ROWPOOL_DEVICE bool draws_noise(FloatType type) const {

@@ -35,9 +35,9 @@ struct alignas(16) SortTile {
   int32_t count;       // 0 if there is no such tile.
   uint32_t histogram;  // Its segment's.
 
-  // Tile `index` of segment `segment`, whose entries are `all`.
-  ROWPOOL_DEVICE static SortTile of(uint32_t segment, KeyRange keys, Range all, uint32_t index) {
-    const uint32_t begin = all.begin + (index * kSortTile);
+  // Tile `number` of segment `segment`, whose entries are `all`.
+  ROWPOOL_DEVICE static SortTile of(uint32_t segment, KeyRange keys, Range all, uint32_t number) {
+    const uint32_t begin = all.begin + (number * kSortTile);
     // The histogram rises from one segment of several tiles to the next, so slots are unique.
     return {keys, all, begin, smaller(static_cast<int32_t>(all.end - begin), kSortTile),
             smaller(segment, all.begin / kSortTile)};
@@ -87,6 +87,24 @@ struct SortWorkspace {
 
   [[nodiscard]] ROWPOOL_DEVICE uint32_t* finished_of(const SortTile& tile, int pass) const {
     return finished + (int64_t{tile.histogram} * passes) + pass;
+  }
+
+  // The whole block calls these two.
+  ROWPOOL_DEVICE void finish(const SortTile& tile, int pass) const {
+    sync_block();
+    if (thread_index() != 0) return;
+    fence_device();
+    atomic_add(finished_of(tile, pass), 1);
+  }
+
+  ROWPOOL_DEVICE void wait_for_segment(const SortTile& tile, int pass) const {
+    if (thread_index() == 0) {
+      const volatile uint32_t* count = finished_of(tile, pass);
+      while (*count != tile.segment_tiles()) {
+      }
+      fence_device();
+    }
+    sync_block();
   }
 
   // This thread's digit's.
@@ -151,7 +169,7 @@ class SortStarter {
     for (int i = 0; i < kSortItems; ++i) {
       if (!tile.has_own(i)) continue;
       const Entry restored = tile.keys.restore(own[i]);
-      destination[i * kSortThreads] = finishes ? restored : own[i];
+      destination[ptrdiff_t{i} * kSortThreads] = finishes ? restored : own[i];
       key_end = larger(key_end, restored.key + 1);  // kNoKey wraps to 0.
     }
     // Absent entries count as the last digit, whose count moves no other.
@@ -168,7 +186,7 @@ class SortStarter {
 
     wait_for_previous_kernel();
     if (thread_index() == 0) atomic_max(&args.grouping.header->key_end, key_end_);
-    if (finishes || !Sorter::keeps_a_digit()) return;
+    if (finishes) return;
     if (thread_index() == 0) args.workspace.tiles[tile.slot()] = tile;
     for (int pass = 0; pass < passes; ++pass) {
       *args.workspace.progress_of(tile, pass) = 0;
@@ -202,7 +220,9 @@ class Progress {
     for (int next = 1;;) {
       uint32_t told[kAtOnce];
       ROWPOOL_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) told[i] = word_[-kDigits * smaller(next + i, earlier)];
+      for (int i = 0; i < kAtOnce; ++i) {
+        told[i] = word_[ptrdiff_t{-kDigits} * smaller(next + i, earlier)];
+      }
       ROWPOOL_UNROLL
       for (const uint32_t word : told) {
         if ((word & kIsEnd) != 0) return sum + (word & ~kIsEnd);
@@ -238,37 +258,22 @@ void sort_passes(const SortArgs args) {
   const SortTile tile = workspace.tiles[ticket % workspace.num_tiles];
   const int to_go = tile.keys.passes() - pass;
   if (unsound || tile.count == 0 || to_go <= 0) return;
-  if (pass > 0) {
-    if (thread_index() == 0) {
-      const volatile uint32_t* finished = workspace.finished_of(tile, pass - 1);
-      while (*finished != tile.segment_tiles()) {
-      }
-      fence_device();
-    }
-    sync_block();
-  }
+  if (pass > 0) workspace.wait_for_segment(tile, pass - 1);
 
   const bool is_first = tile.earlier_tiles() == 0;
-  const bool keeps_a_digit = Sorter::keeps_a_digit();
-  const Progress progress(keeps_a_digit ? workspace.progress_of(tile, pass) : nullptr);
-  uint32_t place = 0;
-  if (is_first) {
-    place = tile.begin + sorter.sum_before(keeps_a_digit ? *workspace.count_of(tile, pass) : 0);
-  }
+  const Progress progress(workspace.progress_of(tile, pass));
+  uint32_t place = is_first ? tile.begin + sorter.sum_before(*workspace.count_of(tile, pass)) : 0;
   uint32_t count = 0;
   const uint32_t start =
       sorter.sort(args.entries_before(to_go) + tile.begin, tile.count, pass, [&](uint32_t found) {
         count = found;
-        if (!keeps_a_digit) return;
         is_first ? progress.tell_end(place + count) : progress.tell_count(count);
       });
-  if (keeps_a_digit) {
-    if (!is_first) {
-      place = progress.look_back(tile.earlier_tiles());
-      progress.tell_end(place + count);
-    }
-    moves[thread_index()] = place - start;
+  if (!is_first) {
+    place = progress.look_back(tile.earlier_tiles());
+    progress.tell_end(place + count);
   }
+  moves[thread_index()] = place - start;
   sync_block();
 
   Entry* const destination = args.entries_before(to_go - 1);
@@ -284,10 +289,7 @@ void sort_passes(const SortArgs args) {
   };
   if (to_go == 1) return write([&](Entry entry) { return tile.keys.restore(entry); });
   write([](Entry entry) { return entry; });
-  sync_block();
-  if (thread_index() != 0) return;
-  fence_device();
-  atomic_add(workspace.finished_of(tile, pass), 1);
+  workspace.finish(tile, pass);
 }
 
 }  // namespace rowpool::gpu

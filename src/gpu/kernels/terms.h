@@ -64,7 +64,12 @@ struct PlainTerms {
   static constexpr int kQuadWords = element_bytes(Format::kType);
 
   ROWPOOL_DEVICE static FloatType type() { return Format::kType; }
-  ROWPOOL_DEVICE static Scalar clip(Scalar value) { return value; }
+  ROWPOOL_DEVICE static bool exists(const std::byte* /*data*/) { return true; }
+
+  template <class Share>
+  ROWPOOL_DEVICE static auto decode(const Share& share) {
+    return share.decode(type());
+  }
 };
 
 template <class SumScalar>
@@ -77,8 +82,15 @@ struct AnyTerms {
   Scalar limit;
 
   [[nodiscard]] ROWPOOL_DEVICE FloatType type() const { return stored; }
-  [[nodiscard]] ROWPOOL_DEVICE Scalar clip(Scalar value) const {
-    return limit == 0 ? value : clamp(value, -limit, limit);
+  ROWPOOL_DEVICE static bool exists(const std::byte* data) { return data != nullptr; }
+
+  template <class Share>
+  [[nodiscard]] ROWPOOL_DEVICE auto decode(const Share& share) const {
+    auto values = share.decode(stored);
+    if (limit == 0) return values;
+    ROWPOOL_UNROLL
+    for (Scalar& value : values.at) value = clamp(value, -limit, limit);
+    return values;
   }
 };
 
@@ -100,18 +112,15 @@ ROWPOOL_DEVICE auto sum_terms(const Reading& reading, TermRange terms, int64_t o
       // If the compiler saw that both loops test the same, it would join them, and wait for each.
       const uint32_t index = first + (i * terms.step);
       const int wanted = i == 0 ? count : known_late(index < terms.end ? count : 0);
-      const std::byte* data = term_at(i == 0 || wanted > 0 ? index : first).data;
+      const std::byte* data = term_at(wanted > 0 ? index : first).data;
       shares[i].template load<Memory>(reading.type(), offset_by(data, offset),
-                                      Reading::kIsPlain || data != nullptr ? wanted : 0);
+                                      Reading::exists(data) ? wanted : 0);
     }
     ROWPOOL_UNROLL
     for (uint32_t i = 0; i < kInFlight; ++i) {
       const uint32_t index = first + (i * terms.step);
       if (i > 0 && index >= terms.end) break;
-      auto values = shares[i].decode(reading.type());
-      ROWPOOL_UNROLL
-      for (Scalar& value : values.at) value = reading.clip(value);
-      sum.add(values, term_at(index).scale);
+      sum.add(reading.decode(shares[i]), term_at(index).scale);
     }
   }
   return sum;

@@ -63,6 +63,60 @@ class TileTerms {
   Contestant contestants_[Updater::kWritesGradient ? kWindow : 1];
 };
 
+// A block's part of update_tiles: of one tile, some of the rows, and a section of their columns.
+struct TilePart {
+  int tile;
+  int section;
+  int share;
+  int other_shares;
+
+  ROWPOOL_DEVICE static TilePart of_this_block(int sections, int shares_log2) {
+    const int others = (1 << shares_log2) - 1;
+    const int whole = block_index() >> shares_log2;
+    return {whole / sections, whole % sections, block_index() & others, others};
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE int32_t first_entry() const { return tile * kTileEntries; }
+  [[nodiscard]] ROWPOOL_DEVICE bool speaks_for_tile() const { return share == 0 && section == 0; }
+
+  // Mixed, so that rows with a like number of hits do not all fall to one share.
+  [[nodiscard]] ROWPOOL_DEVICE bool has_run_at(int slot) const {
+    return ((slot ^ (slot >> 3)) & other_shares) == share;
+  }
+};
+
+// Lists the run that starts at `slot` of a window, if one does. `key_before` precedes the window.
+template <class Updater, class Runs>
+ROWPOOL_DEVICE void list_run(const Updater& updater, const SplitRowWorkspace& split_rows,
+                             const TilePart& part, const uint32_t* keys, uint32_t key_before,
+                             int slot, uint32_t key, int32_t table, Runs& runs) {
+  const bool is_head = key != (slot == 0 ? key_before : keys[slot - 1]);
+  const bool split_before = slot == 0 && !is_head && key == keys[kOverhang - 1];
+  if (slot >= kTileEntries || !(is_head || split_before)) return;
+  const int last = last_where(slot, kWindow - 1, [&](int at) { return keys[at] == key; });
+  const bool split_after = last == kWindow - 1;
+  auto row = updater.target(table, key, part.first_entry() + slot);
+  if (split_before || split_after) {
+    row.shape.data = split_rows.partial(part.tile, !split_before);
+    row.shape.is_partial = true;
+  }
+  if (split_after && !split_before && part.speaks_for_tile()) {
+    split_rows.starting_tables[part.tile] = table;
+  }
+  if (!part.has_run_at(slot)) return;
+  runs.add(slot, row, {static_cast<uint32_t>(slot), split_after ? kTileEntries : last + 1U});
+}
+
+// Shortens the first wait of the block about a device's worth after this one.
+ROWPOOL_DEVICE void prefetch_later_entries(const Grouping& grouping, int32_t first) {
+  constexpr int32_t kAhead = 1024 * kTileEntries;
+  constexpr int32_t kPerSector = 4;
+  const int32_t own = kPerSector * thread_index();
+  if (own < smaller(grouping.num_ids - first - kAhead, kWindow)) {
+    prefetch(grouping.entries + first + kAhead + own);
+  }
+}
+
 template <class Updater>
 ROWPOOL_KERNEL(kUpdateThreads, Updater::kResidentBlocks)
 void update_tiles(const typename Updater::Args args) {
@@ -71,31 +125,24 @@ void update_tiles(const typename Updater::Args args) {
   ROWPOOL_SHARED TileTerms<Updater> terms;
   ROWPOOL_SHARED RunList<Updater, kWindow, 64> runs;
   release_next_kernel();
+  const SplitRowWorkspace& split = args.split_rows;
   const int sections = Updater::sections(args);
   if constexpr (Updater::kWritesGradient) {
-    const int tile_blocks = (args.split_rows.num_tiles * sections) << args.row_shares_log2;
+    const int tile_blocks = (split.num_tiles * sections) << args.row_shares_log2;
     if (block_index() >= tile_blocks) return zero_untouched_rows(args, block_index() - tile_blocks);
   }
-  const int other_shares = (1 << args.row_shares_log2) - 1;
-  const int share = block_index() & other_shares;
-  const int section = (block_index() >> args.row_shares_log2) % sections;
-  const int tile = (block_index() >> args.row_shares_log2) / sections;
-  const bool speaks_for_tile = share == 0 && section == 0;
-  const Updater updater(args, section, /*after_tiles=*/false);
+  const TilePart part = TilePart::of_this_block(sections, args.row_shares_log2);
+  const Updater updater(args, part.section, /*after_tiles=*/false);
   const Grouping& grouping = args.grouping;
-  const int32_t first = tile * kTileEntries;
+  const int32_t first = part.first_entry();
   Entry entries[kEntriesEach];
   ROWPOOL_UNROLL
   for (int i = 0; i < kEntriesEach; ++i) {
     const int32_t index = first + thread_index() + (i * kUpdateThreads);
     entries[i] = index < grouping.num_ids ? grouping.entries[index] : Entry{kNoKey, 0};
   }
-  const uint32_t key_before_tile = grouping.key_at(first - 1);
-  constexpr int32_t kAhead = 1024 * kTileEntries;  // About a device's worth of blocks.
-  if (const int32_t later = 4 * thread_index();
-      later < smaller(grouping.num_ids - first - kAhead, kWindow)) {
-    prefetch(grouping.entries + first + kAhead + later);
-  }
+  const uint32_t key_before = grouping.key_at(first - 1);
+  prefetch_later_entries(grouping, first);
   if (!grouping.is_usable()) return;
 
   int32_t bags[kEntriesEach];
@@ -104,41 +151,26 @@ void update_tiles(const typename Updater::Args args) {
     bags[i] = entries[i].key == kNoKey ? 0 : load_read_only(grouping.bags + entries[i].position);
     keys[thread_index() + (i * kUpdateThreads)] = entries[i].key;
   }
-  int32_t* starting_table = args.split_rows.starting_tables + tile;
-  if (thread_index() == 0) {
+  if (thread_index() == kOverhang - 1) {
     runs.clear();
-    if (speaks_for_tile) *starting_table = -1;
     if (block_index() == 0) updater.begin();
+    if (part.speaks_for_tile()) {
+      split.starting_tables[part.tile] = -1;
+      split.reached_keys[part.tile] = entries[0].key;
+    }
   }
-  if (speaks_for_tile && thread_index() == kOverhang - 1)
-    args.split_rows.reached_keys[tile] = entries[0].key;
   sync_block();
 
   ROWPOOL_UNROLL
   for (int i = 0; i < kEntriesEach; ++i) {
-    const int own = thread_index() + (i * kUpdateThreads);
-    const uint32_t key = entries[i].key;
-    if (key == kNoKey) continue;
-    const int32_t table = terms.find(args, own, entries[i], bags[i]);
-
-    // The thread at the head of each run lists it.
-    const bool is_head = key != (own == 0 ? key_before_tile : keys[own - 1]);
-    const bool split_before = own == 0 && !is_head && key == keys[kOverhang - 1];
-    if (own >= kTileEntries || !(is_head || split_before)) continue;
-    const int last = last_where(own, kWindow - 1, [&](int at) { return keys[at] == key; });
-    const bool split_after = last == kWindow - 1;
-    auto row = updater.target(table, key, first + own);
-    if (split_before || split_after) {
-      row.shape.data = args.split_rows.partial(tile, !split_before);
-      row.shape.is_partial = true;
-    }
-    if (split_after && !split_before && speaks_for_tile) *starting_table = table;
-    if (((own ^ (own >> 3)) & other_shares) != share) continue;
-    runs.add(own, row, {static_cast<uint32_t>(own), split_after ? kTileEntries : last + 1U});
+    const int slot = thread_index() + (i * kUpdateThreads);
+    if (entries[i].key == kNoKey) continue;
+    const int32_t table = terms.find(args, slot, entries[i], bags[i]);
+    list_run(updater, split, part, keys, key_before, slot, entries[i].key, table, runs);
   }
   sync_block();
 
-  runs.update_rows(updater, args.split_rows,
+  runs.update_rows(updater, split,
                    [&](auto quads, Range /*run*/, TermRange own, Spot spot, int count) {
                      return terms.template sum<decltype(quads)::value>(args, own, spot, count);
                    });

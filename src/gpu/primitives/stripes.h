@@ -87,8 +87,9 @@ class Stripes {
       }
     };
     constexpr int kBytes = Stored::kElementBytes;
-    if (kWide || is_multiple(at, count * kBytes, kQuad * kBytes))
+    if (kWide || is_multiple(at, count * kBytes, kQuad * kBytes)) {
       return visit_all(std::true_type{});
+    }
     if constexpr (!kWide) visit_all(std::false_type{});
   }
 
@@ -98,8 +99,8 @@ class Stripes {
     ROWPOOL_UNROLL
     for (int byte = 0; byte < 4 * Stored::kWords; byte += sizeof(Unit<Stored>)) {
       if (byte / Stored::kElementBytes >= count) continue;
-      const uint32_t unit = Memory::template load<Unit<Stored>>(at + byte);
-      words.at[byte / 4] |= unit << (8 * (byte % 4));
+      const auto unit = Memory::template load<Unit<Stored>>(at + byte);
+      words.at[byte / 4] |= uint32_t{unit} << (8 * (byte % 4));
     }
     return words;
   }

@@ -14,8 +14,6 @@ class TileSorter {
  public:
   Item items[kSortTile];
 
-  ROWPOOL_DEVICE static bool keeps_a_digit() { return thread_index() < kDigits; }
-
   ROWPOOL_DEVICE static uint32_t digit_of(const Item& item, int pass) {
     return with_low_byte(0, item.key, pass);
   }
@@ -84,7 +82,7 @@ class TileSorter {
     if (lane_in_warp() == warp_size() - 1) warp_sums_[warp()] = sum;
     sync_block();
     ROWPOOL_UNROLL
-    for (int lower = 0; lower < kDigits / warp_size(); ++lower) {
+    for (int lower = 0; lower < kSortThreads / warp_size(); ++lower) {
       if (lower < warp()) sum += warp_sums_[lower];
     }
     return sum - value;
@@ -94,11 +92,11 @@ class TileSorter {
   static constexpr int kRowsAtOnce = 4;  // With no branch between them, their waits overlap.
   static constexpr int kMostWarps = kSortThreads / 32;
 
-  ROWPOOL_DEVICE static int warp() { return static_cast<unsigned>(thread_index()) / warp_size(); }
+  ROWPOOL_DEVICE static int warp() { return LaneGroup(ceil_log2(warp_size())).index(); }
 
   template <class Counted>
   ROWPOOL_DEVICE uint32_t turn_counts_into_starts(const Counted& counted) {
-    const int warps = keeps_a_digit() ? kSortThreads / warp_size() : 0;
+    const int warps = kSortThreads / warp_size();
     uint32_t total = 0;
     uint32_t before[kMostWarps];
     ROWPOOL_UNROLL
@@ -110,8 +108,9 @@ class TileSorter {
     const uint32_t start = sum_before(total);
     ROWPOOL_UNROLL
     for (int other = 0; other < kMostWarps; ++other) {
-      if (other < warps)
+      if (other < warps) {
         counts_[other][thread_index()] = static_cast<uint16_t>(start + before[other]);
+      }
     }
     sync_block();
     return start;

@@ -11,8 +11,8 @@ namespace rowpool::gpu {
 
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
-constexpr int kSortThreads = 256;  // At least kDigits.
-constexpr int kSortItems = 16;     // For each thread.
+constexpr int kSortThreads = kDigits;
+constexpr int kSortItems = 16;  // For each thread.
 constexpr int kSortTile = kSortThreads * kSortItems;
 constexpr int kResidentSortBlocks = 4;
 
