@@ -195,6 +195,17 @@ TEST_P(Optimizers, ShortMediumAndLongRunsOfOneRow) {
   }
 }
 
+// In each form of the kernel, most threads head a run, and have a second entry in another.
+TEST_P(Optimizers, ManyShortRunsSideBySide) {
+  Integers hits(device().is_emulator() ? 90 : 2000);
+  for (size_t row = 0; row < hits.size(); ++row) hits[row] = static_cast<int64_t>(1 + (row % 7));
+  int index = 0;
+  for (const int64_t dim : {16, 128, 130}) {
+    if (skips(++index, 8)) continue;
+    tester().table(static_cast<int64_t>(hits.size()), dim).runs(hits).gradients().check();
+  }
+}
+
 TEST_P(Optimizers, AlignmentChangesNoBit) {
   int index = 0;
   for (const int64_t dim : {8, 32, 128, 264, 1032}) {

@@ -93,7 +93,9 @@ ROWPOOL_DEVICE void list_run(const Updater& updater, const SplitRowWorkspace& sp
   const bool is_head = key != (slot == 0 ? key_before : keys[slot - 1]);
   const bool split_before = slot == 0 && !is_head && key == keys[kOverhang - 1];
   if (slot >= kTileEntries || !(is_head || split_before)) return;
-  const int last = last_where(slot, kWindow - 1, [&](int at) { return keys[at] == key; });
+  // From 0: ptxas 13.0 can let a search that starts at the thread's index overwrite that index.
+  const int last = slot + last_where(0, kWindow - 1 - slot,
+                                     [&](int later) { return keys[slot + later] == key; });
   const bool split_after = last == kWindow - 1;
   auto row = updater.target(table, key, part.first_entry() + slot);
   if (split_before || split_after) {
