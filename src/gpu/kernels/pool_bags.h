@@ -186,8 +186,10 @@ template <class Combiner>
 ROWPOOL_KERNEL(kPoolThreads, resident_pool_blocks<Combiner>())
 void pool_bags(const PoolArgs args) {
   if (block_index() >= args.first_long_bag_block) {
-    if (args.runs_beside_plan && block_index() == block_count() - 1)
-      return wait_for_previous_kernel();
+    if (args.runs_beside_plan && block_index() == block_count() - 1) {
+      wait_for_previous_kernel();
+      return;
+    }
     pool_long_bags<Combiner>(args);
     return;
   }
