@@ -12,6 +12,7 @@
 #include "cpu/quantize.h"
 #include "cpu/renorm.h"
 #include "cpu/repairs.h"
+#include "cpu/rope.h"
 #include "cpu/targets.h"
 #include "cpu/threads.h"
 #include "cpu/update.h"
@@ -117,6 +118,10 @@ class CpuDevice final : public Device {
 
   void gather(const GatherProblem& problem, void* /*stream*/) const override {
     select_rows(threads_, problem);
+  }
+
+  void rope(const RopeProblem& problem, void* /*stream*/) const override {
+    rotate_heads(threads_, problem);
   }
 
   [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(

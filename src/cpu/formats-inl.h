@@ -47,6 +47,8 @@ struct Unrounded {
 
 using Float32 = Unrounded<float, FloatType::kFloat32>;
 using Float64 = Unrounded<double, FloatType::kFloat64>;
+template <class Scalar>
+using Wide = std::conditional_t<std::is_same_v<Scalar, double>, Float64, Float32>;
 
 struct BFloat16 {
   using Element = uint16_t;

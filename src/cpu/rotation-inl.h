@@ -1,0 +1,118 @@
+// One token's angles, and the rotation of one head by them. Highway includes this once for each
+// instruction set.
+#if defined(ROWPOOL_CPU_ROTATION_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROWPOOL_CPU_ROTATION_INL_H_
+#undef ROWPOOL_CPU_ROTATION_INL_H_
+#else
+#define ROWPOOL_CPU_ROTATION_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/rotation.h"
+#include "cpu/formats-inl.h"
+#include "cpu/rows.h"
+#include "ops/rope.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowpool::cpu::HWY_NAMESPACE {
+
+// Writes the cosine of each pair, and then the sine of each.
+template <class Scalar>
+void decode_position(const Angles& angles, int64_t position, Scalar* HWY_RESTRICT decoded) {
+  const int32_t pairs = angles.pairs;
+  const double sign = angles.negates_sines ? -1 : 1;
+  if (angles.frequencies != nullptr) {
+    const auto of_cosines = static_cast<Scalar>(angles.amplitude);
+    const auto of_sines = static_cast<Scalar>(sign * angles.amplitude);
+    for (int32_t pair = 0; pair < pairs; ++pair) {
+      const auto rotation = rotation_by<Scalar>(phase_at(position, angles.frequencies[pair]));
+      decoded[pair] = rotation.cosine * of_cosines;
+      decoded[pairs + pair] = rotation.sine * of_sines;
+    }
+  } else if (angles.covers(position)) {
+    const ConvertRow convert = row_converter(angles.type, Wide<Scalar>::kType);
+    convert(angles.cosines + (position * angles.stride), decoded, pairs, 1);
+    convert(angles.sines + (position * angles.stride), decoded + pairs, pairs, sign);
+  } else {
+    std::fill_n(decoded, 2 * pairs, 0);
+  }
+}
+
+// Fills `decoded` as rotate() reads it. `spare` has room for two numbers a pair. Returns false for
+// a token that is not rotated.
+template <class Scalar>
+bool decode_angles(const TokenRules& rules, const Token& token, Scalar* HWY_RESTRICT decoded,
+                   Scalar* HWY_RESTRICT spare) {
+  const int32_t pairs = rules.angles.pairs;
+  const Position position = rules.positions.of(token);
+  if (pairs == 0 || !position.is_set) return false;
+  Scalar* joined = rules.adjacent_pairs ? spare : decoded;
+  Scalar* other = rules.adjacent_pairs ? decoded : spare;
+  decode_position(rules.angles, position.value, joined);
+  for (int axis = 1; axis < rules.positions.axes; ++axis) {
+    decode_position(rules.angles, rules.positions.of(token, axis).value, other);
+    for (int32_t pair = 0; pair < pairs; ++pair) {
+      if (rules.positions.axis_of(pair) != axis) continue;
+      joined[pair] = other[pair];
+      joined[pairs + pair] = other[pairs + pair];
+    }
+  }
+  if (!rules.adjacent_pairs) return true;
+  Scalar* sines = decoded + (2 * int64_t{pairs});
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    decoded[2 * pair] = decoded[(2 * pair) + 1] = spare[pair];
+    sines[2 * pair] = -spare[pairs + pair];
+    sines[(2 * pair) + 1] = spare[pairs + pair];
+  }
+  return true;
+}
+
+// Of `count` pairs, whose elements are at `first` and at `second`.
+template <class Format, class Scalar, class Count>
+HWY_INLINE void rotate_apart(const void* from, void* to, int32_t first, int32_t second,
+                             const Scalar* cosines, const Scalar* sines, Count count) {
+  const auto u = load<Format>(from, first, count);
+  const auto v = load<Format>(from, second, count);
+  const auto cosine = load<Wide<Scalar>>(cosines, 0, count);
+  const auto sine = load<Wide<Scalar>>(sines, 0, count);
+  store<Format>(hn::NegMulAdd(v, sine, u * cosine), to, first, count);
+  store<Format>(hn::MulAdd(u, sine, v * cosine), to, second, count);
+}
+
+// `from` may be `to`.
+template <class Format, class Scalar>
+HWY_INLINE void rotate(const void* from, void* to, const Scalar* angles, int32_t pairs,
+                       bool adjacent_pairs) {
+  if (!adjacent_pairs) {
+    for_each_vector<Scalar>(pairs, [&](int32_t pair, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+      rotate_apart<Format>(from, to, pair, pairs + pair, angles + pair, angles + pairs + pair,
+                           count);
+    });
+    return;
+  }
+  const Scalar* sines = angles + (2 * int64_t{pairs});
+#if HWY_TARGET == HWY_SCALAR
+  for (int32_t column = 0; column < 2 * pairs; column += 2) {
+    rotate_apart<Format>(from, to, column, column + 1, angles + column, sines + column + 1,
+                         WholeVector<Scalar>{});
+  }
+#else
+  for_each_vector<Scalar>(2 * pairs, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    const auto own = load<Format>(from, column, count);
+    store<Format>(
+        hn::MulAdd(hn::Reverse2(Tag<Scalar>(), own), load<Wide<Scalar>>(sines, column, count),
+                   own * load<Wide<Scalar>>(angles, column, count)),
+        to, column, count);
+  });
+#endif
+}
+
+}  // namespace rowpool::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
