@@ -127,8 +127,9 @@ uint64_t fingerprint_of(const TableLayout& layout) {
   const auto absorb = [&](uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
   absorb(layout.tables.size());
   absorb((layout.pooling == Pooling::kNone ? 1 : 0) + (layout.repairs ? 2 : 0));
-  for (const Table& table : layout.tables)
+  for (const Table& table : layout.tables) {
     absorb((uint64_t{table.rows} * 2) + (table.frozen ? 1 : 0));
+  }
   for (const Feature& feature : layout.features) absorb(feature.table);
   return hash;
 }

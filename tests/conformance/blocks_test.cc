@@ -201,6 +201,7 @@ TEST_P(BatchBlocks, OneThatLeavesTheOutputAfterThePlanIsReported) {
   Batch& batch = steps[0][0];
   const Lookup lookup(*tables, batch);
   require_ok(lookup.plan());
+  if (!batch.blocks) FAIL() << "the batch has no blocks";
   batch.blocks->output_offsets[3] = batch.blocks->output_size;
   lookup.load(batch);
   const rowpool_status status = Update(*tables, {&lookup}).run();

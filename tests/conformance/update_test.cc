@@ -212,13 +212,13 @@ TEST_P(Training, AnyTablesMayBeFrozen) {
 
 TEST_P(Training, APlanMadeByForwardGivesTheSameBits) {
   for (const rowpool_pooling pooling : kPoolings) {
-    Tester tester = Tester(GetParam())
-                        .table(300, 4)
-                        .table(3, 6, ROWPOOL_FLOAT16)
-                        .pooling(pooling)
-                        .inexact()
-                        .weighted()
-                        .adagrad();
+    const Tester tester = Tester(GetParam())
+                              .table(300, 4)
+                              .table(3, 6, ROWPOOL_FLOAT16)
+                              .pooling(pooling)
+                              .inexact()
+                              .weighted()
+                              .adagrad();
     for (const Tester& apart :
          {Tester(tester).jagged(20, 5).pruned(0.1).pieces(2).steps(2),
           Tester(tester).bags({3, pooling == ROWPOOL_POOLING_SUM ? 4200 : 300}).spare_ids(9),
