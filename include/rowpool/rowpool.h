@@ -28,7 +28,7 @@ enum {
   ROWPOOL_OK = 0,
   ROWPOOL_INVALID_ARGUMENT = 1, /* Refused before any work. */
   ROWPOOL_UNSUPPORTED = 2,      /* Valid, but past a limit or missing from this build. */
-  ROWPOOL_BAD_INDEX = 3,        /* CPU only: a bad id or offset. No table has changed. */
+  ROWPOOL_BAD_INDEX = 3,        /* CPU only: a bad id, offset or position. No table has changed. */
   ROWPOOL_OUT_OF_MEMORY = 4,
   ROWPOOL_DEVICE_ERROR = 5, /* The vendor's runtime failed. */
   ROWPOOL_INTERNAL_ERROR = 6,
@@ -42,7 +42,7 @@ enum {
   ROWPOOL_BFLOAT16 = 3,
   ROWPOOL_INT32 = 4,
   ROWPOOL_INT64 = 5,
-  ROWPOOL_FLOAT64 = 6, /* For a single embedding only. It mixes with no other type. */
+  ROWPOOL_FLOAT64 = 6, /* For a single embedding and RoPE. It mixes with no other type. */
 
   /* Quantized rows. They need no alignment, and their strides count bytes. */
 
@@ -56,7 +56,11 @@ enum {
   /* PyTorch's prepacked rows: the codes, then scale and bias, float32 for 8 bits, else float16. */
   ROWPOOL_INT8_BACK = 11,
   ROWPOOL_INT4_BACK = 12,
-  ROWPOOL_INT2_BACK = 13
+  ROWPOOL_INT2_BACK = 13,
+
+  /* For a paged cache only: the Open Compute Project's FP8 types. */
+  ROWPOOL_FLOAT8_E4M3 = 14, /* Up to 448. PyTorch's float8_e4m3fn. */
+  ROWPOOL_FLOAT8_E5M2 = 15  /* Up to 57344. */
 };
 
 /* Which float8 is meant. Zeros mean 4 and 7. */
@@ -126,7 +130,8 @@ enum {
   ROWPOOL_OPERATOR_INDEX_SELECT = 3,
   ROWPOOL_OPERATOR_EMBEDDING = 4,
   ROWPOOL_OPERATOR_TABLES_UPDATE = 5,
-  ROWPOOL_OPERATOR_QUANTIZE = 6
+  ROWPOOL_OPERATOR_QUANTIZE = 6,
+  ROWPOOL_OPERATOR_ROPE = 7
 };
 
 typedef int32_t rowpool_fault_kind;
@@ -138,7 +143,11 @@ enum {
   /* Row `position` of the values to quantize holds NaN or infinity, or is too large to store. */
   ROWPOOL_FAULT_NOT_FINITE = 5,
   ROWPOOL_FAULT_RANGE = 6,
-  ROWPOOL_FAULT_BLOCK = 7 /* Block `position` of a rowpool_blocks has bad bags or a bad place. */
+  ROWPOOL_FAULT_BLOCK = 7, /* Block `position` of a rowpool_blocks has bad bags or a bad place. */
+  /* For these two, `position` is the token, counted through the batch. */
+  ROWPOOL_FAULT_POSITION = 8, /* `table` is the axis. */
+  ROWPOOL_FAULT_SLOT = 9,
+  ROWPOOL_FAULT_START = 10 /* Entry `position` of a rowpool_ragged's starts. */
 };
 
 typedef struct rowpool_fault {
@@ -685,6 +694,200 @@ typedef struct rowpool_embedding_renorm_args {
 ROWPOOL_API rowpool_status rowpool_embedding_renorm(const rowpool_context* context,
                                                     const rowpool_embedding_renorm_args* args,
                                                     void* stream);
+
+/* ---- Rotary position embedding (RoPE) ---- */
+
+/* The most tensors in a call, heads in a tensor and elements in a head. */
+#define ROWPOOL_MAX_ROPE_TENSORS 4
+#define ROWPOOL_MAX_HEADS 32768
+#define ROWPOOL_MAX_HEAD_DIM 65536
+/* The most axes of a position, and the greatest rotary_dim if there are several. */
+#define ROWPOOL_MAX_AXES 4
+#define ROWPOOL_MAX_MULTI_AXIS_DIM 1024
+
+/* With R for rotary_dim, pair i < R / 2 has the frequency f = theta^(-2i / R), in radians for each
+ * position, which these rules then change. s is the factor, and L the original_length. */
+typedef int32_t rowpool_scaling;
+enum {
+  ROWPOOL_SCALING_NONE = 0,
+  /* f / s. */
+  ROWPOOL_SCALING_LINEAR = 1,
+  /* theta is multiplied by s^(R / (R - 2)). */
+  ROWPOOL_SCALING_NTK = 2,
+  /* The same, with s * max(length, L) / L - (s - 1) in place of s. */
+  ROWPOOL_SCALING_DYNAMIC_NTK = 3,
+  /* A pair that turns more than fast_turns times in L positions keeps f, and one that turns fewer
+   * than slow_turns times gets f / s. Between them the blend is linear in i, and its ends are
+   * rounded outwards unless exact_blend is set. The amplitude is 1 + ln(s) / 10 if s is above 1. */
+  ROWPOOL_SCALING_YARN = 4,
+  /* The same, but the blend is linear in the number of turns, and the amplitude is 1. */
+  ROWPOOL_SCALING_LLAMA3 = 5,
+  /* f / long_factors[i] if length is above L, else f / short_factors[i]. The amplitude is
+   * sqrt(1 + ln(s) / ln(L)) if s is above 1. */
+  ROWPOOL_SCALING_LONGROPE = 6
+};
+
+/* What the rule lacks must be 0. */
+typedef struct rowpool_frequency_rule {
+  size_t size;
+  int64_t rotary_dim;
+  double theta;
+  rowpool_scaling scaling;
+  int32_t exact_blend;
+  double factor;
+  int64_t original_length; /* The context that the model was first trained on. */
+  int64_t length;          /* The longest sequence that will be rotated. */
+  /* 0 means 32 and 1 for YaRN (beta_fast and beta_slow), and 4 and 1 for Llama 3 (high_freq_factor
+   * and low_freq_factor). */
+  double fast_turns;
+  double slow_turns;
+  const double* short_factors; /* Host. One for each pair. */
+  const double* long_factors;
+  double amplitude; /* For any rule. If not 0, it replaces the rule's own. */
+} rowpool_frequency_rule;
+
+/* Writes rotary_dim / 2 frequencies, and the amplitude of their cosines and sines. A frequency
+ * counts 2^-64 of a turn for each position, so that its product with any position is exact. All
+ * pointers are to the host. */
+ROWPOOL_API rowpool_status rowpool_rope_frequencies(const rowpool_frequency_rule* rule,
+                                                    uint64_t* frequencies, double* amplitude);
+
+/* Fills `table`, [rows, rotary_dim] of float32 or float64, with each position's cosines and then
+ * its sines, times the amplitude. Both pointers are to the host. */
+ROWPOOL_API rowpool_status rowpool_rope_table(const uint64_t* frequencies, int64_t rotary_dim,
+                                              double amplitude, int64_t rows, rowpool_dtype dtype,
+                                              void* table);
+
+/* Either frequencies or a table. The other's fields are 0. */
+typedef struct rowpool_angles {
+  size_t size;
+  int64_t rotary_dim; /* Even, and at least 2. */
+
+  /* rotary_dim / 2 of them, as rowpool_rope_frequencies writes them. Any position is then valid, a
+   * negative one too. */
+  const uint64_t* frequencies;
+  double amplitude; /* 0 means 1. */
+
+  const void* cosines; /* [rows, rotary_dim / 2]. */
+  const void* sines;   /* The same, or NULL if each row's sines follow its cosines. */
+  int64_t rows;
+  int64_t stride;      /* Elements from one row to the next, in both; 0 means no gap. */
+  rowpool_dtype dtype; /* The data's type, or float32 unless that is float64. */
+  int32_t reserved;    /* 0. */
+} rowpool_angles;
+
+/* Sequences that lie end to end in a batch of 1. Token t of sequence s, where starts[s] <= t <
+ * starts[s + 1], is at position offsets[s] + t - starts[s]. Tokens in no sequence are not rotated.
+ * The starts lie between 0 and the number of tokens, and never fall. */
+typedef struct rowpool_ragged {
+  size_t size;
+  int64_t count;
+  const void* starts;  /* count + 1 of them. */
+  const void* offsets; /* count of them. */
+  rowpool_dtype start_dtype;
+  rowpool_dtype offset_dtype;
+} rowpool_ragged;
+
+/* Token t of sequence b is at values[axis * strides[0] + b * strides[1] + t * strides[2]]. Without
+ * values, it is at that index itself. */
+typedef struct rowpool_positions {
+  size_t size;
+  const void* values;
+  /* Host. In elements, and at least 0: a batch stride of 0 shares the positions. NULL if they are a
+   * contiguous [axes, batch_size, length]. */
+  const int64_t* strides;
+  rowpool_dtype dtype; /* 0 without values. */
+  int32_t axes;        /* 0 means 1. */
+  /* Host. With several axes (M-RoPE), the one that each pair follows. */
+  const uint8_t* pair_axes;
+  const rowpool_ragged* ragged; /* Host, or NULL. If it is set, the other fields are 0. */
+} rowpool_positions;
+
+/* x becomes x / sqrt(mean(x * x) + epsilon) * weights, along each whole head. */
+typedef struct rowpool_head_norm {
+  size_t size;
+  double epsilon;
+  const void* weights; /* [dim], or NULL for ones. */
+  rowpool_dtype dtype; /* Of the weights, as for a table of angles; 0 without them. */
+  int32_t reserved;    /* 0. */
+} rowpool_head_norm;
+
+/* Where the tokens go in the caches. Slot s is in page s / page_size, at s % page_size. A negative
+ * slot marks padding: the token is not cached, and its position is never a fault. If two tokens
+ * share a slot, its values are unspecified. */
+typedef struct rowpool_slots {
+  size_t size;
+  const void* values; /* [batch_size, length], contiguous. */
+  int64_t pages;      /* There are at most ROWPOOL_MAX_COUNT slots in all. */
+  int64_t page_size;
+  rowpool_dtype dtype;
+  int32_t reserved; /* 0. */
+} rowpool_slots;
+
+/* One tensor's paged cache: [pages, page_size, heads, dim]. */
+typedef struct rowpool_cache {
+  size_t size;
+  void* data;
+  const int64_t* strides; /* Host. Of a page, a slot and a head, or NULL if contiguous. */
+  /* FP8 only. Results are multiplied by 1 / scale, and saturate. NaN stays NaN. */
+  const float* scales;
+  int64_t num_scales;  /* 0, 1, or one for each head. */
+  rowpool_dtype dtype; /* The data's type, or FP8 unless that is float64. */
+  int32_t reserved;    /* 0. */
+} rowpool_cache;
+
+#define ROWPOOL_NOT_ROTATED (-1)
+
+/* A tensor such as q, k or v: [batch_size, length, heads, dim]. Its heads are normalized, rotated,
+ * and rounded once into the output, the cache or both. A head's elements are adjacent. */
+typedef struct rowpool_rope_tensor {
+  size_t size;
+  int64_t heads;
+  int64_t dim;
+  /* Where the rotary_dim elements that are rotated start in a head, or ROWPOOL_NOT_ROTATED. */
+  int64_t rotary_offset;
+  const void* input;
+  /* Host. Of a sequence, a token and a head, in elements and at least 0, or NULL if contiguous. */
+  const int64_t* input_strides;
+  /* With the input's address and strides, the call works in place. With a cache, it may be NULL. */
+  void* output;
+  const int64_t* output_strides;
+  const rowpool_head_norm* norm; /* Host, or NULL. */
+  const rowpool_cache* cache;    /* Host, or NULL. */
+} rowpool_rope_tensor;
+
+typedef int32_t rowpool_pairing;
+enum {
+  ROWPOOL_PAIRING_HALVES = 0,  /* NeoX's: pair i is elements i and i + rotary_dim / 2. */
+  ROWPOOL_PAIRING_ADJACENT = 1 /* GPT-J's: elements 2i and 2i + 1. */
+};
+
+typedef struct rowpool_rope_args {
+  size_t size;
+  const rowpool_rope_tensor* tensors; /* Host. */
+  int64_t num_tensors;
+  int64_t batch_size;
+  int64_t length;      /* The tokens of each sequence. At most ROWPOOL_MAX_COUNT in all. */
+  rowpool_dtype dtype; /* Of every input and output. */
+  rowpool_pairing pairing;
+  const rowpool_angles* angles; /* Host. May be NULL if no tensor is rotated. */
+  /* Host. NULL puts each token at its index in its sequence. */
+  const rowpool_positions* positions;
+  const rowpool_slots* slots; /* Host. Set if, and only if, a tensor has a cache. */
+  rowpool_faults* faults;     /* NULL leaves faults harmless but unreported. */
+  int32_t backward;           /* If not 0, the sines are negated, which gives the gradient. */
+  int32_t reserved;           /* 0. */
+} rowpool_rope_args;
+
+/* Turns each pair (u, v) into (u cos - v sin, v cos + u sin), in one launch for all the tensors.
+ * Tensors may interleave, as the slices of a packed QKV do, but nothing that is written may share a
+ * byte with anything else, other than an output with its own input.
+ *
+ * On a GPU, a position outside the table has cosines and sines of 0, a slot past the cache is not
+ * written, and bad starts leave the results' values unspecified. On the CPU, each of these returns
+ * ROWPOOL_BAD_INDEX before anything is written. */
+ROWPOOL_API rowpool_status rowpool_rope(const rowpool_context* context,
+                                        const rowpool_rope_args* args, void* stream);
 
 #ifdef __cplusplus
 }

@@ -26,8 +26,13 @@ class Float8 {
 
   // For a finite value. It saturates below the top exponent, and ties round to even.
   [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t encode(float value) const {
+    return encode(value, 0x7F - (1U << (7 - exponent_bits_)));
+  }
+
+  // The same, for any value but NaN, saturating at `top_code`.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE uint32_t encode(float value, uint32_t top_code) const {
     const int fraction_bits = 7 - exponent_bits_;
-    const float magnitude = smaller(fabsf(value), decode(0x7F - (1U << fraction_bits)));
+    const float magnitude = smaller(fabsf(value), decode(top_code));
     const uint32_t sign = (bit_cast<uint32_t>(value) & kSign) >> 24;
     if (magnitude < least_normal()) {
       const float steps = magnitude / least_normal() * static_cast<float>(1 << fraction_bits);
@@ -52,6 +57,28 @@ class Float8 {
   uint32_t rebias_;  // Then makes its exponent a float32's.
   int exponent_bits_;
 };
+
+// The types of a paged cache, beside the data's own.
+enum class CacheCodes : uint8_t {
+  kNone = 0,
+  kE4M3 = ROWPOOL_FLOAT8_E4M3,
+  kE5M2 = ROWPOOL_FLOAT8_E5M2,
+};
+
+// It saturates, infinity too. Both types have a NaN at 0x7F.
+template <CacheCodes kCodes>
+ROWPOOL_HOST_DEVICE inline uint32_t encode_for_cache(float value) {
+  const uint32_t code = kCodes == CacheCodes::kE4M3
+                            ? Float8({Codes::kFloat8, 4, 7}).encode(value, 0x7E)
+                            : Float8({Codes::kFloat8, 5, 15}).encode(value, 0x7B);
+  return value == value ? code : 0x7F;  // NOLINT(misc-redundant-expression)
+}
+
+// The first goes in the low byte.
+template <CacheCodes kCodes>
+ROWPOOL_HOST_DEVICE inline uint32_t encode_for_cache(float low, float high) {
+  return encode_for_cache<kCodes>(low) | (encode_for_cache<kCodes>(high) << 8);
+}
 
 ROWPOOL_HOST_DEVICE inline bool is_finite(float value) {
   constexpr uint32_t kExponent = 0x7F800000;

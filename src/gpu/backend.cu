@@ -5,6 +5,7 @@
 
 #include "gpu/fault_record.h"
 #include "gpu/gather.h"
+#include "gpu/rope.h"
 #include "gpu/runtime.h"
 #include "gpu/tables.h"
 #include "gpu/targets.h"
@@ -33,6 +34,11 @@ class GpuDevice final : public Device {
   void gather(const GatherProblem& problem, void* stream) const override {
     const DeviceScope scope(index_);
     launch_gather(problem, traits_, static_cast<Stream>(stream));
+  }
+
+  void rope(const RopeProblem& problem, void* stream) const override {
+    const DeviceScope scope(index_);
+    launch_rope(problem, traits_, static_cast<Stream>(stream));
   }
 
   [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(

@@ -9,12 +9,7 @@ namespace {
 constexpr size_t kMostStructBytes = 4096;
 
 void check_apart(const Region& a, const Region& b) {
-  const auto a_start = reinterpret_cast<uintptr_t>(a.data);
-  const auto b_start = reinterpret_cast<uintptr_t>(b.data);
-  const bool apart =
-      a_start <= b_start ? b_start - a_start >= a.bytes : a_start - b_start >= b.bytes;
-  require(apart || a.bytes == 0 || b.bytes == 0, a.name, " (", a.bytes, " bytes at ", a.data,
-          ") overlaps ", b.name, " (", b.bytes, " bytes at ", b.data, ')');
+  if (!are_apart(a, b)) refuse_overlap(a, b);
 }
 
 }  // namespace
@@ -92,6 +87,11 @@ Region check_buffer(const char* name, const void* data, size_t given_bytes, size
   require(given_bytes >= needed_bytes, name, "_bytes is ", given_bytes, "; this call needs ",
           needed_bytes);
   return check_region(name, data, needed_bytes, alignment);
+}
+
+void refuse_overlap(const Region& a, const Region& b) {
+  fail(ROWPOOL_INVALID_ARGUMENT, a.name, " (", a.bytes, " bytes at ", a.data, ") overlaps ", b.name,
+       " (", b.bytes, " bytes at ", b.data, ')');
 }
 
 void check_disjoint(std::initializer_list<Region> written, std::initializer_list<Region> read) {

@@ -96,6 +96,15 @@ constexpr size_t kScratchAlignment = 16;
 Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,
                     size_t alignment);
 
+inline bool are_apart(const Region& a, const Region& b) {
+  const auto a_start = reinterpret_cast<uintptr_t>(a.data);
+  const auto b_start = reinterpret_cast<uintptr_t>(b.data);
+  return a.bytes == 0 || b.bytes == 0 ||
+         (a_start <= b_start ? b_start - a_start >= a.bytes : a_start - b_start >= b.bytes);
+}
+
+[[noreturn]] void refuse_overlap(const Region& a, const Region& b);
+
 // No written region may overlap another region.
 void check_disjoint(std::initializer_list<Region> written, std::initializer_list<Region> read);
 

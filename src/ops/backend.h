@@ -6,6 +6,7 @@
 
 #include "core/fault.h"
 #include "ops/gather.h"
+#include "ops/rope.h"
 #include "ops/tables.h"
 #include "rowpool/rowpool.h"
 
@@ -59,6 +60,7 @@ class Device {
   [[nodiscard]] virtual const std::string& name() const = 0;
   [[nodiscard]] virtual std::unique_ptr<FaultRecord> make_fault_record() const = 0;
   virtual void gather(const GatherProblem& problem, void* stream) const = 0;
+  virtual void rope(const RopeProblem& problem, void* stream) const = 0;
   // `layout` outlives the result. One table with one feature must cost no device memory and no
   // wait, since a single embedding makes its kernels on every call.
   [[nodiscard]] virtual std::unique_ptr<TableKernels> make_table_kernels(

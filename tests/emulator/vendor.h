@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/quantization.h"
 #include "emulator/grid.h"
 #include "emulator/runtime.h"
 
@@ -188,6 +189,11 @@ inline const std::byte* address_of(const void* first, uint32_t index, uint32_t s
 inline int known_late(int value) { return value; }
 inline void prefetch(const void* /*at*/) {}
 
+template <class Scalar>
+Scalar reciprocal_root(Scalar value) {
+  return 1 / std::sqrt(value);
+}
+
 // ---- Device: the parts of a word ----
 
 inline uint32_t with_low_byte(uint32_t word, uint32_t from, int index) {
@@ -204,6 +210,11 @@ inline uint32_t pack_float16(float low, float high) {
 
 inline uint32_t pack_bfloat16(float low, float high) {
   return emulator::to_bfloat16(low) | (emulator::to_bfloat16(high) << 16);
+}
+
+template <CacheCodes kCodes>
+uint32_t pack_float8(float low, float high) {
+  return encode_for_cache<kCodes>(low, high);
 }
 
 }  // namespace rowpool::gpu

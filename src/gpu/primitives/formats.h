@@ -129,6 +129,17 @@ struct Piece {
   ROWPOOL_DEVICE void add_to(Decoded& sum, Scalar weight) const { sum.add(decode(), weight); }
 };
 
+template <class Format>
+ROWPOOL_DEVICE typename Format::Scalar load_element(const std::byte* row, int column) {
+  using Scalar = typename Format::Scalar;
+  if constexpr (element_bytes(Format::kType) == 2) {
+    const uint32_t word = load_read_only(reinterpret_cast<const uint16_t*>(row) + column);
+    return Format::decode(&word, 0);
+  } else {
+    return load_read_only(reinterpret_cast<const Scalar*>(row) + column);
+  }
+}
+
 // Calls visit(Format{}) inside a kernel, for a type that decodes to Scalar.
 template <class Scalar, class Visitor>
 ROWPOOL_DEVICE void switch_format([[maybe_unused]] FloatType type, const Visitor& visit) {

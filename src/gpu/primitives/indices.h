@@ -16,6 +16,31 @@ ROWPOOL_DEVICE int64_t load_index(const IndexArray& array, uint32_t position) {
   return load_index(address_of(array.data, position, array.bytes_each()), array.is_64_bit);
 }
 
+// An index whose load need not have arrived until it is read. load_index waits at once, to extend
+// the sign of an int32.
+class PendingIndex {
+ public:
+  PendingIndex() = default;
+
+  // Without an array, which must then count as 64-bit, it is `position` itself.
+  ROWPOOL_DEVICE PendingIndex(const IndexArray& array, int64_t position)
+      : low_(static_cast<uint32_t>(position)), high_(static_cast<uint32_t>(position >> 32)) {
+    if (array.data == nullptr) return;
+    const uint32_t* at = static_cast<const uint32_t*>(array.data) + (position << array.is_64_bit);
+    low_ = load_read_only(at);
+    if (array.is_64_bit) high_ = load_read_only(at + 1);
+  }
+
+  [[nodiscard]] ROWPOOL_DEVICE int64_t read(const IndexArray& array) const {
+    return array.is_64_bit ? static_cast<int64_t>((uint64_t{high_} << 32) | low_)
+                           : static_cast<int32_t>(low_);
+  }
+
+ private:
+  uint32_t low_;
+  uint32_t high_;
+};
+
 // Those from `first`, all in flight at once. From `end` on they are 0.
 template <int kCount>
 ROWPOOL_DEVICE void load_indices(const IndexArray& array, uint32_t first, uint32_t end,
