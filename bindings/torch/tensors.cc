@@ -21,18 +21,25 @@ StreamGetter find_stream_getter() {
   return reinterpret_cast<StreamGetter>(getter);
 }
 
-Tensor allocate_elements(const char* name, Shape shape, int32_t dtype, Device device) {
+std::vector<int64_t> contiguous_strides(Shape shape) {
   std::vector<int64_t> strides(shape.size());
   int64_t elements = 1;
   for (size_t axis = shape.size(); axis-- > 0;) {
     strides[axis] = elements;
     elements *= std::max<int64_t>(shape[axis], 1);
   }
+  return strides;
+}
+
+Tensor allocate_elements(const char* name, Shape shape, Shape strides, int32_t dtype,
+                         Device device) {
   AtenTensorHandle tensor = nullptr;
   // The stable ABI logs PyTorch's own exception and hands back only a failure.
   if (aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
                                dtype, static_cast<int32_t>(from(device.type())), device.index(),
                                &tensor) != AOTI_TORCH_SUCCESS) {
+    int64_t elements = 1;
+    for (const int64_t length : shape) elements *= length;
     throw OutOfMemory(concat("out of memory on ", NameOf{device}, ": ", name, " needs ",
                              elements * aoti_torch_dtype_element_size(dtype), " bytes"));
   }
@@ -109,11 +116,16 @@ Tensor contiguous(const Tensor& tensor) {
 }
 
 Tensor allocate(const char* name, Shape shape, ScalarType type, Device device) {
-  return allocate_elements(name, shape, static_cast<int32_t>(from(type)), device);
+  return allocate_elements(name, shape, contiguous_strides(shape), static_cast<int32_t>(from(type)),
+                           device);
 }
 
 Tensor allocate_like(const char* name, Shape shape, const Tensor& model) {
-  return allocate_elements(name, shape, dtype_code(model), model.device());
+  return allocate_like(name, shape, contiguous_strides(shape), model);
+}
+
+Tensor allocate_like(const char* name, Shape shape, Shape strides, const Tensor& model) {
+  return allocate_elements(name, shape, strides, dtype_code(model), model.device());
 }
 
 Tensor as_float32(const Tensor& tensor, const char* name) {

@@ -54,6 +54,8 @@ Tensor contiguous(const Tensor& tensor);
 Tensor allocate(const char* name, Shape shape, ScalarType type, Device device);
 // Of the type and on the device of `model`. The type may be one that ScalarType cannot name.
 Tensor allocate_like(const char* name, Shape shape, const Tensor& model);
+// The same with these strides, which must leave no gaps.
+Tensor allocate_like(const char* name, Shape shape, Shape strides, const Tensor& model);
 // It, or a float32 copy. Its type must be a floating-point one.
 Tensor as_float32(const Tensor& tensor, const char* name);
 void copy(const Tensor& source, const Tensor& target);

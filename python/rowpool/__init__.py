@@ -1,12 +1,13 @@
-"""Embeddings for PyTorch: drop-in lookups, and table-batched lookup to train and to serve."""
+"""Embeddings for PyTorch: drop-in lookups, table-batched lookup to train and serve, and RoPE."""
 
 from torch.serialization import add_safe_globals as _add_safe_globals
 
-from rowpool import _ops, compat, nn, optim
+from rowpool import _ops, compat, nn, optim, rotary
 from rowpool._embedding import embedding, embedding_bag
 from rowpool._faults import check
 from rowpool._index_select import index_select
 from rowpool._quantized import QuantizedRows, quantize
+from rowpool._rope import fused_rope, rope
 
 __all__ = [
     "QuantizedRows",
@@ -15,10 +16,13 @@ __all__ = [
     "compat",
     "embedding",
     "embedding_bag",
+    "fused_rope",
     "index_select",
     "nn",
     "optim",
     "quantize",
+    "rope",
+    "rotary",
 ]
 
 QuantizedRows.__module__ = __name__  # For pickles, as in rowpool.nn.

@@ -18,6 +18,7 @@ _SHARED = 0
 UNRECORDED = -1
 
 _QUANTIZE = 6  # ROWPOOL_OPERATOR_QUANTIZE.
+_ROPE = 7  # ROWPOOL_OPERATOR_ROPE.
 _BAD_VALUES = (5, 6)  # ROWPOOL_FAULT_NOT_FINITE and ROWPOOL_FAULT_RANGE.
 
 # A dead module's kernels may still be queued, and check() still reports them, so its number waits
@@ -59,7 +60,7 @@ def _take(number: int) -> _Taken:
     error = ValueError if kind in _BAD_VALUES else BadIndexError
     if operator == _QUANTIZE:  # It sees one table, and so does not know its number.
         return _Taken(total, message.replace("table 0", "the table"), "update of rows", error)
-    return _Taken(total, message, "lookup", error)
+    return _Taken(total, message, "rotation" if operator == _ROPE else "lookup", error)
 
 
 def _raise_any(numbers: list[int]) -> None:
@@ -130,20 +131,21 @@ class FaultRecord:
         return self.number
 
 
-class _SharedRecord(FaultRecord):
-    def __init__(self) -> None:
-        self.raises = self.polls = True
-        self.number = _SHARED
+class _FixedRecord(FaultRecord):
+    def __init__(self, raises: bool) -> None:
+        self.raises = self.polls = raises
+        self.number = self._graph_input = self.portable_number
 
 
-FUNCTION_FAULTS: FaultRecord = _SharedRecord()
+FUNCTION_FAULTS: FaultRecord = _FixedRecord(raises=True)
+IGNORED_FAULTS: FaultRecord = _FixedRecord(raises=False)  # For backward: forward has counted them.
 
 
 def check() -> None:
     """Waits for the GPUs, then raises IndexError if any id or offset was bad, and clears it.
 
-    A row that an update could not store raises ValueError. Modules that only count their faults
-    are left alone. On the CPU a bad call raises at once instead.
+    So does a bad position or slot of RoPE. A row that an update could not store raises ValueError.
+    Modules that only count their faults are left alone. On the CPU a bad call raises at once.
     """
     for gpu in _ops.gpus_with_fault_records():
         torch.cuda.synchronize(gpu)

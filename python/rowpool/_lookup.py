@@ -1,6 +1,6 @@
 """Runs a lookup operator by the cheapest route that autograd and the tracers allow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -150,10 +150,10 @@ def differentiable(
     return result
 
 
-def mark_changed(tensor: Tensor) -> None:
+def mark_changed(tensors: Tensor | Sequence[Tensor]) -> None:
     """Compiled code does this itself, for what an operator's schema says that it writes."""
     if not is_compiling():
-        torch.autograd.graph.increment_version(tensor)
+        torch.autograd.graph.increment_version(tensors)
 
 
 def refuse_non_tensors(**arguments: object) -> NoReturn:
