@@ -1,5 +1,5 @@
 """Other libraries' entry points, under their own names."""
 
-from rowpool.compat import fbgemm
+from rowpool.compat import fbgemm, flashinfer, vllm
 
-__all__ = ["fbgemm"]
+__all__ = ["fbgemm", "flashinfer", "vllm"]

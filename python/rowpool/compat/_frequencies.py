@@ -1,0 +1,56 @@
+"""Frequencies on a device, for the functions that take theta in every call."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch.compiler import is_compiling
+
+from rowpool import rotary
+from rowpool._capture import is_capturing
+
+# rotary_dim, theta and the scale; for Llama 3, then the rest of rotary.Llama3's arguments.
+Rule = tuple[float, ...]
+
+_RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED.
+
+# Nothing is ever dropped, since a CUDA graph may still read it.
+_kept: dict[tuple[torch.device, Rule], rotary.Frequencies] = {}
+
+
+def frequencies_on(device: torch.device, rule: Rule) -> rotary.Frequencies:
+    if is_compiling():
+        from rowpool.compat._traced_frequencies import traced_frequencies  # It loads the compiler.
+
+        return traced_frequencies(device, rule)
+    return kept_frequencies(device, rule)
+
+
+def kept_frequencies(device: torch.device, rule: Rule) -> rotary.Frequencies:
+    if (found := _kept.get((device, rule))) is not None:
+        return found
+    # They outlive this call, so a new thread makes them: it has none of the caller's capture,
+    # memory pool, inference mode or fake tensors.
+    with ThreadPoolExecutor(1) as thread:
+        made = thread.submit(_make, device, rule, is_capturing()).result()
+    return _kept.setdefault((device, rule), made)
+
+
+def _make(device: torch.device, rule: Rule, beside_capture: bool) -> rotary.Frequencies:
+    """It waits for its copy, after which every stream may read them."""
+    rotary_dim, theta, scale, *of_llama3 = rule
+    scaling: rotary.Linear | rotary.Llama3 = rotary.Linear(scale)
+    if of_llama3:
+        length, low, high = of_llama3
+        scaling = rotary.Llama3(scale, int(length), low_freq_factor=low, high_freq_factor=high)
+    if beside_capture and device.type == "cuda":
+        _ignore_captures(device)
+    return rotary.frequencies(int(rotary_dim), theta, scaling, device=device)
+
+
+def _ignore_captures(device: torch.device) -> None:
+    """By default a capture forbids even other threads to wait for the device."""
+    torch.cuda.set_device(device)
+    mode = ctypes.pointer(ctypes.c_int(_RELAXED_CAPTURE))
+    if error := ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(mode):
+        raise RuntimeError(f"cuThreadExchangeStreamCaptureMode failed with error {error}")
