@@ -45,7 +45,7 @@ def test_a_missing_peer_is_shown(capsys, monkeypatch):
     assert "fbgemm_gpu missing: " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["T1", "I1", "G1", "B1", "C1", "O4", "SWEEP"])
+@pytest.mark.parametrize("name", ["T1", "I1", "G1", "B1", "R4", "F1", "C1", "O4", "SWEEP"])
 def test_a_workload_that_does_not_fit_is_skipped(bench, capsys, monkeypatch, name):
     monkeypatch.setattr(family, "free_bytes", lambda _: 1000)
     status, report = bench(name)
@@ -56,7 +56,7 @@ def test_a_workload_that_does_not_fit_is_skipped(bench, capsys, monkeypatch, nam
 
 
 def test_a_phase_that_a_workload_lacks_is_named(capsys):
-    assert main(["bench", "I6", "G2", "sweep", "--phase", "step", *SMALL]) == 1
+    assert main(["bench", "I6", "G2", "R1", "F1", "sweep", "--phase", "step", *SMALL]) == 1
     assert "Nothing has that phase" in capsys.readouterr().out
 
 

@@ -88,11 +88,11 @@ def test_the_cpu_limit_counts_padded_rows_and_a_16_bit_output(monkeypatch):
 def test_times_are_quoted_only_for_their_own_card_and_size(monkeypatch, card, shrink, quoted):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: card)
     options = Options(torch.device("cuda"), ["forward"], True, True, shrink, shrink)
-    assert quantized._is_as_quoted(options) == quoted
+    assert options.is_as_quoted == quoted
 
 
 def test_a_quoted_time_says_so(capsys, monkeypatch):
-    monkeypatch.setattr(quantized, "_is_as_quoted", lambda _: True)
+    monkeypatch.setattr(Options, "is_as_quoted", True)
     assert main(["bench", "I6", "--shrink", "256", "--no-limit"]) == 0
     printed = capsys.readouterr().out
     assert " 9.30 (" in printed

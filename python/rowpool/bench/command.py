@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 import rowpool
-from rowpool.bench import bags, gather, quantized, sweep, tables, variants
+from rowpool.bench import bags, gather, quantized, rope, rope_fusion, sweep, tables, variants
 from rowpool.bench.family import PHASES, Family, Options
 from rowpool.bench.limit import copy_bandwidth
 from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_text
@@ -23,6 +23,8 @@ FAMILIES: dict[str, Family[Any]] = {
     "I": quantized.FAMILY,
     "G": gather.FAMILY,
     "B": bags.FAMILY,
+    "R": rope.FAMILY,
+    "F": rope_fusion.FAMILY,
     "C": variants.SHAPE_FAMILY,
     "O": variants.OPTIMIZER_FAMILY,
     sweep.NAME: sweep.FAMILY,
@@ -32,7 +34,7 @@ FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.wo
 SELECTIONS = {name: [name] for name in FAMILY_OF} | {
     key: list(family.workloads) for key, family in FAMILIES.items()
 }
-DEFAULT = ("T", "I", "G", "B")
+DEFAULT = ("T", "I", "G", "B", "R1", "R2", "R3", "R4", "F")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_workload,
         metavar="WORKLOAD",
         help="a name, or a family: T for tables, I for quantized inference, G for index_select and "
-        "embedding, B for embedding_bag, C for T2 in extreme shapes, O for T2 with a quarter of "
-        f"the rows under each optimizer (default: {' '.join(DEFAULT)}). {listing}",
+        "embedding, B for embedding_bag, R for RoPE, F for its fusion with a norm and a cache, C "
+        "for T2 in extreme shapes, O for T2 with a quarter of the rows under each optimizer "
+        f"(default: {' '.join(DEFAULT)}). {listing}",
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--phase", choices=PHASES, help="time only this; a step adds backward, and any update")

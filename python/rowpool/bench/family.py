@@ -12,6 +12,7 @@ from rowpool.bench.report import ROWPOOL, Result, tabulate
 from rowpool.bench.timing import Round
 
 PHASES = ("forward", "step")
+QUOTED_DEVICE = "NVIDIA H100 80GB HBM3"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Options:
     limit: bool
     rows_by: int
     batch_by: int
+
+    @property
+    def is_as_quoted(self) -> bool:
+        """Whether times that were measured elsewhere apply to this run."""
+        is_whole = self.device.type == "cuda" and self.rows_by == 1
+        return is_whole and torch.cuda.get_device_name(self.device) == QUOTED_DEVICE
 
 
 class Shape(Protocol):

@@ -25,7 +25,6 @@ from rowpool.bench.workloads import (
 )
 
 QUOTED = "fbgemm_h100"
-QUOTED_DEVICE = "NVIDIA H100 80GB HBM3"
 QUOTED_NOTE = "FBGEMM 1.6.0 on this model of card by the same method, not rerun"
 QUOTED_MICROSECONDS = {
     "I1": 221, "I2": 267, "I3": 278, "I4": 151, "I5": 298, "I6": 9.3, "I7": 119, "I8": 119,
@@ -116,15 +115,10 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
             result = Result(name, "forward", contender, "missing", note=str(error))
         yield result
         release_memory()
-    if options.peers and _is_as_quoted(options):
+    if options.peers and options.is_as_quoted:
         yield Result(name, "forward", QUOTED, "quoted", QUOTED_MICROSECONDS[name], note=QUOTED_NOTE)
     if options.limit:
         yield Result(name, "forward", LIMIT, "ok", measure_limits(work, batches, device)["forward"])
-
-
-def _is_as_quoted(options: Options) -> bool:
-    is_whole = options.device.type == "cuda" and options.rows_by == 1
-    return is_whole and torch.cuda.get_device_name(options.device) == QUOTED_DEVICE
 
 
 FAMILY = Family(QUANTIZED_WORKLOADS, _measure)

@@ -25,7 +25,7 @@ class MismatchError(Exception):
 def check_forward(tables: Contender, batch: Batch, outputs: Sequence[torch.Tensor]) -> None:
     for number, (weight, bags) in enumerate(zip(tables.weights, batch, strict=True)):
         expected = _sum_into(len(bags.lengths), _bag_of_each_id(bags), weight[bags.ids])
-        _compare(f"the output of table {number}", outputs[number], expected)
+        compare(f"the output of table {number}", outputs[number], expected)
 
 
 def check_quantized(
@@ -45,7 +45,7 @@ def check_quantized(
         if work.pooled:
             expected = _sum_into(len(bags.lengths), _bag_of_each_id(bags), expected)
             room *= int(bags.lengths.max())
-        _compare(f"the output of table {number}", outputs[number], expected, room=room)
+        compare(f"the output of table {number}", outputs[number], expected, room=room)
 
 
 def check_step(
@@ -68,9 +68,9 @@ def check_step(
         touched = torch.zeros_like(rows, dtype=torch.bool).index_fill_(0, places, True)
         for name, actual in tables.states[number].items():
             expected = _where(touched, new_state[name], state[name])
-            _compare(f"the state of table {number}", actual[rows], expected, STATE_TOLERANCE)
+            compare(f"the state of table {number}", actual[rows], expected, STATE_TOLERANCE)
         expected = _where(touched, new_weight, weight)
-        _compare(f"the rows of table {number}", tables.weights[number][rows], expected)
+        compare(f"the rows of table {number}", tables.weights[number][rows], expected)
 
 
 def check_gathered(
@@ -183,10 +183,10 @@ def _compare_sums(
     room = 2 * torch.finfo(actual.dtype).eps * add_up(terms.abs())
     if actual.is_cpu and actual.itemsize == 2:  # There PyTorch rounds to 16 bits after each term.
         room *= add_up(torch.ones_like(terms))
-    _compare(what, actual, add_up(terms), room=room)
+    compare(what, actual, add_up(terms), room=room)
 
 
-def _compare(
+def compare(
     what: str,
     actual: torch.Tensor,
     expected: torch.Tensor,
