@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "conformance/harness/quantize_calls.h"
+#include "conformance/harness/rope_calls.h"
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
@@ -336,6 +337,33 @@ TEST_P(Capture, AGroupsReplayFollowsNewIds) {
     graph.replay();
     EXPECT_EQ(queue.take_fault().count, row == 2 ? kMembers : 0);
     EXPECT_EQ(decode(ROWPOOL_FLOAT32, output.read()), Values(kMembers, value));
+  }
+}
+
+TEST_P(Capture, RopesReplayFollowsNewPositionsSlotsAndScales) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  RopeProblem fused =
+      fused_rope(ROWPOOL_BFLOAT16, ROWPOOL_PAIRING_HALVES, 128, 128, ROWPOOL_FLOAT8_E4M3);
+  fused.length = 20;
+  fused.padding = 0.3;
+  const RopeProblem plain = plain_rope(ROWPOOL_FLOAT32, ROWPOOL_PAIRING_ADJACENT, 11, 6);
+  for (RopeProblem problem :
+       {fused, in_place(with_frequencies(fused)), plain, ragged(plain, 9, {0, 2, 9})}) {
+    RopeCall call(Queue::shared(GetParam()), problem);
+    const Graph graph(call.queue, [&] { require_ok(call.run()); });
+    for (int step = 0; step < 4; ++step) {
+      SCOPED_TRACE(step);
+      ++problem.seed;
+      if (!problem.starts.empty()) problem.starts = {step, 2 * step, 9 - step};
+      RopeProblem contents = problem;
+      if (step == 1) contents.positions = {1000};  // A fault, with a table. The rest are drawn.
+      call.load(contents);
+      const RopeOutcome replayed = call.check([&] {
+        graph.replay();
+        return rowpool_status{ROWPOOL_OK};
+      });
+      EXPECT_TRUE(replayed == call.check([&] { return call.run(); }));
+    }
   }
 }
 

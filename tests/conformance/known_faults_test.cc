@@ -1,5 +1,6 @@
 // Faults that other libraries have had, each as a small case with its result stated outright.
 
+#include "conformance/harness/rope_calls.h"
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
@@ -224,6 +225,102 @@ TEST_P(KnownFaults, IndexSelectCoversEveryTile) {
   require_ok(index_select(Queue::shared(GetParam()),
                           {selection.on(input.data(), ids.data(), output.data())}));
   EXPECT_EQ(decode_integers(ROWPOOL_INT32, output.read()), reversed);
+}
+
+// With a theta of 10000. Each token has one head, unless the test says otherwise.
+RopeProblem rope_at(const Integers& positions, rowpool_dtype dtype, int64_t rotary_dim,
+                    const Values& values) {
+  const auto tokens = static_cast<int64_t>(positions.size());
+  RopeProblem problem{dtype, ROWPOOL_PAIRING_HALVES, rotary_dim, {{1, rotary_dim}}, 1, tokens};
+  problem.frequencies = usual_frequencies(rotary_dim);
+  problem.positions = positions;
+  problem.tensors[0].values = encode(dtype, values);
+  return problem;
+}
+
+testing::AssertionResult is_near(const Values& actual, const Values& expected, double error) {
+  Estimates estimates = unchanged(expected);
+  for (Estimate& estimate : estimates) estimate.error = error;
+  return is_rounded(actual, estimates, 2, ROWPOOL_FLOAT64);
+}
+
+// vLLM 17091.
+TEST_P(KnownFaults, RopeFollowsTheStridesOfASlice) {
+  const Values values = {9, 9, 1, 2, 9, 9, 3, 4, 9, 9, 5, 6, 9, 9, 7, 8};
+  const Values expected = {9, 9, -1.142640, 1.922076, 9, 9, -1.744977,  4.685622,
+                           9, 9, -7.536519, 2.049606, 9, 9, -10.187407, 3.035907};
+  RopeProblem problem = rope_at({1, 2}, ROWPOOL_FLOAT32, 2, {});
+  problem.tensors = {{2, 4, 2, RopeOutput::kInPlace}};
+  problem.tensors[0].values = encode(problem.dtype, values);
+  for (const bool as_a_slice : {false, true}) {
+    RopeCall call(Queue::shared(GetParam()), problem);
+    rowpool_rope_tensor tensor = call.args.tensors[0];
+    call.args.tensors = &tensor;
+    if (as_a_slice) {
+      tensor.dim = 2;
+      tensor.rotary_offset = 0;
+      tensor.input = tensor.output = static_cast<float*>(tensor.output) + 2;
+      tensor.input_strides = tensor.output_strides = call.inputs[0].strides.data();
+    }
+    const RopeOutcome outcome = call.check([&] { return call.run(); });
+    EXPECT_TRUE(is_near(decode(problem.dtype, outcome.at(0)), expected, 1e-5));
+  }
+}
+
+// vLLM 51049.
+TEST_P(KnownFaults, RopeOfPartOfANormalizedHeadSparesLaterHeads) {
+  constexpr int64_t kDim = 128;
+  // The emulator is full with fewer.
+  const int64_t tokens = GetParam().is_emulator() ? 32 : 512;
+  for (const std::optional<double> epsilon : {std::optional{1e-6}, std::optional<double>{}}) {
+    RopeProblem problem = rope_at(Integers(tokens, 1), ROWPOOL_FLOAT32, 64, {});
+    problem.tensors.clear();
+    for (const int64_t heads : {16, 4}) {
+      problem.tensors.push_back({heads, kDim, 0, RopeOutput::kInPlace, epsilon, problem.dtype, 0, 0,
+                                 encode(problem.dtype, Values(tokens * heads * kDim, 1)),
+                                 Values(kDim, 1)});
+    }
+    Values expected = {-0.301169, 1.381773};
+    expected.resize(66, 1);
+    for (const Bytes& result : check_rope(GetParam(), problem)) {
+      const Values values = decode(problem.dtype, result);
+      for (auto head = values.begin(); head != values.end(); head += kDim) {
+        Values stated = {head[0], head[32]};
+        stated.insert(stated.end(), head + 64, head + kDim);
+        ASSERT_TRUE(is_near(stated, expected, 1e-5))
+            << "in head " << (head - values.begin()) / kDim;
+      }
+    }
+  }
+}
+
+// FlashInfer 2792.
+TEST_P(KnownFaults, RopeKeepsPaddingOutOfTheCache) {
+  RopeProblem problem = rope_at({1, 0}, ROWPOOL_FLOAT32, 2, {1, 0, 5, 5});
+  problem.tensors[0].cache_dtype = problem.dtype;
+  problem.slots = {2, -1};
+  problem.pages = 1;
+  const RopeCall call(Queue::shared(GetParam()), problem);
+  // A page goes before the cache.
+  const Buffer memory(GetParam(), encode(problem.dtype, Values(16, 7)));
+  rowpool_rope_tensor tensor = call.args.tensors[0];
+  rowpool_cache cache = *tensor.cache;
+  cache.data = memory.data<float>() + 8;
+  tensor.cache = &cache;
+  rowpool_rope_args args = call.args;
+  args.tensors = &tensor;
+  require_ok(rowpool_rope(call.queue.context.get(), &args, call.queue.stream.get()));
+  EXPECT_EQ(call.queue.take_fault().count, 0);
+  Values expected(12, 7);
+  expected.insert(expected.end(), {0.540302, 0.841471, 7, 7});
+  EXPECT_TRUE(is_near(decode(problem.dtype, memory.read()), expected, 1e-5));
+}
+
+// Transformers 29285.
+TEST_P(KnownFaults, RopeInBfloat16TellsNeighbouringPositionsApart) {
+  const RopeProblem problem = rope_at({256, 257}, ROWPOOL_BFLOAT16, 2, {1, 0, 1, 0});
+  EXPECT_TRUE(is_near(decode(problem.dtype, check_rope(GetParam(), problem).at(0)),
+                      {-0.039791, -0.999208, 0.819306, -0.573357}, 4e-3));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // and lopsided batches.
 
 #include "conformance/harness/quantize_calls.h"
+#include "conformance/harness/rope_calls.h"
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
@@ -365,6 +366,74 @@ TEST_P(Large, OneBagOfAMillionIds) {
         .adagrad()
         .spoil([](Batch& batch) { batch.gradient.assign(8, 0.125); })
         .check();
+  }
+}
+
+TEST_P(Large, RopeAtOffsetsPastTwoTo31Elements) {
+  for (const int64_t dim : {32, 6}) {
+    const RopeProblem plain = plain_rope(ROWPOOL_FLOAT16, ROWPOOL_PAIRING_HALVES, dim, dim);
+    RopeProblem fused = fused_rope(plain.dtype, plain.pairing, dim, dim, plain.dtype);
+    fused.pages = 2;
+    fused.page_size = 3;
+    for (const int axis : {kSequenceAxis, kTokenAxis, kHeadAxis}) {
+      // The tensors share one buffer. Its axis with the gap is the slowest, and has 2 or 3 steps.
+      Placement far = Placement::gapped(axis, axis == kSequenceAxis ? kTwoTo31 : kTwoTo31 / 2);
+      std::swap(far.order[0], far.order[axis]);
+      far.packed_axis = axis;
+      for (RopeProblem problem : {plain, fused}) {
+        problem.of_inputs = far;
+        check_rope(GetParam(), problem);
+        std::swap(problem.of_inputs, problem.of_outputs);
+        check_rope(GetParam(), problem);
+      }
+      RopeProblem problem = fused;
+      problem.of_caches = far;
+      problem.of_caches.gaps[axis] = axis == kTokenAxis ? kTwoTo31 / 2 : kTwoTo31;
+      check_rope(GetParam(), problem);
+    }
+
+    RopeProblem problem = plain;
+    problem.table_dtype = problem.dtype;
+    problem.rows = 3;
+    problem.of_table.gaps[kHeadAxis] = kTwoTo31 / 2;
+    problem.positions = {2, 0, 1, 1, 2, 0};
+    check_rope(GetParam(), problem);
+    problem = plain;
+    problem.position_dtype = ROWPOOL_INT32;
+    problem.of_positions.gaps[1] = kTwoTo31;
+    check_rope(GetParam(), problem);
+    problem.form = PositionForm::kWithoutValues;
+    check_rope(GetParam(), with_frequencies(problem));
+  }
+}
+
+TEST_P(Large, RopeIntoTheLastOfTheMostSlots) {
+  for (const int64_t page_size : {int64_t{1}, int64_t{32767}, ROWPOOL_MAX_COUNT}) {
+    RopeProblem problem{ROWPOOL_FLOAT32, ROWPOOL_PAIRING_HALVES, 0, {}, 1, 2};
+    problem.tensors = {{1,
+                        2,
+                        ROWPOOL_NOT_ROTATED,
+                        RopeOutput::kNone,
+                        {},
+                        0,
+                        ROWPOOL_FLOAT8_E4M3,
+                        0,
+                        encode(problem.dtype, {1, 2, -1, -2})}};
+    problem.slots = {ROWPOOL_MAX_COUNT - 1, -1};
+    RopeCall call(Queue::shared(GetParam()), problem);
+    const Buffer memory = Buffer::zero_pages(GetParam(), 2 * ROWPOOL_MAX_COUNT);
+    rowpool_rope_tensor tensor = call.args.tensors[0];
+    rowpool_cache cache = *tensor.cache;
+    rowpool_slots slots = *call.args.slots;
+    cache.data = memory.data();
+    slots.pages = ROWPOOL_MAX_COUNT / page_size;
+    slots.page_size = page_size;
+    tensor.cache = &cache;
+    call.args.tensors = &tensor;
+    call.args.slots = &slots;
+    require_ok(call.run());
+    EXPECT_EQ(call.queue.take_fault().count, 0);
+    EXPECT_EQ(memory.read((2 * ROWPOOL_MAX_COUNT) - 4, 4), (Bytes{0, 0, 0x38, 0x40}));
   }
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "conformance/harness/rope_calls.h"
 #include "conformance/harness/selection.h"
 #include "conformance/harness/tester.h"
 
@@ -225,6 +226,94 @@ TEST_P(RandomProblems, Renorm) {
     choose_embedding(GetParam(), dice, /*may_have_layers=*/false)
         .seed(seed)
         .check_renorm(max_norm, norm_type);
+  });
+}
+
+Placement choose_placement(Dice& dice, int64_t unit) {
+  Placement placement;
+  if (dice.one_in(3)) return placement;
+  placement.shift = dice.rarely_below(4) * unit;
+  for (int64_t& gap : placement.gaps) gap = dice.rarely_below(4) * unit;
+  std::swap(placement.order[2], placement.order[dice.below(3)]);
+  std::swap(placement.order[1], placement.order[dice.below(2)]);
+  placement.packed_axis = dice.rarely_below(4) - 1;
+  return placement;
+}
+
+// Sizes and offsets are multiples of `unit`.
+RopeTensor choose_rope_tensor(Dice& dice, const RopeProblem& problem, int64_t unit, bool is_fused) {
+  RopeTensor tensor{dice.up_to_bits(3), problem.rotary_dim, dice.rarely_below(5) * unit};
+  tensor.dim += tensor.rotary_offset + (dice.rarely_below(9) * unit);
+  if (dice.one_in(5)) tensor.rotary_offset = ROWPOOL_NOT_ROTATED;
+  if (problem.of_inputs.repeated_axis < 0 && dice.one_in(2)) tensor.output = RopeOutput::kInPlace;
+  if (is_fused && dice.one_in(2)) {
+    const rowpool_dtype weight_dtypes[] = {0, problem.dtype, scalar_type_of(problem.dtype)};
+    tensor.epsilon = dice.one_in(2) ? 1e-6 : 0.3;
+    tensor.weight_dtype = weight_dtypes[dice.below(3)];
+  }
+  if (!is_fused || dice.one_in(3)) return tensor;
+  tensor.cache_dtype = problem.dtype;
+  if (dice.one_in(2)) tensor.output = RopeOutput::kNone;
+  if (problem.dtype == ROWPOOL_FLOAT64 || dice.one_in(2)) return tensor;
+  tensor.cache_dtype = kCacheCodes[dice.below(2)];
+  tensor.num_scales = dice.one_in(2) ? tensor.heads : dice.below(2);
+  return tensor;
+}
+
+void choose_positions(Dice& dice, RopeProblem& problem) {
+  problem.batch_size = dice.up_to_bits(2);
+  problem.length = dice.up_to_bits(4);
+  problem.position_dtype = kIndexTypes[dice.below(2)];
+  if (dice.one_in(4)) {
+    Integers starts(dice.up_to_bits(4));
+    for (int64_t& start : starts) start = dice.below(problem.tokens() + 1);
+    std::sort(starts.begin(), starts.end());
+    problem = ragged(problem, problem.tokens(), starts);
+    problem.start_dtype = kIndexTypes[dice.below(2)];
+    return;
+  }
+  if (dice.one_in(6)) {
+    problem.form = PositionForm::kAbsent;
+    return;
+  }
+  if (dice.one_in(6)) problem.form = PositionForm::kWithoutValues;
+  problem.of_positions = choose_placement(dice, 1);
+  problem.of_positions.repeated_axis = dice.rarely_below(4) - 1;
+  if (!dice.one_in(3)) return;
+  problem.axes = 2 + dice.below(3);
+  problem.pair_axes.resize(problem.rotary_dim / 2);
+  for (uint8_t& axis : problem.pair_axes) axis = dice.below(problem.axes);
+}
+
+TEST_P(RandomProblems, Rope) {
+  for_each_seed(GetParam(), 200, [](Dice& dice, uint32_t seed) {
+    RopeProblem problem{kEmbeddingTypes[dice.below(4)], kPairings[dice.below(2)]};
+    const int64_t unit = dice.one_in(3) ? 1 : 32 / bytes_of(problem.dtype);
+    problem.seed = seed;
+    problem.rotary_dim = dice.up_to_bits(unit == 1 ? 6 : 4) * std::max<int64_t>(unit, 2);
+    problem.backward = dice.one_in(3);
+    choose_positions(dice, problem);
+    if (dice.one_in(3)) {
+      problem.amplitude = dice.rarely_below(20) / 7.0;
+    } else {
+      problem.table_dtype = dice.one_in(2) ? problem.dtype : scalar_type_of(problem.dtype);
+      problem.of_table.shift = dice.rarely_below(3) * unit;
+      problem.of_table.gaps[kHeadAxis] = dice.rarely_below(3) * unit;
+      if (dice.one_in(2)) problem.of_table.packed_axis = -1;
+    }
+    for (Placement* placement : {&problem.of_inputs, &problem.of_outputs, &problem.of_caches}) {
+      *placement = choose_placement(dice, unit);
+    }
+    if (dice.one_in(8)) problem.of_inputs.repeated_axis = dice.below(3);
+    problem.list_shift = dice.one_in(6) ? 1 : 0;
+    problem.page_size = dice.up_to_bits(4);
+    problem.padding = dice.rarely_below(4) / 4.0;
+    problem.slot_dtype = kIndexTypes[dice.below(2)];
+    const bool is_fused = dice.one_in(2);
+    for (int count = 1 + dice.below(4); count > 0; --count) {
+      problem.tensors.push_back(choose_rope_tensor(dice, problem, unit, is_fused));
+    }
+    check_rope(GetParam(), problem);
   });
 }
 

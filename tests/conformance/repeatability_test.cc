@@ -5,6 +5,7 @@
 #include <deque>
 #include <thread>
 
+#include "conformance/harness/rope_calls.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -253,6 +254,67 @@ TEST_P(Repeatability, WhileOtherThreadsPlanInForwardWithOneDescriptor) {
   }
   EXPECT_TRUE(same_bits(outputs, expected.outputs));
   EXPECT_TRUE(same_bits(tables->read(), expected.parameters));
+}
+
+// Tables and frequencies, with and without the fusion, in heads of up to more than a warp.
+std::vector<RopeProblem> rope_problems() {
+  std::vector<RopeProblem> problems;
+  int turn = 0;
+  for_each_type_and_pairing([&](rowpool_dtype dtype, rowpool_pairing pairing) {
+    const int64_t lane = 32 / bytes_of(dtype);
+    const int64_t dim = (turn == 1 ? 130 : 4 + (turn % 3)) * lane;
+    const rowpool_dtype cached = turn % 3 == 2 ? kCacheCodes[turn % 2] : dtype;
+    problems.push_back(plain_rope(dtype, pairing, 4 * lane, 4 * lane));
+    problems.push_back(fused_rope(dtype, pairing, dim, 4 * lane, cached));
+    problems.back().length = 1;
+    RopeProblem& computed = problems[problems.size() - (turn++ % 3 == 0 ? 1 : 2)];
+    computed.table_dtype = 0;
+    computed.amplitude = 1.1;
+  });
+  return problems;
+}
+
+TEST_P(Repeatability, OfRopeAcrossLayouts) {
+  for (const RopeProblem& original : rope_problems()) {
+    const RopeOutcome expected = check_rope(GetParam(), original);
+    std::vector<RopeProblem> changed(6, original);
+    changed[0] = in_place(original);
+    changed[1].of_inputs = Placement::shifted(1);
+    changed[2].of_outputs = changed[2].of_caches = Placement::gapped(kHeadAxis, 1);
+    changed[3].of_inputs = changed[3].of_caches = Placement::ordered({0, 2, 1});
+    changed[4].of_table = Placement::shifted(1);
+    changed[4].list_shift = 1;
+    changed[5].tensors.push_back({1, original.rotary_dim + 1, 1});
+    for (size_t index = 0; index < changed.size() && !HasFailure(); ++index) {
+      const RopeOutcome outcome = check_rope(GetParam(), changed[index]);
+      for (size_t part = 0; part < expected.size(); ++part) {
+        EXPECT_TRUE(same_bytes(outcome.at(part), expected[part]))
+            << "in part " << part << " after change " << index << " to " << original;
+      }
+    }
+  }
+}
+
+TEST_P(Repeatability, OfRopeAcrossBatchSizesAndThreadPools) {
+  for (const RopeProblem& original : rope_problems()) {
+    const bool is_fused = original.has_cache();
+    // Half of them are enough for so slow a device.
+    if (GetParam().is_emulator() && is_fused == (original.pairing == ROWPOOL_PAIRING_ADJACENT))
+      continue;
+    if (original.tensors[0].dim > 128) continue;
+    const RopeOutcome alone = check_rope(GetParam(), original);
+    const RopeProblem large = filling(GetParam(), original);
+    const RopeOutcome outcome = check_rope(GetParam(), large);
+    for (size_t part = 0; part < outcome.size() && !HasFailure(); ++part) {
+      Bytes first_tokens = outcome[part];
+      first_tokens.resize(alone[part].size());
+      EXPECT_TRUE(same_bytes(first_tokens, alone[part])) << "in part " << part << " of " << large;
+    }
+    if (!GetParam().is_cpu()) continue;
+    Device device = GetParam();
+    device.parallel_for = is_fused ? in_reverse : on_five_threads;
+    EXPECT_TRUE(check_rope(device, large) == outcome) << large;
+  }
 }
 
 }  // namespace

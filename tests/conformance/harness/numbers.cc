@@ -92,9 +92,10 @@ int64_t bytes_of(rowpool_dtype dtype) {
 }
 
 const char* name_of(rowpool_dtype dtype) {
-  constexpr const char* kNames[] = {
-      "",       "float32",    "float16",    "bfloat16",   "int32",     "int64",     "float64",
-      "float8", "int8_front", "int4_front", "int2_front", "int8_back", "int4_back", "int2_back"};
+  constexpr const char* kNames[] = {"",           "float32",    "float16",    "bfloat16",
+                                    "int32",      "int64",      "float64",    "float8",
+                                    "int8_front", "int4_front", "int2_front", "int8_back",
+                                    "int4_back",  "int2_back",  "e4m3",       "e5m2"};
   return kNames[dtype];
 }
 

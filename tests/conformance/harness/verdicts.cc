@@ -24,8 +24,15 @@ bool describes(const std::string& message, const rowpool_fault& fault) {
     return says("row " + position) && says("NaN") == (fault.kind == ROWPOOL_FAULT_NOT_FINITE);
   }
   if (fault.kind == ROWPOOL_FAULT_BLOCK) return says("block " + position);
-  return says((fault.kind == ROWPOOL_FAULT_OFFSET ? "offset " : "id ") +
-              std::to_string(fault.value) + " at position " + position) &&
+  const std::string value = std::to_string(fault.value);
+  if (fault.kind == ROWPOOL_FAULT_START) return says("start " + value + " at position " + position);
+  if (fault.op == ROWPOOL_OPERATOR_ROPE) {
+    return says((fault.kind == ROWPOOL_FAULT_SLOT ? "slot " : "position ") + value + " of token " +
+                position) &&
+           (fault.table == 0 ? !says("axis") : says("axis " + std::to_string(fault.table)));
+  }
+  return says((fault.kind == ROWPOOL_FAULT_OFFSET ? "offset " : "id ") + value + " at position " +
+              position) &&
          says("table " + std::to_string(fault.table)) &&
          says("remapped") == (fault.kind == ROWPOOL_FAULT_REMAPPING);
 }

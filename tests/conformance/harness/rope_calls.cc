@@ -1,0 +1,630 @@
+#include "conformance/harness/rope_calls.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "conformance/harness/tester.h"
+
+namespace conformance {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+using testing::AssertionSuccess;
+using testing::PrintToString;
+
+// ---- Memory ----
+
+bool is_huge(size_t bytes) { return bytes > size_t{1} << 28; }
+
+// Calls visit(its byte in the buffer, its byte without gaps, its length) for each head.
+template <class Visit>
+void for_each_head(const View& view, const Visit& visit) {
+  const int64_t each = bytes_of(view.dtype);
+  const auto [sequences, tokens, heads, dim] = view.shape;
+  for (int64_t head = 0; dim > 0 && head < sequences * tokens * heads; ++head) {
+    const int64_t at = view.first + (head / heads / tokens * view.strides[0]) +
+                       (head / heads % tokens * view.strides[1]) + (head % heads * view.strides[2]);
+    visit(at * each, head * dim * each, dim * each);
+  }
+}
+
+// Sets the strides of views that share a buffer, and returns its length.
+int64_t arrange(const std::vector<View*>& views, const Placement& placement) {
+  int inner_ranks = 0;  // The axes inside the packed one.
+  while (inner_ranks < 3 && placement.order[2 - inner_ranks] != placement.packed_axis)
+    ++inner_ranks;
+  int64_t packed_extent = 0;
+  std::array<int64_t, 3> longest = {};
+  for (View* view : views) {
+    int64_t stride = view->shape[3];
+    for (int rank = 2; rank > 2 - inner_ranks; --rank) {
+      const int axis = placement.order[rank];
+      view->strides[axis] = stride + placement.gaps[axis];
+      stride = view->strides[axis] * view->shape[axis];
+    }
+    view->first = std::exchange(packed_extent, packed_extent + stride);
+    for (int axis = 0; axis < 3; ++axis) longest[axis] = std::max(longest[axis], view->shape[axis]);
+  }
+  for (int rank = 2 - inner_ranks; rank >= 0; --rank) {
+    const int axis = placement.order[rank];
+    for (View* view : views) view->strides[axis] = packed_extent + placement.gaps[axis];
+    packed_extent = (packed_extent + placement.gaps[axis]) * longest[axis];
+  }
+  int64_t end = 0;
+  for (View* view : views) {
+    if (placement.repeated_axis >= 0) view->strides[placement.repeated_axis] = 0;
+    int64_t last = view->first + view->shape[3];
+    for (int axis = 0; axis < 3; ++axis) last += (view->shape[axis] - 1) * view->strides[axis];
+    end = std::max(end, last);
+  }
+  return end;
+}
+
+void share_buffer(const Device& device, const std::vector<View*>& views,
+                  const Placement& placement) {
+  const int64_t each = bytes_of(views[0]->dtype);
+  const int64_t bytes = arrange(views, placement) * each;
+  const Buffer buffer = is_huge(bytes) ? Buffer::zero_pages(device, bytes)
+                                       : Buffer(device, bytes, placement.shift * each);
+  for (View* view : views) view->buffer = buffer;
+}
+
+// Only views of one type are packed together. Empty ones get no buffer.
+void place(const Device& device, std::vector<View>& views, const Placement& placement) {
+  std::map<rowpool_dtype, std::vector<View*>> packs;
+  for (View& view : views) {
+    if (view.count() == 0) continue;
+    if (placement.only_tensor >= 0 && placement.only_tensor != &view - views.data()) {
+      share_buffer(device, {&view}, {});
+    } else if (placement.packed_axis < 0) {
+      share_buffer(device, {&view}, placement);
+    } else {
+      packs[view.dtype].push_back(&view);
+    }
+  }
+  for (const auto& [dtype, pack] : packs) share_buffer(device, pack, placement);
+}
+
+std::array<int64_t, 4> shape_of_positions(const RopeProblem& problem) {
+  return {problem.axes, problem.batch_size, problem.length, 1};
+}
+
+// The index of each position, in the memory that its values would have.
+View index_view(const RopeProblem& problem) {
+  View view{ROWPOOL_FLOAT8, shape_of_positions(problem)};
+  arrange({&view}, problem.of_positions);
+  return view;
+}
+
+// ---- Contents ----
+
+// Each list has its own numbers, so that a longer batch begins as a shorter one does.
+class Source {
+ public:
+  Source(const RopeProblem& problem, size_t list) : random_((problem.seed * uint64_t{64}) + list) {}
+
+  int64_t bits() { return static_cast<int64_t>(random_()); }
+  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
+  double between(double low, double high) {
+    return low + ((high - low) * 0x1p-53 * static_cast<double>(random_() >> 11));
+  }
+
+  void fill(Values& values, int64_t count, double low, double high) {
+    while (values.size() < static_cast<size_t>(count)) values.push_back(between(low, high));
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+void draw_tensor(const RopeProblem& problem, size_t index, RopeTensor& tensor) {
+  Source factors(problem, 8 + (2 * index));
+  if (tensor.weight_dtype != 0) factors.fill(tensor.weights, tensor.dim, -2, 2);
+  factors.fill(tensor.scales, tensor.num_scales, 0.002, 0.5);
+  if (!tensor.values.empty()) return;
+
+  Source source(problem, 9 + (2 * index));
+  const int64_t count = problem.tokens() * tensor.heads * tensor.dim;
+  Values values;
+  source.fill(values, count, -2, 2);
+  tensor.values = encode(problem.dtype, values);
+  // What is only copied has some values that arithmetic would change. With its lowest bit set, an
+  // infinity is a signalling NaN and a zero is subnormal.
+  const Bytes odd_ones = encode(problem.dtype, {-0.0, kInfinity, -kInfinity, kNan});
+  const int64_t each = bytes_of(problem.dtype);
+  Source choices(problem, 32 + index);
+  for (int64_t at = 0; at < count && !tensor.epsilon; ++at) {
+    if (problem.is_rotated(tensor, at % tensor.dim) || choices.below(8) != 0) continue;
+    std::copy_n(&odd_ones[choices.below(4) * each], each, &tensor.values[at * each]);
+    tensor.values[at * each] |= choices.below(2);
+  }
+}
+
+void draw_slots(RopeProblem& problem) {
+  const int64_t pages = problem.pages.value_or((problem.tokens() / problem.page_size) + 1);
+  problem.pages = pages;
+  if (!problem.has_cache() || !problem.slots.empty()) return;
+  Integers& slots = problem.slots;
+  slots.resize(pages * problem.page_size);
+  std::iota(slots.begin(), slots.end(), 0);
+  std::shuffle(slots.begin(), slots.end(), std::mt19937(problem.seed));
+  slots.resize(problem.tokens(), -1);
+  Source source(problem, 0);
+  for (int64_t& slot : slots) {
+    if (source.between(0, 1) < problem.padding) slot = source.below(2) == 0 ? -1 : INT32_MIN;
+  }
+}
+
+// Returns the rows that a table needs.
+int64_t draw_positions(RopeProblem& problem) {
+  Integers& positions = problem.positions;
+  const int64_t tokens = problem.tokens();
+  if (problem.form == PositionForm::kAbsent || problem.form == PositionForm::kWithoutValues) {
+    View view = index_view(problem);
+    if (problem.form == PositionForm::kAbsent) view.strides = {0, 0, 1};
+    positions.clear();
+    for_each_head(view, [&](int64_t at, int64_t, int64_t) { positions.push_back(at); });
+    return positions.empty() ? 0 : *std::max_element(positions.begin(), positions.end()) + 1;
+  }
+  const int64_t rows = problem.rows.value_or(11);
+  Source source(problem, 1);
+  const auto draw = [&] {
+    return problem.table_dtype == 0 ? source.bits() >> source.below(64) : source.below(rows);
+  };
+  if (problem.form == PositionForm::kRagged) {
+    while (positions.size() + 1 < problem.starts.size()) positions.push_back(draw());
+    return rows + tokens;
+  }
+  for (auto at = static_cast<int64_t>(positions.size()); at < problem.axes * tokens; ++at) {
+    const bool is_garbage = problem.is_padding(at % tokens) &&
+                            problem.of_positions.repeated_axis < 0 && source.below(3) != 0;
+    positions.push_back(is_garbage ? source.bits() : draw());
+  }
+  return rows;
+}
+
+// A table's cosines and sines are unrelated, so that none can stand in for another.
+RopeProblem drawn(RopeProblem problem) {
+  for (size_t index = 0; index < problem.tensors.size(); ++index) {
+    draw_tensor(problem, index, problem.tensors[index]);
+  }
+  draw_slots(problem);
+  const int64_t rows = problem.rows.value_or(draw_positions(problem));
+  problem.rows = rows;
+  const int64_t pairs = problem.rotary_dim / 2;
+  if (problem.table_dtype != 0) {
+    Source(problem, 2).fill(problem.cosines, rows * pairs, -1, 1);
+    Source(problem, 3).fill(problem.sines, rows * pairs, -1, 1);
+  } else if (problem.frequencies.empty()) {
+    Source source(problem, 2);
+    problem.frequencies.resize(pairs);
+    for (int64_t& frequency : problem.frequencies) frequency = source.bits();
+  }
+  return problem;
+}
+
+// These two leave in `values` what the device holds.
+void store(const View& view, Values& values) {
+  if (view.count() == 0) return;
+  view.write(encode(view.dtype, values));
+  values = decode(view.dtype, view.read());
+}
+
+void store(const View& view, Integers& values) {
+  if (view.count() == 0) return;
+  view.write(encode_integers(view.dtype, values));
+  values = decode_integers(view.dtype, view.read());
+}
+
+// ---- Verdicts ----
+
+// Judges a tensor's results, a token at a time.
+class Judge {
+ public:
+  Judge(const RopeProblem& problem, const RopeTensor& tensor)
+      : tensor_(tensor), expected_(reference_rope(problem, tensor)) {}
+
+  // A failure's row is the head.
+  [[nodiscard]] AssertionResult is_token(int64_t token, rowpool_dtype dtype,
+                                         const uint8_t* found) const {
+    const int64_t count = tensor_.heads * tensor_.dim;
+    const int64_t first = token * count;
+    const int64_t each = bytes_of(dtype);
+    for (int64_t at = 0; at < count; ++at) {
+      const uint8_t* const given = &tensor_.values[(first + at) * each];
+      const bool is_right = is_quantized(dtype)
+                                ? is_code(first + at, dtype, found[at])
+                                : !expected_.is_copy[first + at] ||
+                                      std::equal(given, given + each, found + (at * each));
+      if (is_right) continue;
+      return AssertionFailure() << "row " << at / tensor_.dim << ", column " << at % tensor_.dim
+                                << " has the bytes "
+                                << PrintToString(std::vector<int>(found + (at * each),
+                                                                  found + ((at + 1) * each)))
+                                << " for " << expected_.values[first + at].value;
+    }
+    if (is_quantized(dtype)) return AssertionSuccess();
+    const Estimate* const estimates = &expected_.values[first];
+    return is_rounded(decode(dtype, {found, found + (count * each)}),
+                      {estimates, estimates + count}, tensor_.dim, dtype);
+  }
+
+ private:
+  [[nodiscard]] bool is_code(int64_t element, rowpool_dtype dtype, int code) const {
+    const double scale =
+        tensor_.scales.empty() ? 1 : tensor_.scales[element / tensor_.dim % tensor_.num_scales];
+    const double value = expected_.values[element].value / scale;
+    const double found = cache_code_value(dtype, code);
+    if (std::isnan(value)) return std::isnan(found);
+    int exponent = 0;
+    const bool scales_exactly = std::frexp(scale, &exponent) == 0.5;
+    if (std::isinf(value) || (scales_exactly && expected_.is_copy[element])) {
+      return code == nearest_cache_code(dtype, value);
+    }
+    const double error =
+        (expected_.values[element].error / scale) + (3 * kRoundoff * std::abs(value));
+    return found >= cache_code_value(dtype, nearest_cache_code(dtype, value - error)) &&
+           found <= cache_code_value(dtype, nearest_cache_code(dtype, value + error));
+  }
+
+  const RopeTensor& tensor_;
+  RopeResults expected_;
+};
+
+// Judges the tokens that `view` holds at `places`, which is negative for those that it lacks, and
+// puts `before` back there. Returns their bytes.
+Bytes take_tokens(const View& view, const Integers& places, const Bytes& before,
+                  const Judge* judge) {
+  Bytes taken;
+  if (view.count() == 0) return taken;
+  Bytes held = view.read();
+  const int64_t length = view.shape[2] * view.shape[3] * bytes_of(view.dtype);
+  Integers users(view.shape[0] * view.shape[1]);
+  const auto is_held = [&](int64_t place) { return static_cast<size_t>(place) < users.size(); };
+  for (const int64_t place : places) {
+    if (is_held(place)) ++users[place];
+  }
+  int64_t token = -1;
+  for (const int64_t place : places) {
+    ++token;
+    if (!is_held(place)) continue;
+    uint8_t* const found = &held[place * length];
+    if (judge != nullptr && users[place] == 1 && !testing::Test::HasFailure()) {
+      EXPECT_TRUE(judge->is_token(token, view.dtype, found)) << "in token " << token;
+      taken.insert(taken.end(), found, found + length);
+    }
+    std::copy_n(&before[place * length], length, found);
+  }
+  view.write(held);
+  return taken;
+}
+
+std::ostream& operator<<(std::ostream& text, const Placement& placement) {
+  return text << "{shift " << placement.shift << ", gaps " << PrintToString(placement.gaps)
+              << ", order " << PrintToString(placement.order) << ", packed "
+              << placement.packed_axis << ", repeated " << placement.repeated_axis << ", only "
+              << placement.only_tensor << '}';
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& text, const RopeProblem& problem) {
+  constexpr const char* kForms[] = {"absent", "without values", "values", "ragged"};
+  constexpr const char* kOutputs[] = {"apart", "in place", "none"};
+  text << name_of(problem.dtype) << "; pairing " << problem.pairing << "; rotary dim "
+       << problem.rotary_dim << "; " << problem.batch_size << 'x' << problem.length
+       << " tokens; backward " << problem.backward << "; seed " << problem.seed;
+  for (const RopeTensor& tensor : problem.tensors) {
+    text << '\n'
+         << tensor.heads << " heads of " << tensor.dim << "; rotary offset " << tensor.rotary_offset
+         << "; output " << kOutputs[static_cast<int>(tensor.output)];
+    if (tensor.epsilon) text << "; norm " << *tensor.epsilon << ' ' << name_of(tensor.weight_dtype);
+    if (tensor.cache_dtype == 0) continue;
+    text << "; cache " << name_of(tensor.cache_dtype) << ", " << tensor.num_scales << " scales";
+  }
+  text << "\nangles " << (problem.table_dtype == 0 ? "frequencies" : name_of(problem.table_dtype))
+       << ' ' << problem.of_table << "; amplitude " << problem.amplitude << "\npositions "
+       << kForms[static_cast<int>(problem.form)] << ' ' << name_of(problem.position_dtype) << ' '
+       << PrintToString(problem.positions) << ' ' << problem.of_positions << "; axes "
+       << problem.axes << "; starts " << name_of(problem.start_dtype) << ' '
+       << PrintToString(problem.starts) << "\nslots " << name_of(problem.slot_dtype) << ' '
+       << PrintToString(problem.slots) << "; page size " << problem.page_size << "; padding "
+       << problem.padding << "; list shift " << problem.list_shift << "\ninputs "
+       << problem.of_inputs << "\noutputs " << problem.of_outputs << "\ncaches "
+       << problem.of_caches;
+  return text;
+}
+
+void View::write(const Bytes& bytes) const {
+  if (bytes.size() != static_cast<size_t>(count() * bytes_of(dtype))) {
+    throw std::length_error("the contents do not fit their tensor");
+  }
+  const bool by_head = is_huge(buffer.size());
+  Bytes image = by_head ? Bytes() : buffer.read();
+  for_each_head(*this, [&](int64_t at, int64_t from, int64_t length) {
+    if (by_head) {
+      buffer.write({&bytes[from], &bytes[from] + length}, at);
+    } else {
+      std::copy_n(&bytes[from], length, &image[at]);
+    }
+  });
+  buffer.write(image);
+}
+
+Bytes View::read() const {
+  const bool by_head = is_huge(buffer.size());
+  Bytes image = by_head ? Bytes() : buffer.read();
+  Bytes bytes(count() * bytes_of(dtype));
+  for_each_head(*this, [&](int64_t at, int64_t to, int64_t length) {
+    if (by_head) image = buffer.read(at, length);
+    std::copy_n(&image[by_head ? 0 : at], length, &bytes[to]);
+  });
+  return bytes;
+}
+
+void* View::data() const {
+  return count() == 0 ? nullptr : buffer.data<uint8_t>() + (first * bytes_of(dtype));
+}
+
+const int64_t* View::strides_or_null() const {
+  const int64_t token = shape[2] * shape[3];
+  const bool is_contiguous = strides == std::array{shape[1] * token, token, shape[3]};
+  return is_contiguous || count() == 0 ? nullptr : strides.data();
+}
+
+RopeCall::RopeCall(const Queue& queue, const RopeProblem& given)
+    : queue(queue), problem(drawn(given)) {
+  allocate();
+  load(problem);
+  args.batch_size = problem.batch_size;
+  args.length = problem.length;
+  args.dtype = problem.dtype;
+  args.pairing = problem.pairing;
+  args.faults = queue.faults.get();
+  args.backward = problem.backward ? 1 : 0;
+  if (problem.rotary_dim > 0) point_at_angles();
+  point_at_tensors();
+}
+
+void RopeCall::allocate() {
+  const auto placed = [&](View view, const Placement& placement) {
+    if (view.count() > 0) share_buffer(queue.device, {&view}, placement);
+    return view;
+  };
+  const auto list = [&](rowpool_dtype dtype, size_t count) {
+    return placed({dtype, {1, 1, 1, static_cast<int64_t>(count)}}, {problem.list_shift});
+  };
+  for (const RopeTensor& tensor : problem.tensors) {
+    inputs.push_back(
+        {problem.dtype, {problem.batch_size, problem.length, tensor.heads, tensor.dim}});
+    outputs.push_back(tensor.output == RopeOutput::kApart ? inputs.back() : View{});
+    const int64_t pages = tensor.cache_dtype == 0 ? 0 : problem.pages.value_or(0);
+    caches.push_back({tensor.cache_dtype, {pages, problem.page_size, tensor.heads, tensor.dim}});
+    weights.push_back(list(tensor.weight_dtype, tensor.weights.size()));
+    scales.push_back(list(ROWPOOL_FLOAT32, tensor.scales.size()));
+  }
+  place(queue.device, inputs, problem.of_inputs);
+  place(queue.device, outputs, problem.of_outputs);
+  place(queue.device, caches, problem.of_caches);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (problem.tensors[index].output == RopeOutput::kInPlace) outputs[index] = inputs[index];
+  }
+
+  const int64_t rows = problem.table_dtype == 0 ? 0 : problem.rows.value_or(0);
+  table.assign(2, {problem.table_dtype, {1, 1, rows, problem.rotary_dim / 2}});
+  place(queue.device, table, problem.of_table);
+  frequencies = list(ROWPOOL_INT64, problem.frequencies.size());
+  starts = list(problem.start_dtype, problem.starts.size());
+  slots = list(problem.slot_dtype, problem.slots.size());
+  if (problem.form == PositionForm::kRagged) {
+    positions = list(problem.position_dtype, problem.positions.size());
+  } else if (problem.form == PositionForm::kValues) {
+    positions = placed({problem.position_dtype, shape_of_positions(problem)}, problem.of_positions);
+  }
+}
+
+void RopeCall::load(const RopeProblem& given) {
+  problem = drawn(given);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    RopeTensor& tensor = problem.tensors[index];
+    inputs[index].write(tensor.values);
+    tensor.values = inputs[index].read();
+    store(weights[index], tensor.weights);
+    store(scales[index], tensor.scales);
+  }
+  store(table[0], problem.cosines);
+  store(table[1], problem.sines);
+  store(frequencies, problem.frequencies);
+  store(positions, problem.positions);
+  store(starts, problem.starts);
+  store(slots, problem.slots);
+  positions_.pair_axes = problem.pair_axes.empty() ? nullptr : problem.pair_axes.data();
+}
+
+void RopeCall::point_at_angles() {
+  args.angles = &angles_;
+  angles_.rotary_dim = problem.rotary_dim;
+  angles_.frequencies = static_cast<const uint64_t*>(frequencies.data());
+  angles_.amplitude = problem.amplitude;
+  angles_.cosines = table[0].data();
+  if (problem.of_table.packed_axis < 0) angles_.sines = table[1].data();
+  angles_.rows = table[0].shape[kHeadAxis];
+  if (problem.of_table.gaps[kHeadAxis] != 0) angles_.stride = table[0].strides[kHeadAxis];
+  angles_.dtype = problem.table_dtype;
+
+  if (problem.form == PositionForm::kAbsent) return;
+  args.positions = &positions_;
+  if (problem.form == PositionForm::kRagged) {
+    ragged_ = {sizeof(ragged_),  positions.count(), starts.data(),
+               positions.data(), starts.dtype,      positions.dtype};
+    positions_.ragged = &ragged_;
+    return;
+  }
+  if (problem.form == PositionForm::kValues) {
+    positions_.values = positions.data();
+    positions_.dtype = positions.dtype;
+    positions_.strides = positions.strides_or_null();
+  } else {
+    indexes_ = index_view(problem);
+    positions_.strides = indexes_.strides_or_null();
+  }
+  positions_.axes = problem.pair_axes.empty() ? 0 : static_cast<int32_t>(problem.axes);
+}
+
+void RopeCall::point_at_tensors() {
+  norms_.reserve(inputs.size());
+  caches_.reserve(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const RopeTensor& tensor = problem.tensors[index];
+    norms_.push_back({sizeof(rowpool_head_norm), tensor.epsilon.value_or(0), weights[index].data(),
+                      tensor.weight_dtype, 0});
+    caches_.push_back({sizeof(rowpool_cache), caches[index].data(), caches[index].strides_or_null(),
+                       static_cast<const float*>(scales[index].data()), tensor.num_scales,
+                       tensor.cache_dtype, 0});
+    tensors_.push_back({sizeof(rowpool_rope_tensor), tensor.heads, tensor.dim, tensor.rotary_offset,
+                        inputs[index].data(), inputs[index].strides_or_null(),
+                        outputs[index].data(), outputs[index].strides_or_null(),
+                        tensor.epsilon ? &norms_.back() : nullptr,
+                        tensor.cache_dtype == 0 ? nullptr : &caches_.back()});
+  }
+  args.tensors = tensors_.data();
+  args.num_tensors = static_cast<int64_t>(tensors_.size());
+  slots_ = {sizeof(slots_),    slots.data(), problem.pages.value_or(0),
+            problem.page_size, slots.dtype,  0};
+  if (problem.has_cache()) args.slots = &slots_;
+}
+
+rowpool_status RopeCall::run() const {
+  return rowpool_rope(queue.context.get(), &args, queue.stream.get());
+}
+
+std::vector<Bytes> RopeCall::read_buffers() const {
+  std::vector<Bytes> images;
+  const std::vector<View> lists = {frequencies, positions, starts, slots};
+  for (const auto* views : {&inputs, &outputs, &caches, &weights, &scales, &table, &lists}) {
+    for (const View& view : *views) {
+      images.push_back(is_huge(view.buffer.size()) ? view.read() : view.buffer.read());
+    }
+  }
+  return images;
+}
+
+RopeOutcome RopeCall::check(const std::function<rowpool_status()>& launch) const {
+  const std::vector<Bytes> images = read_buffers();
+  std::vector<std::pair<Bytes, Bytes>> before;
+  before.reserve(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    before.emplace_back(outputs[index].read(), caches[index].read());
+  }
+  const Faults faults = faults_of(problem);
+  const bool has_bad_starts = !faults.empty() && faults[0].kind == ROWPOOL_FAULT_START;
+  const bool is_cpu = queue.device.is_cpu();
+
+  const rowpool_status status = launch();
+  if (has_bad_starts && problem.table_dtype != 0 && !is_cpu) {
+    // Whatever positions they give may be faults too.
+    require_ok(status);
+    EXPECT_GE(queue.take_fault().count, static_cast<int64_t>(faults.size()));
+  } else {
+    EXPECT_TRUE(
+        reports_one_of(queue, args.faults != nullptr || is_cpu ? faults : Faults{}, status));
+  }
+
+  RopeOutcome outcome;
+  Integers in_order(problem.tokens());
+  std::iota(in_order.begin(), in_order.end(), 0);
+  for (size_t index = 0; index < inputs.size() && (!is_cpu || faults.empty()); ++index) {
+    SCOPED_TRACE("tensor " + std::to_string(index));
+    const auto judge =
+        has_bad_starts ? nullptr : std::make_unique<Judge>(problem, problem.tensors[index]);
+    outcome.push_back(take_tokens(outputs[index], in_order, before[index].first, judge.get()));
+    SCOPED_TRACE("its cache");
+    outcome.push_back(take_tokens(caches[index], problem.slots, before[index].second, judge.get()));
+  }
+  const std::vector<Bytes> after = read_buffers();
+  for (size_t index = 0; index < images.size(); ++index) {
+    EXPECT_TRUE(same_bytes(after[index], images[index]))
+        << "outside the results, in buffer " << index
+        << " of the inputs, outputs, caches and so on";
+  }
+  return outcome;
+}
+
+RopeOutcome check_rope(const Device& device, const RopeProblem& problem) {
+  RopeOutcome outcome;
+  check_problem(PrintToString(problem), [&] {
+    std::optional<Queue> with_pool;
+    const RopeCall call(device.parallel_for ? with_pool.emplace(device) : Queue::shared(device),
+                        problem);
+    outcome = call.check([&] { return call.run(); });
+  });
+  return outcome;
+}
+
+RopeProblem plain_rope(rowpool_dtype dtype, rowpool_pairing pairing, int64_t dim,
+                       int64_t rotary_dim) {
+  RopeProblem problem{dtype, pairing, rotary_dim, {{3, dim}, {2, dim}}};
+  problem.table_dtype = scalar_type_of(dtype);
+  return problem;
+}
+
+RopeProblem fused_rope(rowpool_dtype dtype, rowpool_pairing pairing, int64_t dim,
+                       int64_t rotary_dim, rowpool_dtype cache_dtype) {
+  RopeProblem problem = plain_rope(dtype, pairing, dim, rotary_dim);
+  const int64_t scales = is_quantized(cache_dtype) ? 2 : 0;
+  problem.tensors = {{3, dim, 0, RopeOutput::kApart, 1e-6, dtype},
+                     {2, dim, 0, RopeOutput::kApart, 0.25, dtype, cache_dtype, scales},
+                     {2, dim, ROWPOOL_NOT_ROTATED, RopeOutput::kNone, {}, 0, cache_dtype, scales}};
+  return problem;
+}
+
+RopeProblem in_place(RopeProblem problem) {
+  for (RopeTensor& tensor : problem.tensors) {
+    if (tensor.output == RopeOutput::kApart) tensor.output = RopeOutput::kInPlace;
+  }
+  return problem;
+}
+
+RopeProblem with_frequencies(RopeProblem problem) {
+  problem.table_dtype = 0;
+  return problem;
+}
+
+RopeProblem ragged(RopeProblem problem, int64_t tokens, const Integers& starts) {
+  problem.form = PositionForm::kRagged;
+  problem.batch_size = 1;
+  problem.length = tokens;
+  problem.starts = starts;
+  return problem;
+}
+
+RopeProblem filling(const Device& device, RopeProblem problem) {
+  int64_t heads = 0;
+  for (const RopeTensor& tensor : problem.tensors) heads += tensor.heads;
+  const int64_t lanes =
+      std::clamp<int64_t>(problem.rotary_dim * bytes_of(problem.dtype) / 32, 1, 32);
+  problem.batch_size = 1;
+  problem.length =
+      ((device.resident_threads() * 9 / 8 / std::max<int64_t>(heads * lanes, 1)) + 1) | 1;
+  return problem;
+}
+
+Integers usual_frequencies(int64_t rotary_dim) {
+  auto rule = sized<rowpool_frequency_rule>();
+  rule.rotary_dim = rotary_dim;
+  rule.theta = 10000;
+  std::vector<uint64_t> frequencies(rotary_dim / 2);
+  double amplitude = 0;
+  require_ok(rowpool_rope_frequencies(&rule, frequencies.data(), &amplitude));
+  return {frequencies.begin(), frequencies.end()};
+}
+
+void for_each_type_and_pairing(const std::function<void(rowpool_dtype, rowpool_pairing)>& check) {
+  for (const rowpool_dtype dtype : kEmbeddingTypes) {
+    for (const rowpool_pairing pairing : kPairings) check(dtype, pairing);
+  }
+}
+
+}  // namespace conformance

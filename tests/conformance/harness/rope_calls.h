@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+
+#include "conformance/harness/calls.h"
+#include "conformance/harness/rope_reference.h"
+
+// Puts a RopeProblem on a device, and checks what a call makes of it.
+namespace conformance {
+
+// A strided tensor in a buffer, which it may share. A buffer starts as the sentinel, unless it is
+// huge: then it starts as zeros, and only the tensor's own elements are touched.
+struct View {
+  // These two take the elements in order, without gaps.
+  void write(const Bytes& bytes) const;
+  [[nodiscard]] Bytes read() const;
+
+  [[nodiscard]] int64_t count() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
+  [[nodiscard]] void* data() const;
+  [[nodiscard]] const int64_t* strides_or_null() const;
+
+  rowpool_dtype dtype = ROWPOOL_FLOAT32;
+  std::array<int64_t, 4> shape = {};
+  std::array<int64_t, 3> strides = {};
+  int64_t first = 0;
+  Buffer buffer = {};
+};
+
+std::ostream& operator<<(std::ostream& text, const RopeProblem& problem);
+
+// Each tensor's output and then its cached tokens, in the tokens' order.
+using RopeOutcome = std::vector<Bytes>;
+
+struct RopeCall : Pinned {
+  RopeCall(const Queue& queue, const RopeProblem& given);
+
+  // Puts other contents of the same sizes in the same buffers.
+  void load(const RopeProblem& given);
+  [[nodiscard]] rowpool_status run() const;
+
+  // Checks the faults and the results of `launch`, and that it changes no other byte. Then undoes
+  // what it wrote.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the checks are the point.
+  RopeOutcome check(const std::function<rowpool_status()>& launch) const;
+
+  const Queue& queue;
+  RopeProblem problem;  // With all its contents, as the device holds them.
+  std::vector<View> inputs, outputs, caches, weights, scales, table;
+  View frequencies, positions, starts, slots;
+  rowpool_rope_args args = sized<rowpool_rope_args>();
+
+ private:
+  void allocate();
+  void point_at_angles();
+  void point_at_tensors();
+  [[nodiscard]] std::vector<Bytes> read_buffers() const;
+
+  View indexes_;  // Of positions without values.
+  std::vector<rowpool_rope_tensor> tensors_;
+  std::vector<rowpool_head_norm> norms_;
+  std::vector<rowpool_cache> caches_;
+  rowpool_angles angles_ = sized<rowpool_angles>();
+  rowpool_positions positions_ = sized<rowpool_positions>();
+  rowpool_ragged ragged_ = sized<rowpool_ragged>();
+  rowpool_slots slots_ = sized<rowpool_slots>();
+};
+
+// One checked call. The outcome is empty if the test has failed, or the results have no meaning.
+RopeOutcome check_rope(const Device& device, const RopeProblem& problem);
+
+// q and k, with a table.
+RopeProblem plain_rope(rowpool_dtype dtype, rowpool_pairing pairing, int64_t dim,
+                       int64_t rotary_dim);
+// The same with norms, and with k and an unrotated v cached. FP8 has a scale for each head.
+RopeProblem fused_rope(rowpool_dtype dtype, rowpool_pairing pairing, int64_t dim,
+                       int64_t rotary_dim, rowpool_dtype cache_dtype);
+RopeProblem in_place(RopeProblem problem);
+RopeProblem with_frequencies(RopeProblem problem);
+RopeProblem ragged(RopeProblem problem, int64_t tokens, const Integers& starts);
+// One sequence, with more lanes of 32 rotated bytes than the device holds at once.
+RopeProblem filling(const Device& device, RopeProblem problem);
+
+// The frequencies of a theta of 10000, from the library.
+Integers usual_frequencies(int64_t rotary_dim);
+
+void for_each_type_and_pairing(const std::function<void(rowpool_dtype, rowpool_pairing)>& check);
+
+}  // namespace conformance
