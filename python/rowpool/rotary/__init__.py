@@ -3,6 +3,7 @@
 from torch.serialization import add_safe_globals as _add_safe_globals
 
 from rowpool.rotary._arguments import HeadNorm, PagedCache, Ragged, section_axes
+from rowpool.rotary._config import from_config
 from rowpool.rotary._frequencies import Frequencies, frequencies
 from rowpool.rotary._scaling import DynamicNtk, Linear, Llama3, LongRope, Ntk, Scaling, Yarn
 
@@ -19,6 +20,7 @@ __all__ = [
     "Scaling",
     "Yarn",
     "frequencies",
+    "from_config",
     "section_axes",
 ]
 

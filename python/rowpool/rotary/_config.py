@@ -1,0 +1,187 @@
+"""Reads the RoPE fields of a Hugging Face config, in each spelling that they have had."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from rowpool._checks import Device
+from rowpool.rotary._frequencies import Frequencies, frequencies
+from rowpool.rotary._scaling import DynamicNtk, Linear, Llama3, LongRope, Scaling, Yarn
+
+_ORIGINAL_LENGTH = "original_max_position_embeddings"
+
+# Other models have other defaults, or no RoPE at all.
+_USUAL_THETA = 10_000.0
+_HAVE_USUAL_THETA = (None, "codegen", "falcon", "gpt_neox", "gptj", "llama", "mistral", "qwen2")
+
+# Older configs give some layers their own theta by these.
+_LAYER_THETAS = ("global_rope_theta", "local_rope_theta", "rope_local_base_freq")
+# These change the frequencies or the amplitude, by rules of single models.
+_UNSUPPORTED_PARAMETERS = ("alpha", "long_mscale", "short_mscale")
+
+
+class Rule(NamedTuple):
+    """The first arguments of `frequencies`."""
+
+    rotary_dim: int
+    theta: float
+    scaling: Scaling | None
+
+
+class _Fields:
+    """Fields of dicts or objects. The first that has one wins, and null is the same as absent."""
+
+    def __init__(self, *sources: Any) -> None:
+        self._sources = sources
+
+    def get(self, *names: str, default: Any = None) -> Any:
+        for source in self._sources:
+            for name in names:
+                is_dict = isinstance(source, Mapping)
+                value = source.get(name) if is_dict else getattr(source, name, None)
+                if value is not None:
+                    return value
+        return default
+
+    def need(self, *names: str) -> Any:
+        value = self.get(*names)
+        if value is None:
+            raise ValueError(f"config has no {names[0]}")
+        return value
+
+
+def _original_length(config: Any, parameters: Mapping[str, Any]) -> Any:
+    given = _Fields(config, parameters).get(_ORIGINAL_LENGTH)
+    return _Fields(config).need("max_position_embeddings") if given is None else given
+
+
+def _factor(config: Any, parameters: Mapping[str, Any]) -> Any:
+    if (given := parameters.get("factor")) is not None:
+        return given
+    return _Fields(config).need("max_position_embeddings") / _original_length(config, parameters)
+
+
+def _linear(_config: Any, parameters: Mapping[str, Any]) -> Scaling:
+    return Linear(_Fields(parameters).need("factor"))
+
+
+def _dynamic(config: Any, parameters: Mapping[str, Any]) -> Scaling:
+    length = _Fields(config).need("max_position_embeddings")  # This rule does not extend it.
+    return DynamicNtk(_Fields(parameters).need("factor"), length)
+
+
+def _yarn(config: Any, parameters: Mapping[str, Any]) -> Scaling:
+    factor, amplitude = _factor(config, parameters), parameters.get("attention_factor")
+    mscale, mscale_all_dim = parameters.get("mscale"), parameters.get("mscale_all_dim")
+    if amplitude is None and mscale and mscale_all_dim:
+        growth = math.log(max(factor, 1)) / 10
+        amplitude = (1 + mscale * growth) / (1 + mscale_all_dim * growth)
+    return Yarn(
+        factor,
+        _original_length(config, parameters),
+        beta_fast=parameters.get("beta_fast") or 32,
+        beta_slow=parameters.get("beta_slow") or 1,
+        truncate=bool(parameters.get("truncate", True)),
+        attention_factor=amplitude,
+    )
+
+
+def _llama3(config: Any, parameters: Mapping[str, Any]) -> Scaling:
+    need = _Fields(parameters).need
+    length = _original_length(config, parameters)
+    return Llama3(need("factor"), length, need("low_freq_factor"), need("high_freq_factor"))
+
+
+def _longrope(config: Any, parameters: Mapping[str, Any]) -> Scaling:
+    need = _Fields(parameters).need
+    return LongRope(
+        factor=_factor(config, parameters),
+        original_length=_original_length(config, parameters),
+        short_factor=need("short_factor"),
+        long_factor=need("long_factor"),
+        attention_factor=parameters.get("attention_factor"),
+    )
+
+
+_SCALINGS: dict[str, Callable[[Any, Mapping[str, Any]], Scaling | None]] = {
+    "default": lambda *_: None,
+    "mrope": lambda *_: None,  # Its sections choose positions, not frequencies.
+    "linear": _linear,
+    "dynamic": _dynamic,
+    "yarn": _yarn,
+    "llama3": _llama3,
+    "longrope": _longrope,
+}
+
+
+def _scaling(config: Any, parameters: Mapping[str, Any]) -> Scaling | None:
+    kind = _Fields(parameters).get("rope_type", "type", default="default")
+    if kind in ("su", "yarn") and parameters.get("long_factor") is not None:
+        kind = "longrope"  # Phi-3's earlier names for it.
+    if kind not in _SCALINGS:
+        raise ValueError(f"rope_type is {kind!r}; it must be one of {', '.join(_SCALINGS)}")
+    for name in _UNSUPPORTED_PARAMETERS:
+        if parameters.get(name) is not None:
+            raise ValueError(f"config's {name} is {parameters[name]}, which is not supported")
+    return _SCALINGS[kind](config, parameters)
+
+
+def _rotary_dim(config: Any, parameters: Mapping[str, Any]) -> int:
+    fields = _Fields(config)
+    dim: int = fields.get("qk_rope_head_dim", "rotary_dim")
+    if dim:
+        return dim
+    head_dim = fields.get("head_dim") or (
+        fields.need("hidden_size") // fields.need("num_attention_heads")
+    )
+    usual = 0.25 if fields.get("model_type") == "gpt_neox" else 1
+    share = _Fields(parameters, config).get("partial_rotary_factor", "rotary_pct", default=usual)
+    return int(head_dim * share)
+
+
+def _theta(config: Any, parameters: Mapping[str, Any]) -> Any:
+    fields = _Fields(parameters, config)
+    if fields.get("model_type") in _HAVE_USUAL_THETA:
+        return fields.get("rope_theta", "rotary_emb_base", default=_USUAL_THETA)
+    return fields.need("rope_theta", "rotary_emb_base")
+
+
+def _parameters_of_layers(config: Any) -> dict[str, Mapping[str, Any]]:
+    """The parameters of each type of layer that has RoPE."""
+    fields = _Fields(config)
+    for name in _LAYER_THETAS:
+        if fields.get(name) is not None:
+            raise ValueError(f"config has {name}, so its RoPE differs between types of layer")
+    parameters = fields.get("rope_scaling") or fields.get("rope_parameters") or {}
+    if not isinstance(parameters, Mapping):
+        raise TypeError(f"config's RoPE parameters are {parameters!r}; they must be a dict")
+    nested = {name: own for name, own in parameters.items() if isinstance(own, Mapping)}
+    in_use = fields.get("layer_types", default=())
+    return {name: nested[name] for name in nested if name in in_use} or nested or {"": parameters}
+
+
+def read_rule(config: Any) -> Rule:
+    if not isinstance(config, Mapping) and not hasattr(config, "__dict__"):
+        raise TypeError(f"config is of type {type(config).__name__}; it must be a config or a dict")
+    config = _Fields(config).get("text_config", default=config)
+    rules = {
+        name: Rule(_rotary_dim(config, own), _theta(config, own), _scaling(config, own))
+        for name, own in _parameters_of_layers(config).items()
+    }
+    first, *others = rules.values()
+    if any(other != first for other in others):
+        raise ValueError(
+            f"config's RoPE differs between {' and '.join(rules)}; pass a dict whose "
+            "rope_parameters are those of one of them"
+        )
+    return first
+
+
+def from_config(config: Any, *, length: int | None = None, device: Device = None) -> Frequencies:
+    """The frequencies of a Hugging Face config: an object, or the dict that config.json holds.
+
+    Args:
+        length: The longest sequence that will be rotated, for dynamic NTK and LongRoPE. Other
+            rules do not depend on it.
+    """
+    return frequencies(*read_rule(config), length=length, device=device)
