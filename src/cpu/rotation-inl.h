@@ -1,4 +1,4 @@
-// One token's angles, and the rotation of one head by them. Highway includes this once for each
+// One token's angles, and the rotation of heads by them. Highway includes this once for each
 // instruction set.
 #if defined(ROWPOOL_CPU_ROTATION_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef ROWPOOL_CPU_ROTATION_INL_H_
@@ -10,50 +10,76 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
 #include "core/rotation.h"
 #include "cpu/formats-inl.h"
-#include "cpu/rows.h"
 #include "ops/rope.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
+// Rounds a NaN as it would a number, which is quicker, and right if its low 16 bits are 0. A NaN
+// that arithmetic makes is such a one, or has the bits of an operand.
+struct RotatedBFloat16 : BFloat16 {
+#if HWY_TARGET != HWY_SCALAR
+  static HWY_INLINE Shorts encode(Floats values) {
+    const hn::RebindToUnsigned<FloatTag> words;
+    const hn::Repartition<uint16_t, FloatTag> halves;
+    const auto bits = hn::BitCast(words, values);
+    const auto tie_to_even = hn::IfThenElse(hn::TestBit(bits, hn::Set(words, 0x10000)),
+                                            hn::Set(words, 0x8000), hn::Set(words, 0x7FFF));
+    const auto rounded = hn::BitCast(halves, bits + tie_to_even);
+    return hn::LowerHalf(kShorts, hn::ConcatOdd(halves, rounded, rounded));
+  }
+#endif
+};
+
+// Gives each NaN the bits that RotatedBFloat16 needs.
+template <class Format, class Scalar>
+void decode_factors(const std::byte* from, int32_t count, Scalar sign, Scalar* decoded) {
+  const Tag<Scalar> tag;
+  for_each_vector<Scalar>(count, [&](int32_t column, auto lanes) ROWPOOL_CPU_INLINE_LAMBDA {
+    const auto values = load<Format>(from, column, lanes) * hn::Set(tag, sign);
+    store<Wide<Scalar>>(hn::IfThenElse(hn::IsNaN(values), hn::Set(tag, NAN), values), decoded,
+                        column, lanes);
+  });
+}
+
 // Writes the cosine of each pair, and then the sine of each.
 template <class Scalar>
 void decode_position(const Angles& angles, int64_t position, Scalar* HWY_RESTRICT decoded) {
   const int32_t pairs = angles.pairs;
-  const double sign = angles.negates_sines ? -1 : 1;
+  const Scalar sign = angles.negates_sines ? -1 : 1;
   if (angles.frequencies != nullptr) {
     const auto of_cosines = static_cast<Scalar>(angles.amplitude);
-    const auto of_sines = static_cast<Scalar>(sign * angles.amplitude);
+    const auto of_sines = sign * of_cosines;
     for (int32_t pair = 0; pair < pairs; ++pair) {
       const auto rotation = rotation_by<Scalar>(phase_at(position, angles.frequencies[pair]));
       decoded[pair] = rotation.cosine * of_cosines;
       decoded[pairs + pair] = rotation.sine * of_sines;
     }
   } else if (angles.covers(position)) {
-    const ConvertRow convert = row_converter(angles.type, Wide<Scalar>::kType);
-    convert(angles.cosines + (position * angles.stride), decoded, pairs, 1);
-    convert(angles.sines + (position * angles.stride), decoded + pairs, pairs, sign);
+    const auto decode = visit_format<Scalar>(
+        angles.type, [](auto format) { return &decode_factors<decltype(format), Scalar>; });
+    decode(angles.cosines + (position * angles.stride), pairs, 1, decoded);
+    decode(angles.sines + (position * angles.stride), pairs, sign, decoded + pairs);
   } else {
     std::fill_n(decoded, 2 * pairs, 0);
   }
 }
 
-// Fills `decoded` as rotate() reads it. `spare` has room for two numbers a pair. Returns false for
-// a token that is not rotated.
+// Fills `decoded` as rotate() reads it. `position` is on the first axis, and `spare` has room for
+// two numbers a pair.
 template <class Scalar>
-bool decode_angles(const TokenRules& rules, const Token& token, Scalar* HWY_RESTRICT decoded,
-                   Scalar* HWY_RESTRICT spare) {
+void decode_angles(const TokenRules& rules, const Token& token, int64_t position,
+                   Scalar* HWY_RESTRICT decoded, Scalar* HWY_RESTRICT spare) {
   const int32_t pairs = rules.angles.pairs;
-  const Position position = rules.positions.of(token);
-  if (pairs == 0 || !position.is_set) return false;
   Scalar* joined = rules.adjacent_pairs ? spare : decoded;
   Scalar* other = rules.adjacent_pairs ? decoded : spare;
-  decode_position(rules.angles, position.value, joined);
+  decode_position(rules.angles, position, joined);
   for (int axis = 1; axis < rules.positions.axes; ++axis) {
     decode_position(rules.angles, rules.positions.of(token, axis).value, other);
     for (int32_t pair = 0; pair < pairs; ++pair) {
@@ -62,14 +88,13 @@ bool decode_angles(const TokenRules& rules, const Token& token, Scalar* HWY_REST
       joined[pairs + pair] = other[pairs + pair];
     }
   }
-  if (!rules.adjacent_pairs) return true;
+  if (!rules.adjacent_pairs) return;
   Scalar* sines = decoded + (2 * int64_t{pairs});
   for (int64_t pair = 0; pair < pairs; ++pair) {
     decoded[2 * pair] = decoded[(2 * pair) + 1] = spare[pair];
     sines[2 * pair] = -spare[pairs + pair];
     sines[(2 * pair) + 1] = spare[pairs + pair];
   }
-  return true;
 }
 
 // Of `count` pairs, whose elements are at `first` and at `second`.
