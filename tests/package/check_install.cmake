@@ -14,5 +14,6 @@ run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${SCRATCH}/build -
 run(${CMAKE_COMMAND} --build ${SCRATCH}/build)
 run(${SCRATCH}/build/gradients)
 run(${SCRATCH}/build/look_up)
+run(${SCRATCH}/build/rotate)
 run(${SCRATCH}/build/serve)
 run(${SCRATCH}/build/train_step)
