@@ -45,9 +45,9 @@ struct HeadRun {
   int64_t input_ahead = 0;
   int64_t output_ahead = 0;
 
-  HWY_INLINE void prefetch_later(int32_t head, int64_t bytes) const {
-    if (input_ahead != 0) prefetch(input[head] + input_ahead, bytes);
-    if (output_ahead != 0) prefetch(output[head] + output_ahead, bytes);
+  HWY_INLINE void prefetch_later(int32_t head, int64_t first, int64_t bytes) const {
+    if (input_ahead != 0) prefetch(input[head] + input_ahead + first, bytes);
+    if (output_ahead != 0) prefetch(output[head] + output_ahead + first, bytes);
   }
 };
 
@@ -57,10 +57,11 @@ void rotate_each(const RopeTensor& tensor, const HeadRun<Scalar>& given, Spaced<
   constexpr int64_t kBytes = sizeof(typename Format::Element);
   const HeadRun<Scalar> run = given;  // The writes cannot alias these.
   const int64_t first = tensor.rotary_offset * kBytes;
-  const int64_t head_bytes = tensor.dim * kBytes;
+  const int64_t first_visited = tensor.keeps_the_rest() ? first : 0;
+  const int64_t visited = (tensor.keeps_the_rest() ? tensor.rotary_dim : tensor.dim) * kBytes;
   const int32_t pairs = tensor.rotary_dim / 2;
   for (int32_t head = 0; head < run.count; ++head) {
-    run.prefetch_later(head, head_bytes);
+    run.prefetch_later(head, first_visited, visited);
     rotate<Rounding>(run.input[head] + first, to[head] + first, run.angles[head], pairs,
                      kAdjacentPairs);
   }
@@ -139,7 +140,7 @@ void round_from_row(const RopeTensor& tensor, const HeadRun<Scalar>& run, Scalar
         factors[later - head] = inverse_rms<Format>(run.input[later], dim, norm.epsilon);
       }
     }
-    run.prefetch_later(head, int64_t{dim} * element_bytes(Format::kType));
+    run.prefetch_later(head, 0, int64_t{dim} * element_bytes(Format::kType));
     const Scalar factor = factors[head % kGroup];
     if (norm.type == Format::kType) {
       scale_head<Format, Format>(run.input[head], dim, factor, norm.weights, row);

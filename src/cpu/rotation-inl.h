@@ -71,6 +71,25 @@ void decode_position(const Angles& angles, int64_t position, Scalar* HWY_RESTRIC
   }
 }
 
+// Copies the cosines and sines of the pairs that follow `axis`.
+template <class Scalar>
+void take_axis(const Positions& positions, int axis, int32_t pairs, const Scalar* from,
+               Scalar* to) {
+  static_assert(16 % kLanes<Scalar> == 0, "a vector's pairs must lie in one word of pair_axes");
+  const hn::RebindToUnsigned<Tag<Scalar>> words;
+  for_each_vector<Scalar>(pairs, [&](int32_t pair, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    const auto axes = hn::Set(words, positions.pair_axes[pair / 16]) >>
+                      hn::ShiftLeft<1>(hn::Iota(words, pair % 16));
+    const auto follows =
+        hn::RebindMask(Tag<Scalar>(), (axes & hn::Set(words, 3)) == hn::Set(words, axis));
+    for (const int32_t column : {pair, pairs + pair}) {
+      store<Wide<Scalar>>(hn::IfThenElse(follows, load<Wide<Scalar>>(from, column, count),
+                                         load<Wide<Scalar>>(to, column, count)),
+                          to, column, count);
+    }
+  });
+}
+
 // Fills `decoded` as rotate() reads it. `position` is on the first axis, and `spare` has room for
 // two numbers a pair.
 template <class Scalar>
@@ -82,11 +101,7 @@ void decode_angles(const TokenRules& rules, const Token& token, int64_t position
   decode_position(rules.angles, position, joined);
   for (int axis = 1; axis < rules.positions.axes; ++axis) {
     decode_position(rules.angles, rules.positions.of(token, axis).value, other);
-    for (int32_t pair = 0; pair < pairs; ++pair) {
-      if (rules.positions.axis_of(pair) != axis) continue;
-      joined[pair] = other[pair];
-      joined[pairs + pair] = other[pairs + pair];
-    }
+    take_axis(rules.positions, axis, pairs, other, joined);
   }
   if (!rules.adjacent_pairs) return;
   Scalar* sines = decoded + (2 * int64_t{pairs});

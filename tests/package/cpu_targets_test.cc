@@ -429,7 +429,8 @@ struct Heads {
 
   // In place, by the table unless there are other angles.
   [[nodiscard]] Doubles rotated(bool is_transposed = false, const rowpool_head_norm* norm = nullptr,
-                                const rowpool_angles* angles = nullptr) const {
+                                const rowpool_angles* angles = nullptr,
+                                const rowpool_positions* positions = nullptr) const {
     Bytes data = encode(values, dtype);
     const Bytes rows = encode(table, dtype);
     const int64_t strides[] = {0, dim, kTokens * dim};
@@ -440,7 +441,7 @@ struct Heads {
     const rowpool_angles own =
         rowpool::angles_from_table({rows.data(), dtype, 0}, {kTokens, 2 * pairs});
     rowpool::rope(rowpool::Context(ROWPOOL_BACKEND_CPU), {tensor}, dtype, {1, kTokens},
-                  angles == nullptr ? own : *angles, {pairing});
+                  angles == nullptr ? own : *angles, {pairing, positions});
     return decode(data, dtype);
   }
 
@@ -500,6 +501,24 @@ TEST_P(CpuTarget, RotatesByFrequencies) {
     const rowpool::Angles angles = rowpool::angles_from_frequencies(
         frequencies.turns.data(), frequencies.rotary_dim(), frequencies.amplitude);
     heads.expect_rounded_once(heads.rotated(false, nullptr, &angles));
+  });
+}
+
+TEST_P(CpuTarget, GivesEachPairItsAxis) {
+  for_all_heads(random, [&](Heads heads) {
+    if (2 * heads.pairs > ROWPOOL_MAX_MULTI_AXIS_DIM) return;
+    const int32_t places[4][Heads::kTokens] = {{0, 1, 2}, {1, 2, 0}, {2, 0, 1}, {2, 2, 0}};
+    Bytes axes(heads.pairs);
+    for (uint8_t& axis : axes) axis = random() % 4;
+    const rowpool_positions positions{sizeof(positions), places, nullptr, ROWPOOL_INT32, 4,
+                                      axes.data(),       nullptr};
+    const Doubles results = heads.rotated(false, nullptr, nullptr, &positions);
+    const Doubles rows = heads.table;
+    const int64_t width = 2 * heads.pairs;
+    for (int64_t at = 0; at < Heads::kTokens * width; ++at) {
+      heads.table[at] = rows[(places[axes[at % heads.pairs]][at / width] * width) + (at % width)];
+    }
+    heads.expect_rounded_once(results);
   });
 }
 
