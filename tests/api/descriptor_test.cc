@@ -61,7 +61,8 @@ TEST_P(Descriptor, OneTable) {
   EXPECT_INVALID(with(second.dtype, 0, create), "table 1: dtype is 0");
   EXPECT_INVALID(with(second.dtype, ROWPOOL_INT32, create), "table 1: dtype is 4");
   EXPECT_INVALID(with(second.dtype, ROWPOOL_FLOAT64, create), "table 1: dtype is 6");
-  EXPECT_INVALID(with(second.dtype, ROWPOOL_INT2_BACK + 1, create), "table 1: dtype is 14");
+  expect_no_cache_types("table 1: dtype", second.dtype, create);
+  EXPECT_INVALID(with(second.dtype, ROWPOOL_FLOAT8_E5M2 + 1, create), "table 1: dtype is 16");
   EXPECT_INVALID(with(second.rows, -1, create), "table 1: rows is -1");
   EXPECT_UNSUPPORTED(with(second.rows, INT64_MAX, create), "table 1: rows is ", INT64_MAX);
   EXPECT_EQ(with(second.rows, ROWPOOL_MAX_ROWS - 10, create), ROWPOOL_OK);

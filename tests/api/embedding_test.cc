@@ -64,6 +64,9 @@ TEST_P(Embeddings, Structs) {
 
 TEST_P(Embeddings, TheTableAndTheIds) {
   expect_refused(embedding.dtype, ROWPOOL_INT64, "dtype is 5");
+  for (const Call& call : {query, forward, backward, renorm}) {
+    expect_no_cache_types("dtype", embedding.dtype, call);
+  }
   expect_refused(embedding.id_dtype, ROWPOOL_FLOAT64, "id_dtype is 6");
   expect_refused(embedding.rows, -1, "rows is -1");
   expect_refused(embedding.dim, 0, "dim is 0");
@@ -189,6 +192,7 @@ TEST_P(Embeddings, Forward) {
   EXPECT_UNSUPPORTED(with(args.table_stride, 1 << 30, forward), "table_stride is 1073741824");
   EXPECT_INVALID(with(args.output_stride, 3, forward), "output_stride is 3");
   EXPECT_INVALID(with(args.output_dtype, ROWPOOL_INT32, forward), "output_dtype is 4");
+  expect_no_cache_types("output_dtype", args.output_dtype, forward);
   EXPECT_INVALID(with(args.output_dtype, ROWPOOL_FLOAT64, forward),
                  "output_dtype is float64 and the table is float32");
   EXPECT_INVALID(with(embedding.dtype, ROWPOOL_FLOAT64, forward),
@@ -214,6 +218,7 @@ TEST_P(Embeddings, Backward) {
   expect_aligned("weights_gradient", args.weights_gradient, 4, backward);
   EXPECT_INVALID(with(args.gradient_stride, 3, backward), "gradient_stride is 3");
   EXPECT_INVALID(with(args.gradient_dtype, 0, backward), "gradient_dtype is 0");
+  expect_no_cache_types("gradient_dtype", args.gradient_dtype, backward);
   EXPECT_INVALID(with(args.gradient_dtype, ROWPOOL_FLOAT64, backward), "gradient_dtype is float64");
   EXPECT_INVALID(with(bags.weights, nullptr, backward),
                  "weights_gradient is set, but weights is NULL");

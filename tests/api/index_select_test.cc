@@ -63,6 +63,7 @@ TEST_P(Selections, SizesAndTypes) {
   EXPECT_UNSUPPORTED(with(selection.num_ids, ROWPOOL_MAX_COUNT + 1, select),
                      "num_ids is 2147418113");
   EXPECT_INVALID(with(selection.id_dtype, ROWPOOL_FLOAT32, select), "id_dtype is 1");
+  expect_no_cache_types("id_dtype", selection.id_dtype, select);
   selection.outer = int64_t{1} << 40;
   EXPECT_UNSUPPORTED(with(selection.inner, selection.outer, select), "input spans ",
                      selection.outer);

@@ -121,6 +121,7 @@ TEST_P(Operators, Forward) {
   EXPECT_INVALID(with(args.output, shifted(args.output, 2), forward), "output is at ",
                  shifted(args.output, 2));
   EXPECT_INVALID(with(args.output_dtype, ROWPOOL_INT64, forward), "output_dtype is 5");
+  expect_no_cache_types("output_dtype", args.output_dtype, forward);
   EXPECT_INVALID(with(args.output_stride, 11, forward), "output_stride is 11, less than the 12");
   EXPECT_INVALID(with(args.output_stride, -12, forward), "output_stride is -12");
   EXPECT_INVALID(with(args.output_stride, INT64_MAX, forward), "output_stride is ", INT64_MAX);
@@ -175,6 +176,7 @@ TEST_P(Operators, Update) {
   EXPECT_INVALID(with(piece.gradient, shifted(piece.gradient, 2), update), "gradient is at ",
                  shifted(piece.gradient, 2));
   EXPECT_INVALID(with(piece.gradient_dtype, 9, update), "gradient_dtype is 9");
+  expect_no_cache_types("gradient_dtype", piece.gradient_dtype, update);
   EXPECT_INVALID(with(piece.gradient_stride, 11, update), "gradient_stride is 11");
   EXPECT_INVALID(with(piece.gradient_stride, INT64_MAX, update), "gradient_stride is ", INT64_MAX);
   expect_apart("storage", args.storage,

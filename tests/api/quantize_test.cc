@@ -26,7 +26,9 @@ TEST(RowBytes, Refusals) {
   int64_t bytes = 0;
   EXPECT_INVALID(rowpool_row_bytes(ROWPOOL_FLOAT8, 1, nullptr), "bytes is NULL");
   EXPECT_INVALID(rowpool_row_bytes(ROWPOOL_INT32, 1, &bytes), "dtype is 4");
-  EXPECT_INVALID(rowpool_row_bytes(ROWPOOL_INT2_BACK + 1, 1, &bytes), "dtype is 14");
+  for (rowpool_dtype dtype = ROWPOOL_FLOAT8_E4M3; dtype <= ROWPOOL_FLOAT8_E5M2 + 1; ++dtype) {
+    EXPECT_INVALID(rowpool_row_bytes(dtype, 1, &bytes), "dtype is ", dtype);
+  }
   EXPECT_INVALID(rowpool_row_bytes(ROWPOOL_FLOAT8, 0, &bytes), "dim is 0");
   EXPECT_UNSUPPORTED(rowpool_row_bytes(ROWPOOL_FLOAT8, ROWPOOL_MAX_EMBEDDING_DIM + 1, &bytes),
                      "dim is 134217729");
@@ -108,6 +110,7 @@ TEST_P(Quantizing, Structs) {
 TEST_P(Quantizing, TheTable) {
   for (const Call& call : {query, quantize, replace, dequantize}) {
     EXPECT_INVALID(with(table.dtype, ROWPOOL_FLOAT64, call), "dtype is 6");
+    expect_no_cache_types("dtype", table.dtype, call);
     EXPECT_INVALID(with(table.rows, -1, call), "rows is -1");
     EXPECT_INVALID(with(table.dim, 0, call), "dim is 0");
     EXPECT_UNSUPPORTED(with(table.dim, ROWPOOL_MAX_DIM + 1, call), "dim is 1048577");
@@ -127,6 +130,7 @@ TEST_P(Quantizing, TheValues) {
   expect_array("values", whole.values, 4, quantize);
   EXPECT_INVALID(with(whole.value_dtype, ROWPOOL_FLOAT64, quantize), "value_dtype is 6");
   EXPECT_INVALID(with(whole.value_dtype, ROWPOOL_FLOAT8, quantize), "value_dtype is 7");
+  expect_no_cache_types("value_dtype", whole.value_dtype, quantize);
   EXPECT_INVALID(with(whole.count, -1, quantize), "count is -1");
   EXPECT_INVALID(with(whole.count, 0, quantize), "count is 0; without ids it must be the table's");
   EXPECT_INVALID(with(whole.count, 3, quantize), "count is 3; without ids it must be the table's");
@@ -195,6 +199,7 @@ TEST_P(Quantizing, TheOutput) {
   expect_array("output", reading.output, 4, dequantize);
   EXPECT_INVALID(with(reading.output_dtype, ROWPOOL_FLOAT64, dequantize), "output_dtype is 6");
   EXPECT_INVALID(with(reading.output_dtype, ROWPOOL_INT8_BACK, dequantize), "output_dtype is 11");
+  expect_no_cache_types("output_dtype", reading.output_dtype, dequantize);
   EXPECT_INVALID(with(reading.output_stride, 7, dequantize), "output_stride is 7, less than the 8");
   EXPECT_INVALID(with(reading.output_stride, INT64_MAX, dequantize), "output_stride is ",
                  INT64_MAX);

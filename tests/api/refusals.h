@@ -111,8 +111,7 @@ void expect_apart(const std::string& name, T*& data,
 
 // The rules for every struct that the library reads. `call` takes a pointer to one.
 template <class Struct, class Call>
-void expect_sized_input(const std::string& name, const Struct& valid, const Call& call) {
-  EXPECT_INVALID(call(nullptr), name, " is NULL");
+void expect_struct_size(const std::string& name, const Struct& valid, const Call& call) {
   for (const size_t size : {size_t{0}, sizeof(Struct) - 1, size_t{1} << 40}) {
     Struct resized = valid;
     resized.size = size;
@@ -122,6 +121,20 @@ void expect_sized_input(const std::string& name, const Struct& valid, const Call
   EXPECT_EQ(call(&grown.known), ROWPOOL_OK) << rowpool_last_error();
   grown.added = 1;
   EXPECT_UNSUPPORTED(call(&grown.known), lacks_field(name, grown.known));
+}
+
+// The same, for one that the call needs.
+template <class Struct, class Call>
+void expect_sized_input(const std::string& name, const Struct& valid, const Call& call) {
+  EXPECT_INVALID(call(nullptr), name, " is NULL");
+  expect_struct_size(name, valid, call);
+}
+
+// Only RoPE's cache takes these types.
+inline void expect_no_cache_types(const std::string& name, rowpool_dtype& dtype, const Call& call) {
+  for (const rowpool_dtype type : {ROWPOOL_FLOAT8_E4M3, ROWPOOL_FLOAT8_E5M2}) {
+    EXPECT_INVALID(with(dtype, type, call), name, " is ", type);
+  }
 }
 
 // The rules for every struct that the library fills.

@@ -32,6 +32,15 @@ ASSERT_ENDS_WITH(rowpool_embedding, reserved);
 ASSERT_ENDS_WITH(rowpool_embedding_forward_args, faults);
 ASSERT_ENDS_WITH(rowpool_embedding_backward_args, workspace_bytes);
 ASSERT_ENDS_WITH(rowpool_embedding_renorm_args, workspace_bytes);
+ASSERT_ENDS_WITH(rowpool_frequency_rule, amplitude);
+ASSERT_ENDS_WITH(rowpool_angles, reserved);
+ASSERT_ENDS_WITH(rowpool_ragged, offset_dtype);
+ASSERT_ENDS_WITH(rowpool_positions, ragged);
+ASSERT_ENDS_WITH(rowpool_head_norm, reserved);
+ASSERT_ENDS_WITH(rowpool_slots, reserved);
+ASSERT_ENDS_WITH(rowpool_cache, reserved);
+ASSERT_ENDS_WITH(rowpool_rope_tensor, cache);
+ASSERT_ENDS_WITH(rowpool_rope_args, reserved);
 
 // It lies inside other structs, so it can never grow.
 static_assert(sizeof(rowpool_float8) == 4);

@@ -225,6 +225,7 @@ TEST_P(Training, DenseGradient) {
                  "rowpool_tables_gradient: tables is NULL");
   EXPECT_INVALID(with(args.pieces, nullptr, call), "pieces is NULL");
   EXPECT_INVALID(with(args.num_pieces, 0, call), "num_pieces is 0");
+  expect_no_cache_types("gradient_dtype", gradient.pieces[0].gradient_dtype, call);
   expect_buffer("output", args.output, args.output_bytes, 4, call);
   expect_buffer("workspace", args.workspace, args.workspace_bytes, 16, call);
   expect_buffer("plan", gradient.pieces[0].plan, gradient.pieces[0].plan_bytes, 16, call);
@@ -270,6 +271,7 @@ TEST_P(Training, WeightsGradient) {
   expect_array("output", args.output, 4, call);
   expect_array("gradient", weights.piece.gradient, 4, call);
   EXPECT_INVALID(with(weights.piece.gradient_dtype, ROWPOOL_FLOAT64, call), "gradient_dtype is 6");
+  expect_no_cache_types("gradient_dtype", weights.piece.gradient_dtype, call);
   EXPECT_INVALID(with(weights.piece.gradient_stride, 11, call), "gradient_stride is 11");
   expect_apart("output", args.output,
                {{"storage", &tables.storage},
