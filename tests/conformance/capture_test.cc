@@ -351,7 +351,7 @@ TEST_P(Capture, RopesReplayFollowsNewPositionsSlotsAndScales) {
        {fused, in_place(with_frequencies(fused)), plain, ragged(plain, 9, {0, 2, 9})}) {
     RopeCall call(Queue::shared(GetParam()), problem);
     const Graph graph(call.queue, [&] { require_ok(call.run()); });
-    for (int step = 0; step < 4; ++step) {
+    for (int64_t step = 0; step < 4; ++step) {
       SCOPED_TRACE(step);
       ++problem.seed;
       if (!problem.starts.empty()) problem.starts = {step, 2 * step, 9 - step};

@@ -407,6 +407,38 @@ TEST_P(Large, RopeAtOffsetsPastTwoTo31Elements) {
   }
 }
 
+// Each tensor of a token takes a whole warp, so there are more than 2^31 lanes.
+TEST_P(Large, RopeOfMoreTokensThanOneLaunchCanCount) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "it takes too long here";
+  constexpr int64_t kTokens = (1 << 24) + 2;
+  constexpr int64_t kChecked = 1026;
+  RopeProblem problem{ROWPOOL_FLOAT16, ROWPOOL_PAIRING_HALVES, 2, {}, 1, 1};
+  problem.tensors.assign(ROWPOOL_MAX_ROPE_TENSORS, {1, 2});
+  problem.tensors.back().values = encode(problem.dtype, {1, 0});
+  problem.form = PositionForm::kAbsent;
+  problem.frequencies = {UINT64_MAX / 3};
+  problem.of_inputs = Placement::repeated(kTokenAxis);
+  RopeCall call(Queue::shared(GetParam()), problem);
+  const Buffer outputs = Buffer::zero_pages(GetParam(), ROWPOOL_MAX_ROPE_TENSORS * kTokens * 4);
+  std::vector<rowpool_rope_tensor> tensors(call.args.tensors,
+                                           call.args.tensors + call.args.num_tensors);
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    tensors[index].output = outputs.data<uint32_t>() + (index * kTokens);
+  }
+  call.args.tensors = tensors.data();
+  call.args.length = kTokens;
+  require_ok(call.run());
+  EXPECT_EQ(call.queue.take_fault().count, 0);
+
+  const double sine = round_to(problem.dtype, std::sqrt(0.75));
+  Values expected;
+  while (expected.size() < 2 * kChecked) {
+    expected.insert(expected.end(), {1, 0, -0.5, sine, -0.5, -sine});
+  }
+  const int64_t first = (ROWPOOL_MAX_ROPE_TENSORS * kTokens) - kChecked;
+  EXPECT_EQ(decode(problem.dtype, outputs.read(first * 4, kChecked * 4)), expected);
+}
+
 TEST_P(Large, RopeIntoTheLastOfTheMostSlots) {
   for (const int64_t page_size : {int64_t{1}, int64_t{32767}, ROWPOOL_MAX_COUNT}) {
     RopeProblem problem{ROWPOOL_FLOAT32, ROWPOOL_PAIRING_HALVES, 0, {}, 1, 2};

@@ -298,10 +298,9 @@ TEST_P(Repeatability, OfRopeAcrossLayouts) {
 TEST_P(Repeatability, OfRopeAcrossBatchSizesAndThreadPools) {
   for (const RopeProblem& original : rope_problems()) {
     const bool is_fused = original.has_cache();
-    // Half of them are enough for so slow a device.
-    if (GetParam().is_emulator() && is_fused == (original.pairing == ROWPOOL_PAIRING_ADJACENT))
-      continue;
-    if (original.tensors[0].dim > 128) continue;
+    // The widest would be slow anywhere, and half of the rest are enough for the emulator.
+    const bool is_spare = is_fused == (original.pairing == ROWPOOL_PAIRING_ADJACENT);
+    if (original.tensors[0].dim > 128 || (is_spare && GetParam().is_emulator())) continue;
     const RopeOutcome alone = check_rope(GetParam(), original);
     const RopeProblem large = filling(GetParam(), original);
     const RopeOutcome outcome = check_rope(GetParam(), large);

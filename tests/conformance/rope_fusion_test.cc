@@ -129,8 +129,9 @@ TEST_P(RopeFusion, WithOrWithoutOutputsAndNorms) {
            {RopeOutput::kNone, RopeOutput::kInPlace, RopeOutput::kApart}) {
         problem.tensors[1].output = problem.tensors[2].output = output;
         const RopeOutcome outcome = check_rope(GetParam(), problem);
-        if (output == RopeOutput::kNone || problem.tensors[1].cache_dtype != problem.dtype)
+        if (output == RopeOutput::kNone || problem.tensors[1].cache_dtype != problem.dtype) {
           continue;
+        }
         EXPECT_TRUE(same_bytes(outcome.at(3), outcome.at(2))) << "k's cache against its output";
       }
     }
@@ -302,7 +303,7 @@ TEST_P(RopeFusion, BatchesThatFillTheDevice) {
   check_rope(GetParam(), filling(GetParam(), whole_and_odd().back()));
 }
 
-// ---- Bad input. After each bad call, a sound one must work. ----
+// ---- Bad input. The calls share a context, which must stay usable. ----
 
 TEST_P(RopeFusion, BadSlots) {
   const int64_t bad[] = {8, 11, INT32_MAX, int64_t{1} << 32, (int64_t{1} << 32) + 6, INT64_MAX};

@@ -20,6 +20,15 @@ std::vector<RopeProblem> whole_and_odd() {
           plain_rope(ROWPOOL_FLOAT32, ROWPOOL_PAIRING_ADJACENT, 11, 6)};
 }
 
+// Each pair's axis: in chunks that end inside a lane, or in turn.
+Bytes map_of(int64_t pairs, int64_t axes, bool is_chunked) {
+  Bytes map(pairs);
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    map[pair] = is_chunked ? (pair + 1) * axes / (pairs + 3) : pair % axes;
+  }
+  return map;
+}
+
 void check_with_either_angles(const Device& device, const RopeProblem& problem) {
   check_rope(device, problem);
   check_rope(device, with_frequencies(problem));
@@ -107,7 +116,7 @@ TEST_P(Rope, OneToFourTensorsOfTheirOwnShapes) {
   }
 }
 
-TEST_P(Rope, TokensAroundEachTile) {
+TEST_P(Rope, TokensAroundEachBlock) {
   for (const int64_t dim : {16, 6}) {
     for (const auto& [batch_size, length] :
          {std::pair{1, 1}, {1, 255}, {256, 1}, {1, 257}, {3, 171}, {103, 5}}) {
@@ -128,12 +137,25 @@ TEST_P(Rope, BatchesThatFillTheDevice) {
     const int64_t dim = 4 * lane_of(dtype);
     RopeProblem problem = plain_rope(dtype, pairing, dim, dim);
     std::tie(problem.tensors[0].heads, problem.tensors[1].heads) = head_counts[turn++ % 4];
+    if (pairing == ROWPOOL_PAIRING_ADJACENT) problem.table_dtype = dtype;
     check_rope(GetParam(), filling(GetParam(), problem));
     std::tie(problem.tensors[0].heads, problem.tensors[1].heads) = head_counts[turn++ % 3];
     if (turn % 3 == 0) problem.tensors[1].dim += lane_of(dtype);
     check_rope(GetParam(), filling(GetParam(), in_place(with_frequencies(problem))));
     ++turn;
   });
+}
+
+TEST_P(Rope, EachOptionInABatchThatFillsTheDevice) {
+  std::vector<RopeProblem> problems(4, whole_and_odd().front());
+  problems[0].axes = 3;
+  problems[0].pair_axes = map_of(32, 3, /*is_chunked=*/false);
+  problems[1].of_table = Placement::shifted(1);
+  problems[1].backward = true;
+  problems[2].tensors = {{6, 96, 16}, {3, 192, 128, RopeOutput::kInPlace}};
+  problems[3].tensors = {{5, 64}, {1, 64}, {2, 16, ROWPOOL_NOT_ROTATED}, {3, 80}};
+  for (const RopeProblem& problem : problems) check_rope(GetParam(), filling(GetParam(), problem));
+
   for (RopeProblem problem : whole_and_odd()) {
     problem.tensors[0].heads = 7;
     problem.table_dtype = problem.dtype;
@@ -241,10 +263,7 @@ TEST_P(Rope, SeveralAxes) {
         problem.tensors = {{2, dim}};
         problem.length = 2;
         problem.axes = axes;
-        for (int64_t pair = 0; pair < dim / 2; ++pair) {
-          problem.pair_axes.push_back(is_chunked ? (pair + 1) * axes / (1 + (dim / 2))
-                                                 : pair % axes);
-        }
+        problem.pair_axes = map_of(dim / 2, axes, is_chunked);
         problem.position_dtype = kIndexTypes[turn / 2 % 2];
         if (turn % 5 == 0) problem.of_positions = Placement::ordered({1, 2, 0});
         if (turn % 7 == 6) problem.form = PositionForm::kWithoutValues;
@@ -381,14 +400,14 @@ TEST_P(Rope, EmptyBatchesAndTensors) {
 TEST_P(Rope, WithoutAnglesItCopies) {
   for (const rowpool_dtype dtype : kEmbeddingTypes) {
     for (const int64_t dim : {1, 64}) {
-      RopeProblem problem{dtype, ROWPOOL_PAIRING_HALVES, 0, {{3, dim, ROWPOOL_NOT_ROTATED}}};
+      const RopeProblem problem{dtype, ROWPOOL_PAIRING_HALVES, 0, {{3, dim, ROWPOOL_NOT_ROTATED}}};
       check_rope(GetParam(), problem);
       check_rope(GetParam(), in_place(problem));
     }
   }
 }
 
-// ---- Bad input. After each bad call, a sound one must work. ----
+// ---- Bad input. The calls share a context, which must stay usable. ----
 
 TEST_P(Rope, BadPositions) {
   const int64_t bad[] = {11,
@@ -404,8 +423,9 @@ TEST_P(Rope, BadPositions) {
     int turn = 0;
     for (const int64_t position : bad) {
       RopeProblem problem = turn % 2 == 0 ? sound : in_place(sound);
-      if (position == static_cast<int32_t>(position))
+      if (position == static_cast<int32_t>(position)) {
         problem.position_dtype = kIndexTypes[turn % 2];
+      }
       problem.positions = {0, 1, 2, 3, 4, 10};
       problem.positions[turn++ % 6] = position;
       check_rope(GetParam(), problem);
@@ -438,6 +458,15 @@ TEST_P(Rope, EachBadAxisOfEachTokenCountsOnce) {
       check_rope(GetParam(), problem);
     }
     check_rope(GetParam(), filling(GetParam(), problem));
+  }
+}
+
+TEST_P(Rope, ABadPositionIsAFaultEvenIfNothingIsWritten) {
+  RopeProblem problem = plain_rope(ROWPOOL_FLOAT32, ROWPOOL_PAIRING_HALVES, 8, 8);
+  problem.positions = {0, 1, 2, 3, 11, 5};
+  for (const int64_t heads : {0, 2}) {
+    problem.tensors = {{heads, 8, ROWPOOL_NOT_ROTATED, RopeOutput::kInPlace}};
+    check_rope(GetParam(), problem);
   }
 }
 

@@ -33,8 +33,9 @@ void for_each_head(const View& view, const Visit& visit) {
 // Sets the strides of views that share a buffer, and returns its length.
 int64_t arrange(const std::vector<View*>& views, const Placement& placement) {
   int inner_ranks = 0;  // The axes inside the packed one.
-  while (inner_ranks < 3 && placement.order[2 - inner_ranks] != placement.packed_axis)
+  while (inner_ranks < 3 && placement.order[2 - inner_ranks] != placement.packed_axis) {
     ++inner_ranks;
+  }
   int64_t packed_extent = 0;
   std::array<int64_t, 3> longest = {};
   for (View* view : views) {
