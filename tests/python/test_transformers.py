@@ -266,9 +266,17 @@ def test_a_customized_part_is_refused(path, role):
     assert_refused(model, f"its {role} .*Custom")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("scaling", SCALINGS)
+def test_rounded_or_stretched_frequencies_are_accepted(scaling, dtype):
+    model = make_model("cpu", scaling=scaling, rope_theta=1e8).to(dtype).float()
+    model(make_ids("cpu", 3 * ORIGINAL_LENGTH))
+    assert_patched(patch(model))
+
+
 def test_frequencies_that_differ_from_the_config_are_refused():
     model = make_model("cpu")
-    model.model.rotary_emb.inv_freq[-1] *= 1.05
+    model.model.rotary_emb.inv_freq[-1] *= 1.001
     assert_refused(model, "does not rotate as its config says")
     model.config.rope_scaling["rope_type"] = "spiral"
     assert_refused(model, "rope_type is 'spiral'")

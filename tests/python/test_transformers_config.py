@@ -53,6 +53,11 @@ FILES = {
     "longrope": ("llama", {"rope_scaling": {**LONGROPE, "factor": 16.0}}),
     "longrope, amplitude": ("llama", {"rope_scaling": {**LONGROPE, "attention_factor": 1.5}}),
     "su": ("phi3", {"rope_theta": 1e4, "rope_scaling": {"type": "su", **LISTS}, ORIGINAL: 512}),
+    "kv_channels": ("jetmoe", {"kv_channels": 48, "rope_theta": 1e4}),
+    "attention_head_dim": (
+        "zamba2",
+        {"attention_head_dim": 128, "kv_channels": 64, "rope_theta": 1e4},
+    ),
     "rotary_pct": ("gpt_neox", {"rotary_pct": 0.5, "rotary_emb_base": 500}),
     "neox's default": ("gpt_neox", {}),
     "partial, outer": ("phi", {"partial_rotary_factor": 0.41, "rope_theta": 1e4}),
@@ -147,6 +152,15 @@ def test_one_type_of_layer_can_be_chosen():
 def test_what_cannot_be_mapped_is_named(fields, message):
     with pytest.raises(ValueError, match=message):
         rotary.from_config(SIZES | fields)
+
+
+def test_fields_of_single_layers_are_refused_only_if_they_matter():
+    harmless = transformers.LlamaConfig(per_layer_config={1: {"intermediate_size": 8}})
+    for config in (harmless, harmless.to_dict()):
+        assert_same(rotary.from_config(config), rotary.frequencies(128))
+    for config in (transformers.Gemma4TextConfig(), transformers.Gemma4TextConfig().to_dict()):
+        with pytest.raises(ValueError, match="head_dim in per_layer_config"):
+            rotary.from_config(config)
 
 
 def test_wrong_types_are_named():

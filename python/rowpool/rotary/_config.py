@@ -1,6 +1,7 @@
 """Reads the RoPE fields of a Hugging Face config, in each spelling that they have had."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ _HAVE_USUAL_THETA = (None, "codegen", "falcon", "gpt_neox", "gptj", "llama", "mi
 
 # Older configs give some layers their own theta by these.
 _LAYER_THETAS = ("global_rope_theta", "local_rope_theta", "rope_local_base_freq")
+# Newer ones list what each layer overrides. These are the fields that would matter.
+_READ_FIELDS = re.compile(r"rope|rotary|^head_dim|^hidden_size$|^num_attention_heads|position_emb")
 # These change the frequencies or the amplitude, by rules of single models.
 _UNSUPPORTED_PARAMETERS = ("alpha", "long_mscale", "short_mscale")
 
@@ -131,7 +134,7 @@ def _rotary_dim(config: Any, parameters: Mapping[str, Any]) -> int:
     dim: int = fields.get("qk_rope_head_dim", "rotary_dim")
     if dim:
         return dim
-    head_dim = fields.get("head_dim") or (
+    head_dim = fields.get("head_dim", "attention_head_dim", "kv_channels") or (
         fields.need("hidden_size") // fields.need("num_attention_heads")
     )
     usual = 0.25 if fields.get("model_type") == "gpt_neox" else 1
@@ -146,12 +149,21 @@ def _theta(config: Any, parameters: Mapping[str, Any]) -> Any:
     return fields.need("rope_theta", "rotary_emb_base")
 
 
+def _refuse_layer_fields(config: Any) -> None:
+    names = [name for name in _LAYER_THETAS if _Fields(config).get(name) is not None]
+    plain = config.to_dict() if getattr(config, "is_heterogeneous", False) else config
+    if isinstance(plain, Mapping):
+        for overrides in (plain.get("per_layer_config") or {}).values():
+            names += [
+                f"{name} in per_layer_config" for name in filter(_READ_FIELDS.search, overrides)
+            ]
+    if names:
+        raise ValueError(f"config has {names[0]}, so its RoPE differs between layers")
+
+
 def _parameters_of_layers(config: Any) -> dict[str, Mapping[str, Any]]:
     """The parameters of each type of layer that has RoPE."""
     fields = _Fields(config)
-    for name in _LAYER_THETAS:
-        if fields.get(name) is not None:
-            raise ValueError(f"config has {name}, so its RoPE differs between types of layer")
     parameters = fields.get("rope_scaling") or fields.get("rope_parameters") or {}
     if not isinstance(parameters, Mapping):
         raise TypeError(f"config's RoPE parameters are {parameters!r}; they must be a dict")
@@ -164,6 +176,7 @@ def read_rule(config: Any) -> Rule:
     if not isinstance(config, Mapping) and not hasattr(config, "__dict__"):
         raise TypeError(f"config is of type {type(config).__name__}; it must be a config or a dict")
     config = _Fields(config).get("text_config", default=config)
+    _refuse_layer_fields(config)
     rules = {
         name: Rule(_rotary_dim(config, own), _theta(config, own), _scaling(config, own))
         for name, own in _parameters_of_layers(config).items()

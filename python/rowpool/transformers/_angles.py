@@ -15,7 +15,7 @@ class Angles(torch.nn.Module):
 
     turns: Tensor
     long_turns: Tensor
-    longest: Tensor
+    excess: Tensor  # How far the longest length is past the original one.
 
     def follow(self, rule: Rule, device: torch.device) -> None:
         self.rule = rule
@@ -26,22 +26,22 @@ class Angles(torch.nn.Module):
                 length = rule.scaling.original_length + 1
                 buffers["long_turns"] = frequencies(*rule, length=length, device=device).turns
             elif isinstance(rule.scaling, DynamicNtk):
-                buffers["longest"] = torch.tensor(rule.scaling.original_length, device=device)
+                buffers["excess"] = turns.new_zeros(())
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self.turns
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         if self.turns is not before:  # to_empty() and type() do not keep the values.
             self.follow(self.rule, self.turns.device)
         return self
 
     def _stretched(self, scaling: DynamicNtk, length: Tensor) -> Tensor:
         """As in transformers, the longest length holds until one is below the original."""
-        original = scaling.original_length
-        self.longest.copy_(torch.where(length < original, original, self.longest.maximum(length)))
-        stretch = 1 + (self.longest - original).double() * (scaling.factor / original)
+        excess = length - scaling.original_length
+        self.excess.copy_(self.excess.maximum(excess) * (excess >= 0))
+        stretch = 1 + self.excess.double() * (scaling.factor / scaling.original_length)
         # Dynamic NTK leaves the first pair alone, and slows the last by the whole stretch.
         shares = torch.linspace(0, 1, len(self.turns), dtype=torch.float64, device=length.device)
         return (self.turns / stretch**shares).long()

@@ -12,8 +12,15 @@ from rowpool.rotary._config import Rule
 from rowpool.transformers._angles import Angles
 from rowpool.transformers._attention import rotate
 
-# A model that was cast to half precision has rounded its frequencies.
-_TOLERANCES: dict[str, Any] = {"rtol": 2**-7, "atol": 2**-23}
+
+def _tolerances(rotary: torch.nn.Module) -> dict[str, Any]:
+    """A model that was ever cast to half precision has rounded its frequencies."""
+    is_rounded = any(
+        torch.equal(held.to(dtype).to(held.dtype), held)
+        for held in rotary.buffers()
+        for dtype in (torch.float16, torch.bfloat16)
+    )
+    return {"rtol": 2**-7 if is_rounded else 1e-4, "atol": 2**-23}
 
 
 def _twin_on_cpu(rotary: Any) -> Any:
@@ -35,6 +42,7 @@ def _lengths(rule: Rule) -> tuple[int, ...]:
 def check_rotation(rotary: Any, stock_rotation: Callable[..., Any], rule: Rule) -> None:
     with torch.device("cpu"), torch.no_grad():
         twin, angles = _twin_on_cpu(rotary), Angles()
+        tolerances = _tolerances(twin)
         angles.follow(rule, torch.device("cpu"))
         # Pairs of (x, 0) in q and (0, x) in k show each frequency at position 1, and never cancel.
         q = torch.zeros(1, 3, 2, rule.rotary_dim, dtype=torch.float32)
@@ -46,7 +54,7 @@ def check_rotation(rotary: Any, stock_rotation: Callable[..., Any], rule: Rule) 
             ours = rotate(q, k, *angles(q, positions))
             try:
                 theirs = stock_rotation(q, k, *type(twin).forward(twin, q, positions))
-                torch.testing.assert_close(_first_token(ours), _first_token(theirs), **_TOLERANCES)
+                torch.testing.assert_close(_first_token(ours), _first_token(theirs), **tolerances)
             except (AssertionError, RuntimeError, TypeError, ValueError) as error:
                 raise NotImplementedError(
                     f"its RoPE does not rotate as its config says, which is {rule}"
