@@ -27,8 +27,8 @@ apt_test := $(apt_demo) ccache libboost-context-dev libgtest-dev python3-dev
 apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
-.PHONY: help demo install native test test-native test-emulator test-python test-all test-wheel \
-	test-cpu-only lint hip kernel-budget sanitize-gpu wheel clean
+.PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
+	test-wheel test-cpu-only lint hip kernel-budget sanitize-gpu wheel clean
 
 help:
 	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
@@ -66,9 +66,12 @@ test-emulator: setup-test
 	ctest --preset emulator
 
 test-python: setup-test install
-	python -m pytest
+	python -m pytest -m "not download"
 
-test-all: test test-wheel test-cpu-only
+test-all: test test-model test-wheel test-cpu-only
+
+test-model: setup-test install
+	python -m pytest -m download
 
 test-wheel: wheel
 	scripts/test-wheel.sh dist/rowpool-*.whl
