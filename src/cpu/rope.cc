@@ -81,14 +81,14 @@ class TileWalker {
   // Without the cache.
   [[nodiscard]] HeadRun<Scalar> heads_of(const RopeTensor& tensor, const Tile& tile,
                                          int32_t at) const {
-    const auto first_head = [token = tile.token(at)](auto* data, const HeadStrides& strides) {
-      return data == nullptr ? nullptr : data + strides.offset(token.sequence, token.index, 0);
-    };
+    const Token token = tile.token(at);
+    const int64_t from = tensor.from.offset(token.sequence, token.index, 0);
+    const int64_t to = tensor.to.offset(token.sequence, token.index, 0);
     return {tensor.heads,
             problem_.rules.adjacent_pairs,
             {tile.is_rotated && tensor.rotary_dim > 0 ? angles_[at] : nullptr, 0},
-            {first_head(tensor.input, tensor.from), tensor.from.head},
-            {first_head(tensor.output, tensor.to), tensor.to.head},
+            {tensor.input + from, tensor.from.head},
+            {tensor.output == nullptr ? nullptr : tensor.output + to, tensor.to.head},
             {}};
   }
 
@@ -104,8 +104,9 @@ class TileWalker {
             tensor.cache.data + strides.offset(slot / slots.page_size, slot % slots.page_size, 0),
             strides.head};
       }
-      if (token.index + 1 < problem_.rules.length)
+      if (token.index + 1 < problem_.rules.length) {
         look_ahead(run, tensor.from.token, tensor.to.token);
+      }
       process_(tensor, run, row_);
     }
   }
@@ -113,12 +114,13 @@ class TileWalker {
   void walk_by_head(const RopeTensor& tensor, const Tile& tile) const {
     const HeadRun<Scalar> firsts = heads_of(tensor, tile, 0);
     for (int32_t head = 0; head < tensor.heads; ++head) {
-      HeadRun<Scalar> run{tile.count,
-                          firsts.adjacent_pairs,
-                          {firsts.angles.first, angles_.stride},
-                          {firsts.input[head], tensor.from.token},
-                          {firsts.output[head], tensor.to.token},
-                          {}};
+      HeadRun<Scalar> run{
+          tile.count,
+          firsts.adjacent_pairs,
+          {firsts.angles.first, angles_.stride},
+          {firsts.input[head], tensor.from.token},
+          {firsts.output.first == nullptr ? nullptr : firsts.output[head], tensor.to.token},
+          {}};
       if (head + 1 < tensor.heads) look_ahead(run, tensor.from.head, tensor.to.head);
       process_(tensor, run, row_);
     }
@@ -127,7 +129,9 @@ class TileWalker {
   void look_ahead(HeadRun<Scalar>& run, int64_t in_input, int64_t in_output) const {
     if (!tiling_.prefetches) return;
     run.input_ahead = in_input;
-    if (run.output.first != run.input.first) run.output_ahead = in_output;
+    if (run.output.first != nullptr && run.output.first != run.input.first) {
+      run.output_ahead = in_output;
+    }
   }
 
   const RopeProblem& problem_;

@@ -49,7 +49,7 @@ class FrequencyRule : public testing::Test {
     EXPECT_NEAR(amplitude, expected_amplitude, 1e-14);
   }
 
-  void expect_positive(const std::string& name, double& field, const Call& call) {
+  static void expect_positive(const std::string& name, double& field, const Call& call) {
     for (const double value : {-1.0F, NAN, INFINITY}) {
       EXPECT_INVALID(with(field, value, call), name, " is ", value,
                      "; it must be finite and above 0");

@@ -36,7 +36,7 @@ class RopeArguments : public OnEveryDevice {
     k.cache = &cache;
   }
 
-  ~RopeArguments() override { GetParam().wait(); }
+  void TearDown() override { GetParam().wait(); }
 
   [[nodiscard]] rowpool_status run(const rowpool_rope_args* given) const {
     return rowpool_rope(queue.context.get(), given, queue.stream.get());
