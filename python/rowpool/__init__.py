@@ -2,7 +2,7 @@
 
 from torch.serialization import add_safe_globals as _add_safe_globals
 
-from rowpool import _ops, compat, nn, optim, rotary
+from rowpool import _ops, compat, nn, optim, rotary, transformers
 from rowpool._embedding import embedding, embedding_bag
 from rowpool._faults import check
 from rowpool._index_select import index_select
@@ -23,6 +23,7 @@ __all__ = [
     "quantize",
     "rope",
     "rotary",
+    "transformers",
 ]
 
 QuantizedRows.__module__ = __name__  # For pickles, as in rowpool.nn.

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from rowpool._lookup import (
     mark_changed,
     raise_as_torch_does,
     refuse_non_tensors,
+    warn_if_copied,
 )
 from rowpool._quantized import QuantizedRows
 from rowpool._quantized_ops import QUANTIZED_EMBEDDING, QUANTIZED_EMBEDDING_BAG
@@ -53,18 +53,6 @@ def _check_output_dtype(dtype: torch.dtype, weight: Tensor) -> None:
     if dtype != weight.dtype and not (dtype in FLOAT_DTYPES and weight.dtype in FLOAT_DTYPES):
         raise RuntimeError(
             f"output_dtype is {dtype}, but weight is {weight.dtype}; only {FLOAT_DTYPES} mix"
-        )
-
-
-def _warn_if_copied(weight: Tensor) -> None:
-    if is_compiling() or weight.is_contiguous() or weight.dim() != 2:
-        return
-    if weight.stride(1) != 1 and weight.size(1) > 1:
-        # Attributed to this line, so that Python shows it once.
-        warnings.warn(
-            "weight's last stride is not 1, so Rowpool copies all of it on every call; "
-            "store weight.contiguous() instead",
-            stacklevel=1,
         )
 
 
@@ -183,7 +171,7 @@ def look_up(
     if max_norm is not None:
         if output_dtype is not None:  # The lookup would refuse it only after the rows changed.
             _check_output_dtype(output_dtype, weight)
-        _warn_if_copied(weight)
+        warn_if_copied(weight, "weight")
         _renorm(weight, ids, None, False, *vocab, max_norm, norm_type)
 
     # Each argument that is passed costs host time, so those that change nothing are left out.
@@ -195,7 +183,7 @@ def look_up(
         rows: Tensor = EMBEDDING.run(faults, trains, weight, ids)
         return rows
     if not is_compiling() and (scale not in (None, 1) or output_dtype not in (None, weight.dtype)):
-        _warn_if_copied(weight)
+        warn_if_copied(weight, "weight")
     options: tuple[Any, ...] = (*vocab, 1.0 if scale is None else scale, output_dtype)
     if shapes_gradient:
         options += (padding_idx, scale_grad_by_freq, sparse)
@@ -281,7 +269,7 @@ def pool(
         bags = (ids, offsets, weights, include_last_offset, POOLINGS[mode], padding_idx)
         pooled: Tensor = QUANTIZED_EMBEDDING_BAG.run(faults, False, *table, *bags)
         return pooled
-    _warn_if_copied(weight)
+    warn_if_copied(weight, "weight")
     if max_norm is not None:
         _renorm(weight, ids, offsets, include_last_offset, *_WHOLE_VOCABULARY, max_norm, norm_type)
     run = _sparse_runner(weight) if sparse else Lookup.run

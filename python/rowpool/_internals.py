@@ -33,6 +33,8 @@ is_forward_grad_enabled = _find("torch._C._is_fwd_grad_enabled")
 # Compiling. The public `disable` imports the compiler at once, and a plain int is a constant.
 uncompiled = _find("torch._compile._disable_dynamo", torch.compiler.disable)
 graph_input = _find("torch.fx.experimental.sym_node.DynamicInt", int)
+below_autograd = _find("torch._C._after_autograd_keyset")
+functional_mode = _find("torch._subclasses.functional_tensor.FunctionalTensorMode")
 
 # The releases that have this flag make the public function true under torch.compile as well.
 _HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
@@ -40,3 +42,23 @@ _HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 
 def is_exporting() -> bool:
     return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+
+
+def traced_base(view: torch.Tensor) -> Any:
+    """The tensor of the graph being compiled that this is a view of, or None."""
+    return _find("torch._higher_order_ops.auto_functionalize.get_base")(view)
+
+
+def teach_inductor_offsets() -> None:
+    """Unless it already can, lets Inductor read a storage offset as the trace recorded it."""
+    from torch._inductor.lowering import lowerings
+    from torch._inductor.virtualized import V
+
+    def recorded_offset(_view: object) -> Any:
+        offset = V.graph.current_node.meta["val"]
+        return offset.node.expr if isinstance(offset, torch.SymInt) else offset
+
+    query = torch.ops.aten.sym_storage_offset.default
+    # A graph that met the query earlier has left a fallback, which is what gives 0.
+    if query not in lowerings or getattr(lowerings[query], "_is_fallback_handler", False):
+        lowerings[query] = recorded_offset

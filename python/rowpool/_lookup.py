@@ -1,5 +1,6 @@
 """Runs a lookup operator by the cheapest route that autograd and the tracers allow."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from torch.compiler import is_compiling
 import rowpool._ops  # noqa: F401 - It loads the operators.
 from rowpool._faults import BadIndexError, FaultRecord
 from rowpool._internals import are_transforms_active, is_in_dispatch_mode
+from rowpool._written_views import protect_written_views
 
 # PastFault's message: the poll found a fault, and nothing ran.
 PAST_FAULT = "an earlier lookup had a fault"
@@ -25,6 +27,7 @@ _library = torch.library.Library("rowpool", "FRAGMENT")
 def without_autograd(operator: Any, fake: Callable[..., Any]) -> Any:
     """Finishes an operator that is only called where autograd has nothing to record."""
     torch.library.register_fake(operator, fake)
+    protect_written_views(operator)
     _library.impl(operator, torch.library.fallthrough_kernel, "Autograd")
     return operator
 
@@ -49,6 +52,7 @@ class Lookup:
         overloads = getattr(torch.ops.rowpool, name)
         self.traced = overloads.default
         torch.library.register_fake(self.traced, trace)
+        protect_written_views(self.traced)
         self.eager = without_autograd(overloads.eager, trace)._op  # Spares a Python frame.
         self.recorded = self.traced
         if save is not None and backward is not None:
@@ -154,6 +158,18 @@ def mark_changed(tensors: Tensor | Sequence[Tensor]) -> None:
     """Compiled code does this itself, for what an operator's schema says that it writes."""
     if not is_compiling():
         torch.autograd.graph.increment_version(tensors)
+
+
+def warn_if_copied(table: Tensor, name: str) -> None:
+    if is_compiling() or table.is_contiguous() or table.dim() != 2:
+        return
+    if table.stride(1) != 1 and table.size(1) > 1:
+        # Attributed to this line, so that Python shows it once.
+        warnings.warn(
+            f"{name}'s last stride is not 1, so Rowpool copies all of it on every call; "
+            f"store {name}.contiguous() instead",
+            stacklevel=1,
+        )
 
 
 def refuse_non_tensors(**arguments: object) -> NoReturn:

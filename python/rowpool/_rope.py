@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from rowpool._faults import FUNCTION_FAULTS
-from rowpool._lookup import mark_changed, refuse_non_tensors
-from rowpool._rope_ops import FUSED_ROPE, FUSED_ROPE_IN_PLACE, ROPE, ROPE_IN_PLACE
+from rowpool._lookup import mark_changed, refuse_non_tensors, warn_if_copied
+from rowpool._rope_ops import FUSED_ROPE, FUSED_ROPE_IN_PLACE, ROPE, ROPE_IN_PLACE, refuse_gradients
 from rowpool.rotary import Frequencies, HeadNorm, PagedCache, Ragged
 
 Positions = Tensor | Ragged | None
@@ -41,6 +39,8 @@ def _split_angles(cos_sin: object) -> tuple[Tensor, Tensor | None, float | None]
     cos, sin = cos_sin
     if not (isinstance(cos, Tensor) and isinstance(sin, Tensor)):
         refuse_non_tensors(cos=cos, sin=sin)
+    warn_if_copied(cos, "cos")
+    warn_if_copied(sin, "sin")
     return cos, sin, None
 
 
@@ -59,7 +59,9 @@ def _unpack(
     starts = sines = amplitude = None
     if not (positions is None or isinstance(positions, Tensor)):
         positions, starts = _split_ragged(positions)
-    if not (cos_sin is None or isinstance(cos_sin, Tensor)):
+    if isinstance(cos_sin, Tensor):
+        warn_if_copied(cos_sin, "cos_sin")
+    elif cos_sin is not None:
         cos_sin, sines, amplitude = _split_angles(cos_sin)
     q_offset = k_offset = offsets
     if isinstance(offsets, (tuple, list)):
@@ -70,14 +72,6 @@ def _unpack(
         or (k is not None and k.requires_grad)
         or (sines is not None and sines.requires_grad)
     ), (q, k, positions, starts, cos_sin, sines, amplitude, axes, q_offset, k_offset)
-
-
-def _refuse_gradients(call: str, requires_grad: bool) -> None:
-    if requires_grad and torch.is_grad_enabled():
-        remedy = "use torch.no_grad(), or rope with inplace=False"
-        raise RuntimeError(f"{call} has no gradient, but an input requires grad; {remedy}")
-    if forward_ad._current_level >= 0:
-        raise NotImplementedError(f"{call} does not support forward-mode autograd")
 
 
 def rope(
@@ -108,7 +102,7 @@ def rope(
     """
     requires_grad, arguments = _unpack(q, k, positions, cos_sin, axes, rotary_offset)
     if inplace:
-        _refuse_gradients("rope with inplace=True", requires_grad)
+        refuse_gradients("rope with inplace=True", requires_grad)
         ROPE_IN_PLACE.run(FUNCTION_FAULTS, False, *arguments, interleaved, inverse)
         mark_changed(q if k is None else (q, k))
         return q, k
@@ -162,7 +156,7 @@ def fused_rope(
             requires_grad = requires_grad or tensor.requires_grad
         elif tensor is not None:
             refuse_non_tensors(**{_FUSED_NAMES[index]: tensor})
-    _refuse_gradients("fused_rope", requires_grad)
+    refuse_gradients("fused_rope", requires_grad)
 
     arguments = (*arguments, interleaved, return_k, v, *norm, slots, *cache)
     changed = [cache.k, cache.v]

@@ -4,8 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from rowpool._faults import IGNORED_FAULTS
+from rowpool._internals import below_autograd
 from rowpool._lookup import Lookup, check_devices, without_autograd
 
 
@@ -13,7 +15,7 @@ def _empty_in_order_of(tensor: Tensor) -> Tensor:
     """As allocate_in_order_of in rope_ops.cc."""
     *order, last = range(tensor.dim())
     if not any(tensor.stride(axis) == 0 and tensor.size(axis) > 1 for axis in order):
-        order.sort(key=lambda axis: -tensor.stride(axis))
+        order.sort(key=lambda axis: -tensor.stride()[axis])
     layout = [*order, last]
     return torch.empty_permuted(tensor.shape, layout, dtype=tensor.dtype, device=tensor.device)
 
@@ -76,9 +78,30 @@ def _backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
     return for_q, None if of_k is None else for_k
 
 
+def refuse_gradients(call: str, requires_grad: bool) -> None:
+    if requires_grad and torch.is_grad_enabled():
+        remedy = "use torch.no_grad(), or rope with inplace=False"
+        raise RuntimeError(f"{call} has no gradient, but an input requires grad; {remedy}")
+    if forward_ad._current_level >= 0:
+        raise NotImplementedError(f"{call} does not support forward-mode autograd")
+
+
+def _without_gradient(name: str, fake: Any) -> Lookup:
+    """An exported program calls the operator itself, and autograd would pass over it in silence."""
+    lookup = Lookup(name, fake)
+
+    def refuse_or_run(keys: Any, *arguments: Any) -> Any:
+        refuse_gradients(name, any(getattr(given, "requires_grad", False) for given in arguments))
+        return lookup.traced.redispatch(keys & below_autograd, *arguments)
+
+    _library.impl(lookup.traced, refuse_or_run, "Autograd", with_keyset=True)
+    return lookup
+
+
+_library = torch.library.Library("rowpool", "FRAGMENT")
 ROPE = Lookup("rope", _fake_rope, _save, _backward)
-ROPE_IN_PLACE = Lookup("rope_in_place", _fake_in_place)
-FUSED_ROPE = Lookup("fused_rope", _fake_fused)
-FUSED_ROPE_IN_PLACE = Lookup("fused_rope_in_place", _fake_in_place)
+ROPE_IN_PLACE = _without_gradient("rope_in_place", _fake_in_place)
+FUSED_ROPE = _without_gradient("fused_rope", _fake_fused)
+FUSED_ROPE_IN_PLACE = _without_gradient("fused_rope_in_place", _fake_in_place)
 TABLE = without_autograd(torch.ops.rowpool._rope_table.default, _fake_table)
 FREQUENCIES = torch.ops.rowpool._rope_frequencies.default

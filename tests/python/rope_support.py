@@ -16,7 +16,9 @@ def plain_radians(rotary_dim, theta=10000.0):
 def angles_at(positions, radians, axes=None):
     """[..., pairs]. With `axes`, the positions start with a dimension for them."""
     positions = exact(positions)
-    return (positions[..., None] if axes is None else positions[list(axes)].movedim(0, -1)) * radians
+    return (
+        positions[..., None] if axes is None else positions[list(axes)].movedim(0, -1)
+    ) * radians
 
 
 def turned(heads, cos, sin, *, interleaved=False, offset=0):
