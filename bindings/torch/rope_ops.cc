@@ -76,7 +76,7 @@ class Rotation {
     args_.dtype = table_dtype(type_, "q");
     args_.pairing = interleaved ? ROWPOOL_PAIRING_ADJACENT : ROWPOOL_PAIRING_HALVES;
     args_.faults = call_.faults;
-    args_.backward = inverse ? 1 : 0;
+    args_.inverse = inverse ? 1 : 0;
   }
   Rotation(const Rotation&) = delete;
   Rotation& operator=(const Rotation&) = delete;
@@ -99,11 +99,10 @@ class Rotation {
   // With `starts`, `positions` holds each sequence's offset.
   void set_positions(const Optional& positions, const Optional& starts, const PairAxes& axes) {
     require(!axes || (positions && !starts), "axes is given, so positions must be a tensor");
-    require(positions || !starts, "starts is given without offsets");
-    if (!positions) return;
+    if (!positions && !starts) return;
     args_.positions = &positions_;
     if (starts) {
-      set_ragged(*starts, *positions);
+      set_ragged(*starts, positions);
       return;
     }
     const Shape shape = positions->sizes();
@@ -185,7 +184,7 @@ class Rotation {
 
   void cache(const char* name, const Tensor& pages, const char* scale_name, const Optional& scale) {
     rowpool_rope_tensor& tensor = tensors_[args_.num_tensors - 1];
-    rowpool_cache& cache = operands_[args_.num_tensors - 1].cache;
+    rowpool_paged_cache& cache = operands_[args_.num_tensors - 1].cache;
     check_device(pages, name);
     const Shape shape = pages.sizes();
     require(shape.size() == 4 && shape[1] > 0 && shape[2] == tensor.heads && shape[3] == tensor.dim,
@@ -198,7 +197,7 @@ class Rotation {
             slots_.page_size);
     slots_.pages = shape[0];
     slots_.page_size = shape[1];
-    cache = sized<rowpool_cache>();
+    cache = sized<rowpool_paged_cache>();
     cache.dtype = cache_dtype(pages.scalar_type(), name);
     cache.data = pages.mutable_data_ptr();
     cache.strides = pages.strides().data();
@@ -237,7 +236,7 @@ class Rotation {
     ThreeStrides from{};
     ThreeStrides to{};
     rowpool_head_norm norm{};
-    rowpool_cache cache{};
+    rowpool_paged_cache cache{};
     Optional staged;  // A copy of an input whose last stride is not 1.
     const Tensor* copied_back_to = nullptr;
   };
@@ -311,23 +310,27 @@ class Rotation {
     if (sines) angles_.sines = is_usable ? sines->const_data_ptr() : contiguous_data(*sines);
   }
 
-  void set_ragged(const Tensor& starts, const Tensor& offsets) {
+  void set_ragged(const Tensor& starts, const Optional& offsets) {
     require(args_.batch_size == 1, "q has shape ", ShapeOf{q_},
             "; with ragged positions it must be [tokens, heads, dim]");
-    require(offsets.dim() == 1 && starts.sizes().equals({offsets.numel() + 1}), "starts has shape ",
-            ShapeOf{starts}, " and offsets has shape ", ShapeOf{offsets},
-            "; they must be [sequences + 1] and [sequences]");
-    ragged_.count = offsets.numel();
+    if (offsets) {
+      require(offsets->dim() == 1 && starts.sizes().equals({offsets->numel() + 1}),
+              "starts has shape ", ShapeOf{starts}, " and offsets has shape ", ShapeOf{*offsets},
+              "; they must be [sequences + 1] and [sequences]");
+      ragged_.offset_dtype = integer_dtype(*offsets, "offsets");
+      ragged_.offsets = contiguous_data(*offsets);
+    }
+    require(starts.dim() == 1 && starts.numel() > 0, "starts has shape ", ShapeOf{starts},
+            "; it must be [sequences + 1]");
+    ragged_.count = starts.numel() - 1;
     ragged_.start_dtype = integer_dtype(starts, "starts");
-    ragged_.offset_dtype = integer_dtype(offsets, "offsets");
     ragged_.starts = contiguous_data(starts);
-    ragged_.offsets = contiguous_data(offsets);
     positions_.ragged = &ragged_;
   }
 
   void set_axes(const std::vector<int64_t>& axes, int64_t count) {
-    require(count >= 1 && count <= ROWPOOL_MAX_AXES, "positions has ", count,
-            " axes; it must have from 1 to ", ROWPOOL_MAX_AXES);
+    require(count >= 1 && count <= ROWPOOL_MAX_POSITION_AXES, "positions has ", count,
+            " axes; it must have from 1 to ", ROWPOOL_MAX_POSITION_AXES);
     require(2 * static_cast<int64_t>(axes.size()) == angles_.rotary_dim, "axes has ", axes.size(),
             " entries; it must have one for each of ", angles_.rotary_dim / 2, " pairs");
     for (size_t pair = 0; pair < axes.size(); ++pair) {
@@ -346,7 +349,7 @@ class Rotation {
   rowpool_angles angles_ = sized<rowpool_angles>();
   rowpool_positions positions_ = sized<rowpool_positions>();
   rowpool_ragged ragged_ = sized<rowpool_ragged>();
-  rowpool_slots slots_ = sized<rowpool_slots>();
+  rowpool_paged_slots slots_ = sized<rowpool_paged_slots>();
   ThreeStrides position_strides_{};
   std::vector<uint8_t> pair_axes_;
   std::array<rowpool_rope_tensor, 3> tensors_{};
@@ -429,7 +432,7 @@ std::tuple<std::vector<int64_t>, double> rope_frequencies(
   auto rule = sized<rowpool_frequency_rule>();
   rule.rotary_dim = rotary_dim;
   rule.theta = theta;
-  rule.scaling = static_cast<rowpool_scaling>(scaling);
+  rule.scaling = static_cast<rowpool_rope_scaling>(scaling);
   rule.exact_blend = exact_blend ? 1 : 0;
   rule.factor = factor;
   rule.original_length = original_length;
@@ -437,7 +440,7 @@ std::tuple<std::vector<int64_t>, double> rope_frequencies(
   rule.fast_turns = fast_turns;
   rule.slow_turns = slow_turns;
   rule.amplitude = amplitude;
-  if (rule.scaling == ROWPOOL_SCALING_LONGROPE) {
+  if (rule.scaling == ROWPOOL_ROPE_SCALING_LONGROPE) {
     require(short_factors.size() == turns.size() && long_factors.size() == turns.size(),
             "short_factor and long_factor have ", short_factors.size(), " and ",
             long_factors.size(), " entries; each must have one for each of ", turns.size(),

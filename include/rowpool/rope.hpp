@@ -18,8 +18,8 @@ using Angles = detail::Sized<rowpool_angles>;
 using Ragged = detail::Sized<rowpool_ragged>;
 using Positions = detail::Sized<rowpool_positions>;
 using HeadNorm = detail::Sized<rowpool_head_norm>;
-using Slots = detail::Sized<rowpool_slots>;
-using Cache = detail::Sized<rowpool_cache>;
+using PagedSlots = detail::Sized<rowpool_paged_slots>;
+using PagedCache = detail::Sized<rowpool_paged_cache>;
 using RopeTensor = detail::Sized<rowpool_rope_tensor>;
 using RopeArgs = detail::Sized<rowpool_rope_args>;
 
@@ -100,8 +100,8 @@ struct TokenShape {
 struct RopeOptions {
   rowpool_pairing pairing = ROWPOOL_PAIRING_HALVES;
   const rowpool_positions* positions = nullptr;
-  const rowpool_slots* slots = nullptr;
-  bool backward = false;
+  const rowpool_paged_slots* slots = nullptr;
+  bool inverse = false;
 };
 
 inline void rope(const Context& context, const rowpool_rope_args& args, void* stream = nullptr) {
@@ -122,7 +122,7 @@ inline void rope(const Context& context, std::initializer_list<RopeTensor> tenso
   args.positions = options.positions;
   args.slots = options.slots;
   args.faults = launch.faults;
-  args.backward = options.backward ? 1 : 0;
+  args.inverse = options.inverse ? 1 : 0;
   rope(context, args, launch.stream);
 }
 

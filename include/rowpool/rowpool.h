@@ -702,29 +702,30 @@ ROWPOOL_API rowpool_status rowpool_embedding_renorm(const rowpool_context* conte
 #define ROWPOOL_MAX_HEADS 32768
 #define ROWPOOL_MAX_HEAD_DIM 65536
 /* The most axes of a position, and the greatest rotary_dim if there are several. */
-#define ROWPOOL_MAX_AXES 4
+#define ROWPOOL_MAX_POSITION_AXES 4
 #define ROWPOOL_MAX_MULTI_AXIS_DIM 1024
 
 /* With R for rotary_dim, pair i < R / 2 has the frequency f = theta^(-2i / R), in radians for each
  * position, which these rules then change. s is the factor, and L the original_length. */
-typedef int32_t rowpool_scaling;
+typedef int32_t rowpool_rope_scaling;
 enum {
-  ROWPOOL_SCALING_NONE = 0,
+  ROWPOOL_ROPE_SCALING_NONE = 0,
   /* f / s. */
-  ROWPOOL_SCALING_LINEAR = 1,
+  ROWPOOL_ROPE_SCALING_LINEAR = 1,
   /* theta is multiplied by s^(R / (R - 2)). */
-  ROWPOOL_SCALING_NTK = 2,
+  ROWPOOL_ROPE_SCALING_NTK = 2,
   /* The same, with s * max(length, L) / L - (s - 1) in place of s. */
-  ROWPOOL_SCALING_DYNAMIC_NTK = 3,
+  ROWPOOL_ROPE_SCALING_DYNAMIC_NTK = 3,
   /* A pair that turns more than fast_turns times in L positions keeps f, and one that turns fewer
    * than slow_turns times gets f / s. Between them the blend is linear in i, and its ends are
-   * rounded outwards unless exact_blend is set. The amplitude is 1 + ln(s) / 10 if s is above 1. */
-  ROWPOOL_SCALING_YARN = 4,
+   * rounded outwards unless exact_blend is set, and kept from 0 to R - 1. The amplitude is
+   * 1 + ln(s) / 10 if s is above 1. */
+  ROWPOOL_ROPE_SCALING_YARN = 4,
   /* The same, but the blend is linear in the number of turns, and the amplitude is 1. */
-  ROWPOOL_SCALING_LLAMA3 = 5,
+  ROWPOOL_ROPE_SCALING_LLAMA3 = 5,
   /* f / long_factors[i] if length is above L, else f / short_factors[i]. The amplitude is
    * sqrt(1 + ln(s) / ln(L)) if s is above 1. */
-  ROWPOOL_SCALING_LONGROPE = 6
+  ROWPOOL_ROPE_SCALING_LONGROPE = 6
 };
 
 /* What the rule lacks must be 0. */
@@ -732,7 +733,7 @@ typedef struct rowpool_frequency_rule {
   size_t size;
   int64_t rotary_dim;
   double theta;
-  rowpool_scaling scaling;
+  rowpool_rope_scaling scaling;
   int32_t exact_blend;
   double factor;
   int64_t original_length; /* The context that the model was first trained on. */
@@ -753,7 +754,7 @@ ROWPOOL_API rowpool_status rowpool_rope_frequencies(const rowpool_frequency_rule
                                                     uint64_t* frequencies, double* amplitude);
 
 /* Fills `table`, [rows, rotary_dim] of float32 or float64, with each position's cosines and then
- * its sines, times the amplitude. Both pointers are to the host. */
+ * its sines, times the amplitude (0 means 1). Both pointers are to the host. */
 ROWPOOL_API rowpool_status rowpool_rope_table(const uint64_t* frequencies, int64_t rotary_dim,
                                               double amplitude, int64_t rows, rowpool_dtype dtype,
                                               void* table);
@@ -766,7 +767,7 @@ typedef struct rowpool_angles {
   /* rotary_dim / 2 of them, as rowpool_rope_frequencies writes them. Any position is then valid, a
    * negative one too. */
   const uint64_t* frequencies;
-  double amplitude; /* 0 means 1. */
+  double amplitude; /* Not negative. 0 means 1. */
 
   const void* cosines; /* [rows, rotary_dim / 2]. */
   const void* sines;   /* The same, or NULL if each row's sines follow its cosines. */
@@ -777,19 +778,20 @@ typedef struct rowpool_angles {
 } rowpool_angles;
 
 /* Sequences that lie end to end in a batch of 1. Token t of sequence s, where starts[s] <= t <
- * starts[s + 1], is at position offsets[s] + t - starts[s]. Tokens in no sequence are not rotated.
- * The starts lie between 0 and the number of tokens, and never fall. */
+ * starts[s + 1], is at position offsets[s] + t - starts[s]. Tokens in no sequence are not rotated:
+ * without a norm they keep their bits. The starts lie between 0 and the number of tokens, and never
+ * fall. */
 typedef struct rowpool_ragged {
   size_t size;
   int64_t count;
   const void* starts;  /* count + 1 of them. */
-  const void* offsets; /* count of them. */
+  const void* offsets; /* count of them, or NULL for zeros. */
   rowpool_dtype start_dtype;
-  rowpool_dtype offset_dtype;
+  rowpool_dtype offset_dtype; /* 0 without offsets. */
 } rowpool_ragged;
 
 /* Token t of sequence b is at values[axis * strides[0] + b * strides[1] + t * strides[2]]. Without
- * values, it is at that index itself. */
+ * values, it is at that index itself, and without strides either, at t. */
 typedef struct rowpool_positions {
   size_t size;
   const void* values;
@@ -806,35 +808,36 @@ typedef struct rowpool_positions {
 /* x becomes x / sqrt(mean(x * x) + epsilon) * weights, along each whole head. */
 typedef struct rowpool_head_norm {
   size_t size;
-  double epsilon;
+  double epsilon;      /* 0 is no default: a head of zeros then gives NaN. */
   const void* weights; /* [dim], or NULL for ones. */
   rowpool_dtype dtype; /* Of the weights, as for a table of angles; 0 without them. */
   int32_t reserved;    /* 0. */
 } rowpool_head_norm;
 
 /* Where the tokens go in the caches. Slot s is in page s / page_size, at s % page_size. A negative
- * slot marks padding: the token is not cached, and its position is never a fault. If two tokens
- * share a slot, its values are unspecified. */
-typedef struct rowpool_slots {
+ * slot marks padding: the token is not cached, and a position outside the table is no fault, but
+ * has cosines and sines of 0. If two tokens share a slot, its values are unspecified. */
+typedef struct rowpool_paged_slots {
   size_t size;
   const void* values; /* [batch_size, length], contiguous. */
   int64_t pages;      /* There are at most ROWPOOL_MAX_COUNT slots in all. */
   int64_t page_size;
   rowpool_dtype dtype;
   int32_t reserved; /* 0. */
-} rowpool_slots;
+} rowpool_paged_slots;
 
 /* One tensor's paged cache: [pages, page_size, heads, dim]. */
-typedef struct rowpool_cache {
+typedef struct rowpool_paged_cache {
   size_t size;
   void* data;
-  const int64_t* strides; /* Host. Of a page, a slot and a head, or NULL if contiguous. */
+  /* Host. Of a page, a slot and a head, in elements and at least 0, or NULL if contiguous. */
+  const int64_t* strides;
   /* FP8 only. Results are multiplied by 1 / scale, and saturate. NaN stays NaN. */
   const float* scales;
   int64_t num_scales;  /* 0, 1, or one for each head. */
   rowpool_dtype dtype; /* The data's type, or FP8 unless that is float64. */
   int32_t reserved;    /* 0. */
-} rowpool_cache;
+} rowpool_paged_cache;
 
 #define ROWPOOL_NOT_ROTATED (-1)
 
@@ -852,8 +855,8 @@ typedef struct rowpool_rope_tensor {
   /* With the input's address and strides, the call works in place. With a cache, it may be NULL. */
   void* output;
   const int64_t* output_strides;
-  const rowpool_head_norm* norm; /* Host, or NULL. */
-  const rowpool_cache* cache;    /* Host, or NULL. */
+  const rowpool_head_norm* norm;    /* Host, or NULL. */
+  const rowpool_paged_cache* cache; /* Host, or NULL. */
 } rowpool_rope_tensor;
 
 typedef int32_t rowpool_pairing;
@@ -873,15 +876,18 @@ typedef struct rowpool_rope_args {
   const rowpool_angles* angles; /* Host. May be NULL if no tensor is rotated. */
   /* Host. NULL puts each token at its index in its sequence. */
   const rowpool_positions* positions;
-  const rowpool_slots* slots; /* Host. Set if, and only if, a tensor has a cache. */
-  rowpool_faults* faults;     /* NULL leaves faults harmless but unreported. */
-  int32_t backward;           /* If not 0, the sines are negated, which gives the gradient. */
-  int32_t reserved;           /* 0. */
+  const rowpool_paged_slots* slots; /* Host. Set if, and only if, a tensor has a cache. */
+  rowpool_faults* faults;           /* NULL leaves faults harmless but unreported. */
+  /* If not 0, the sines are negated. Without a norm, that turns an output's gradient into its
+   * input's. */
+  int32_t inverse;
+  int32_t reserved; /* 0. */
 } rowpool_rope_args;
 
 /* Turns each pair (u, v) into (u cos - v sin, v cos + u sin), in one launch for all the tensors.
  * Tensors may interleave, as the slices of a packed QKV do, but nothing that is written may share a
- * byte with anything else, other than an output with its own input.
+ * byte with anything else, other than an output with its own input. The axes of what is written
+ * must nest: each stride is at least the span of the smaller ones.
  *
  * On a GPU, a position outside the table has cosines and sines of 0, a slot past the cache is not
  * written, and bad starts leave the results' values unspecified. On the CPU, each of these returns

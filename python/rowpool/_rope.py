@@ -16,12 +16,12 @@ Offsets = int | tuple[int, int]
 _Key = TypeVar("_Key", Tensor, None, Tensor | None)
 
 
-def _split_ragged(positions: object) -> tuple[Tensor, Tensor]:
+def _split_ragged(positions: object) -> tuple[Tensor | None, Tensor]:
     if not isinstance(positions, Ragged):
         found = type(positions).__name__
         raise TypeError(f"positions is of type {found}; it must be a tensor, a Ragged or None")
     starts, offsets = positions
-    if not (isinstance(starts, Tensor) and isinstance(offsets, Tensor)):
+    if not (isinstance(starts, Tensor) and (offsets is None or isinstance(offsets, Tensor))):
         refuse_non_tensors(starts=starts, offsets=offsets)
     return offsets, starts
 

@@ -188,9 +188,10 @@ void rotate_heads(const Threads& threads, const RopeProblem& problem) {
   throw_first_of(threads, rules.count_starts(), [&](int64_t index, const auto& report) {
     rules.check_start(static_cast<uint32_t>(index), report);
   });
-  throw_first_of(threads, rules.tokens, [&](int64_t number, const auto& report) {
-    rules.check_token(token_at(rules, number), report);
-  });
+  throw_first_of(threads, rules.can_be_wrong() ? rules.tokens : 0,
+                 [&](int64_t number, const auto& report) {
+                   rules.check_token(token_at(rules, number), report);
+                 });
   if (problem.num_tensors == 0) return;
 
   const Tiling tiling(problem);

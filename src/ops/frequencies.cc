@@ -1,6 +1,7 @@
 #include "ops/frequencies.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <vector>
 
@@ -26,13 +27,13 @@ void check_pair_factors(const double* factors, int64_t pairs, const char* name) 
 // Also fills in the defaults.
 rowpool_frequency_rule check_rule(rowpool_frequency_rule rule) {
   const int32_t pairs = check_rotary_dim(rule.rotary_dim, "rotary_dim") / 2;
-  const rowpool_scaling scaling = rule.scaling;
-  require(scaling >= ROWPOOL_SCALING_NONE && scaling <= ROWPOOL_SCALING_LONGROPE, "scaling is ",
-          scaling, "; it must be a rowpool_scaling");
-  const bool is_yarn = scaling == ROWPOOL_SCALING_YARN;
-  const bool is_longrope = scaling == ROWPOOL_SCALING_LONGROPE;
-  const bool blends = is_yarn || scaling == ROWPOOL_SCALING_LLAMA3;
-  const bool follows_length = is_longrope || scaling == ROWPOOL_SCALING_DYNAMIC_NTK;
+  const rowpool_rope_scaling scaling = rule.scaling;
+  require(scaling >= ROWPOOL_ROPE_SCALING_NONE && scaling <= ROWPOOL_ROPE_SCALING_LONGROPE,
+          "scaling is ", scaling, "; it must be a rowpool_rope_scaling");
+  const bool is_yarn = scaling == ROWPOOL_ROPE_SCALING_YARN;
+  const bool is_longrope = scaling == ROWPOOL_ROPE_SCALING_LONGROPE;
+  const bool blends = is_yarn || scaling == ROWPOOL_ROPE_SCALING_LLAMA3;
+  const bool follows_length = is_longrope || scaling == ROWPOOL_ROPE_SCALING_DYNAMIC_NTK;
   const auto takes = [&](bool is_taken, bool is_set, const char* name) {
     require(is_taken || !is_set, name, " is set, but this scaling has none");
     return is_taken;
@@ -40,9 +41,9 @@ rowpool_frequency_rule check_rule(rowpool_frequency_rule rule) {
 
   check_positive(rule.theta, "theta");
   require(!is_yarn || rule.theta > 1, "theta is ", rule.theta, "; for YaRN it must be above 1");
-  if (rule.amplitude != 0) check_positive(rule.amplitude, "amplitude");
+  check_amplitude(rule.amplitude, "amplitude");
   takes(is_yarn, rule.exact_blend != 0, "exact_blend");
-  if (takes(scaling != ROWPOOL_SCALING_NONE, rule.factor != 0, "factor")) {
+  if (takes(scaling != ROWPOOL_ROPE_SCALING_NONE, rule.factor != 0, "factor")) {
     check_positive(rule.factor, "factor");
   }
   if (takes(blends || follows_length, rule.original_length != 0, "original_length")) {
@@ -69,11 +70,11 @@ rowpool_frequency_rule check_rule(rowpool_frequency_rule rule) {
 
 double theta_of(const rowpool_frequency_rule& rule) {
   double stretch = rule.factor;
-  if (rule.scaling == ROWPOOL_SCALING_DYNAMIC_NTK) {
+  if (rule.scaling == ROWPOOL_ROPE_SCALING_DYNAMIC_NTK) {
     const auto excess =
         static_cast<double>(std::max<int64_t>(rule.length - rule.original_length, 0));
     stretch = 1 + (rule.factor * excess / static_cast<double>(rule.original_length));
-  } else if (rule.scaling != ROWPOOL_SCALING_NTK) {
+  } else if (rule.scaling != ROWPOOL_ROPE_SCALING_NTK) {
     return rule.theta;
   }
   // A lone pair has the frequency 1 whatever theta is.
@@ -107,13 +108,13 @@ double radians_of(const rowpool_frequency_rule& rule, int pair) {
   const double plain = std::pow(theta_of(rule), -2.0 * pair / static_cast<double>(rule.rotary_dim));
   const auto slow_down = [&](double share) { return plain * (1 - share + (share / rule.factor)); };
   switch (rule.scaling) {
-    case ROWPOOL_SCALING_LINEAR:
+    case ROWPOOL_ROPE_SCALING_LINEAR:
       return plain / rule.factor;
-    case ROWPOOL_SCALING_YARN:
+    case ROWPOOL_ROPE_SCALING_YARN:
       return slow_down(slowed_by_yarn(rule, pair));
-    case ROWPOOL_SCALING_LLAMA3:
+    case ROWPOOL_ROPE_SCALING_LLAMA3:
       return slow_down(slowed_by_llama3(rule, plain));
-    case ROWPOOL_SCALING_LONGROPE:
+    case ROWPOOL_ROPE_SCALING_LONGROPE:
       return plain /
              (rule.length > rule.original_length ? rule.long_factors : rule.short_factors)[pair];
     default:
@@ -124,8 +125,8 @@ double radians_of(const rowpool_frequency_rule& rule, int pair) {
 double amplitude_of(const rowpool_frequency_rule& rule) {
   if (rule.amplitude != 0) return rule.amplitude;
   const double growth = std::log(std::max(rule.factor, 1.0));
-  if (rule.scaling == ROWPOOL_SCALING_YARN) return 1 + (growth / 10);
-  if (rule.scaling != ROWPOOL_SCALING_LONGROPE) return 1;
+  if (rule.scaling == ROWPOOL_ROPE_SCALING_YARN) return 1 + (growth / 10);
+  if (rule.scaling != ROWPOOL_ROPE_SCALING_LONGROPE) return 1;
   return std::sqrt(1 + (growth / std::log(static_cast<double>(rule.original_length))));
 }
 
@@ -150,6 +151,13 @@ int32_t check_rotary_dim(int64_t rotary_dim, const char* name) {
   return static_cast<int32_t>(rotary_dim);
 }
 
+double check_amplitude(double amplitude, const char* name) {
+  if (amplitude == 0) return 1;
+  check_positive(amplitude, name);
+  require(amplitude <= FLT_MAX, name, " is ", amplitude, ", too large for float32");
+  return amplitude;
+}
+
 double build_frequencies(const rowpool_frequency_rule& rule, uint64_t* frequencies) {
   const rowpool_frequency_rule checked = check_rule(rule);
   std::vector<uint64_t> built(checked.rotary_dim / 2);
@@ -167,7 +175,7 @@ void build_table(const uint64_t* frequencies, int64_t rotary_dim, double amplitu
                  rowpool_dtype dtype, void* table) {
   const int32_t pairs = check_rotary_dim(rotary_dim, "rotary_dim") / 2;
   check_size(rows, "rows");
-  check_positive(amplitude, "amplitude");
+  amplitude = check_amplitude(amplitude, "amplitude");
   require(dtype == ROWPOOL_FLOAT32 || dtype == ROWPOOL_FLOAT64, "dtype is ", dtype,
           "; it must be float32 or float64");
   const int bytes = element_bytes(static_cast<FloatType>(dtype));

@@ -9,6 +9,9 @@ namespace rowpool {
 
 int32_t check_rotary_dim(int64_t rotary_dim, const char* name);
 
+// Also gives an amplitude of 0 its meaning.
+double check_amplitude(double amplitude, const char* name);
+
 // Returns the amplitude.
 double build_frequencies(const rowpool_frequency_rule& rule, uint64_t* frequencies);
 

@@ -27,11 +27,11 @@ Selection check_selection(const rowpool_selection* selections, int64_t index) {
   check_count(id_stride, 0, kMostElements, "id_stride");
 
   const Axes from =
-      check_axes("input", {given.outer, given.rows, given.inner, 1}, given.input_strides);
+      check_axes(kInput, {given.outer, given.rows, given.inner, 1}, given.input_strides);
   const Axes to =
-      check_axes("output", {given.outer, given.num_ids, given.inner, 1}, given.output_strides);
+      check_axes(kOutput, {given.outer, given.num_ids, given.inner, 1}, given.output_strides);
   const StridedRegion output = check_strided("output", given.output, to, bytes, 1);
-  if (given.output_strides != nullptr) check_no_shared_elements(output);
+  if (given.output_strides != nullptr) check_axes_nest(output, kOutput.strides);
   const Axes id_axes{{{given.num_ids, id_stride}, kNoAxis, kNoAxis, kNoAxis}};
   check_disjoint(
       {output.span},

@@ -10,6 +10,9 @@
 namespace rowpool {
 namespace {
 
+constexpr TensorNames kPositions{"positions.values", "positions.strides"};
+constexpr TensorNames kCache{"cache.data", "cache.strides"};
+
 // All the memory that a call touches.
 class Footprint {
  public:
@@ -24,10 +27,10 @@ class Footprint {
     read(name, data, Axes{{{count, 1}, kNoAxis, kNoAxis, kNoAxis}}, bytes_each);
   }
 
-  void write(const char* name, const void* data, const Axes& axes, int bytes_each) {
-    read(name, data, axes, bytes_each);
+  void write(TensorNames names, const void* data, const Axes& axes, int bytes_each) {
+    read(names.data, data, axes, bytes_each);
     entries_[count_ - 1].is_written = true;
-    check_no_shared_elements(entries_[count_ - 1].region);
+    check_axes_nest(entries_[count_ - 1].region, names.strides);
   }
 
   void check_no_overlap() const {
@@ -135,15 +138,14 @@ class RopeChecker {
   Angles check_angles(const rowpool_angles& given) {
     Angles angles{};
     angles.pairs = check_rotary_dim(given.rotary_dim, "angles.rotary_dim") / 2;
-    angles.negates_sines = args_.backward != 0;
+    angles.negates_sines = args_.inverse != 0;
     if (given.frequencies != nullptr) {
       require(given.cosines == nullptr && given.sines == nullptr && given.rows == 0 &&
                   given.stride == 0 && given.dtype == 0,
               "angles has both frequencies and a table");
-      require(std::isfinite(given.amplitude), "angles.amplitude is ", given.amplitude);
       footprint_.read("angles.frequencies", given.frequencies, angles.pairs, sizeof(uint64_t));
       angles.frequencies = given.frequencies;
-      angles.amplitude = given.amplitude == 0 ? 1 : given.amplitude;
+      angles.amplitude = check_amplitude(given.amplitude, "angles.amplitude");
       return angles;
     }
     require(given.amplitude == 0, "angles.amplitude is ", given.amplitude,
@@ -172,16 +174,19 @@ class RopeChecker {
       return check_ragged(read_struct(given.ragged, "positions.ragged"));
     }
     Positions positions = indices_in_sequence();
-    positions.axes = static_cast<int32_t>(
-        larger<int64_t>(check_count(given.axes, 0, ROWPOOL_MAX_AXES, "positions.axes"), 1));
+    positions.axes = static_cast<int32_t>(larger<int64_t>(
+        check_count(given.axes, 0, ROWPOOL_MAX_POSITION_AXES, "positions.axes"), 1));
     const Axes axes =
-        check_axes("positions", {positions.axes, args_.batch_size, args_.length, 1}, given.strides);
-    positions.axis_stride = axes[0].stride;
-    positions.sequence_stride = axes[1].stride;
-    positions.token_stride = axes[2].stride;
-    if (given.values != nullptr || given.dtype != 0) {
+        check_axes(kPositions, {positions.axes, args_.batch_size, args_.length, 1}, given.strides);
+    const bool has_values = given.values != nullptr || given.dtype != 0;
+    if (has_values || given.strides != nullptr) {
+      positions.axis_stride = axes[0].stride;
+      positions.sequence_stride = axes[1].stride;
+      positions.token_stride = axes[2].stride;
+    }
+    if (has_values) {
       positions.values = check_index_array(given.values, given.dtype, "positions.dtype");
-      footprint_.read("positions.values", given.values, axes, positions.values.bytes_each());
+      footprint_.read(kPositions.data, given.values, axes, positions.values.bytes_each());
     }
     if (positions.axes == 1 && given.pair_axes == nullptr) return positions;
 
@@ -205,13 +210,14 @@ class RopeChecker {
     positions.axes = 1;
     positions.ragged_count = check_size(given.count, "ragged.count");
     positions.starts = check_index_array(given.starts, given.start_dtype, "ragged.start_dtype");
-    positions.values = check_index_array(given.offsets, given.offset_dtype, "ragged.offset_dtype");
     footprint_.read("ragged.starts", given.starts, given.count + 1, positions.starts.bytes_each());
+    if (given.offsets == nullptr && given.offset_dtype == 0) return positions;
+    positions.values = check_index_array(given.offsets, given.offset_dtype, "ragged.offset_dtype");
     footprint_.read("ragged.offsets", given.offsets, given.count, positions.values.bytes_each());
     return positions;
   }
 
-  Slots check_slots(const rowpool_slots& given) {
+  Slots check_slots(const rowpool_paged_slots& given) {
     const IndexArray values = check_index_array(given.values, given.dtype, "slots.dtype");
     footprint_.read("slots.values", given.values, tokens_, values.bytes_each());
     pages_ = check_size(given.pages, "slots.pages");
@@ -235,18 +241,18 @@ class RopeChecker {
 
     const int bytes = element_bytes(type_);
     const std::array<int64_t, 4> shape{args_.batch_size, args_.length, given.heads, given.dim};
-    const Axes from = check_axes("input", shape, given.input_strides);
+    const Axes from = check_axes(kInput, shape, given.input_strides);
     tensor.input = static_cast<const std::byte*>(given.input);
     tensor.from = in_bytes(from, bytes);
     bool in_place = false;
     if (given.output != nullptr || given.cache == nullptr) {
-      const Axes to = check_axes("output", shape, given.output_strides);
+      const Axes to = check_axes(kOutput, shape, given.output_strides);
       tensor.output = static_cast<std::byte*>(given.output);
       tensor.to = in_bytes(to, bytes);
       in_place = given.input != nullptr && given.output == given.input && tensor.to == tensor.from;
-      footprint_.write("output", given.output, to, bytes);
+      footprint_.write(kOutput, given.output, to, bytes);
     }
-    if (!in_place) footprint_.read("input", given.input, from, bytes);
+    if (!in_place) footprint_.read(kInput.data, given.input, from, bytes);
 
     if (given.norm != nullptr) tensor.norm = check_norm(read_struct(given.norm, "norm"), given.dim);
     if (given.cache != nullptr) {
@@ -266,7 +272,8 @@ class RopeChecker {
     return norm;
   }
 
-  HeadCache check_cache(const rowpool_cache& given, const RopeTensor& tensor, const Slots& slots) {
+  HeadCache check_cache(const rowpool_paged_cache& given, const RopeTensor& tensor,
+                        const Slots& slots) {
     require(args_.slots != nullptr, "cache is set, but slots is NULL");
     has_cache_ = true;
     const bool is_float8 = type_ != FloatType::kFloat64 && (given.dtype == ROWPOOL_FLOAT8_E4M3 ||
@@ -283,8 +290,8 @@ class RopeChecker {
 
     const int bytes = is_float8 ? 1 : element_bytes(type_);
     const Axes axes =
-        check_axes("cache", {pages_, slots.page_size, tensor.heads, tensor.dim}, given.strides);
-    footprint_.write("cache", given.data, axes, bytes);
+        check_axes(kCache, {pages_, slots.page_size, tensor.heads, tensor.dim}, given.strides);
+    footprint_.write(kCache, given.data, axes, bytes);
     return {slots.count == 0 ? nullptr : static_cast<std::byte*>(given.data), in_bytes(axes, bytes),
             given.scales, scales > 1 ? 1 : 0,
             is_float8 ? static_cast<CacheCodes>(given.dtype) : CacheCodes::kNone};

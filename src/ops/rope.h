@@ -88,7 +88,7 @@ struct Position {
 };
 
 struct Positions {
-  // If ragged, each sequence's offset. Null, and 64-bit, for the index itself.
+  // Null, and 64-bit, for the index itself. If ragged, each sequence's offset, or null for zeros.
   IndexArray values;
   int64_t sequence_stride;
   int64_t token_stride;
@@ -121,7 +121,8 @@ struct Positions {
     const int sequence = last_where(-1, ragged_count, [&](int at) { return starts[at] <= number; });
     if (sequence < 0 || sequence == ragged_count) return {0, false};
     const uint64_t step = static_cast<uint64_t>(number) - static_cast<uint64_t>(starts[sequence]);
-    return {static_cast<int64_t>(static_cast<uint64_t>(values[sequence]) + step), true};
+    const uint64_t offset = values.data == nullptr ? 0 : values[sequence];
+    return {static_cast<int64_t>(offset + step), true};
   }
 };
 

@@ -34,8 +34,9 @@ class StrideSums {
     ++count_;
   }
 
-  // Also true if the search is too long. For slices of one tensor it takes a few steps.
+  // Also true if the search gives up. For slices of one tensor it takes a few steps.
   bool may_equal(int64_t distance) { return search(0, distance, reach_); }
+  [[nodiscard]] bool gave_up() const { return steps_left_ < 0; }
 
  private:
   struct Term {
@@ -63,18 +64,18 @@ class StrideSums {
 
 }  // namespace
 
-Axes check_axes(const char* name, const std::array<int64_t, 4>& lengths, const int64_t* strides) {
+Axes check_axes(TensorNames names, const std::array<int64_t, 4>& lengths, const int64_t* strides) {
   Axes axes;
   int64_t contiguous = 1;
   for (size_t axis = axes.size(); axis-- > 0;) {
     axes[axis] = {lengths[axis], contiguous};
-    contiguous = checked_product(lengths[axis], contiguous, name);
+    contiguous = checked_product(lengths[axis], contiguous, names.data);
   }
   for (size_t axis = 0; strides != nullptr && axis < 3; ++axis) {
-    require(strides[axis] >= 0, name, "_strides[", axis, "] is ", strides[axis],
+    require(strides[axis] >= 0, names.strides, '[', axis, "] is ", strides[axis],
             "; it must be at least 0");
     if (lengths[axis] <= 1) continue;
-    checked_product(lengths[axis] - 1, strides[axis], name);
+    checked_product(lengths[axis] - 1, strides[axis], names.data);
     axes[axis].stride = strides[axis];
   }
   return axes;
@@ -90,15 +91,15 @@ StridedRegion check_strided(const char* name, const void* data, const Axes& axes
   return {check_region(name, data, extent * element_bytes, alignment), axes, element_bytes};
 }
 
-void check_no_shared_elements(const StridedRegion& written) {
+void check_axes_nest(const StridedRegion& written, const char* strides_name) {
   if (written.span.bytes == 0) return;
   Axes axes = written.axes;
   std::sort(axes.begin(), axes.end(), [](Axis a, Axis b) { return a.stride < b.stride; });
   int64_t extent = 1;
   for (const Axis& axis : axes) {
-    require(axis.length == 1 || axis.stride >= extent, written.span.name, "_strides has ",
-            axis.stride, " for a length of ", axis.length, ", so the ", written.span.name,
-            " overlaps itself");
+    require(axis.length == 1 || axis.stride >= extent, strides_name, " has ", axis.stride,
+            " for a length of ", axis.length, ", less than the ", extent,
+            " elements that its smaller strides span, so it may overlap itself");
     extent += (axis.length - 1) * axis.stride;
   }
 }
@@ -114,7 +115,10 @@ void check_no_shared_bytes(const StridedRegion& written, const StridedRegion& ot
   }
   const auto first = reinterpret_cast<uintptr_t>(written.span.data);
   const auto last = reinterpret_cast<uintptr_t>(other.span.data) + other.span.bytes - 1;
-  if (sums.may_equal(static_cast<int64_t>(last - first))) refuse_overlap(written.span, other.span);
+  if (!sums.may_equal(static_cast<int64_t>(last - first))) return;
+  if (!sums.gave_up()) refuse_overlap(written.span, other.span);
+  fail(ROWPOOL_UNSUPPORTED, "the strides are too unlike to tell whether ", written.span.name,
+       " overlaps ", other.span.name);
 }
 
 }  // namespace rowpool

@@ -15,18 +15,18 @@ class FrequencyRule : public testing::Test {
  protected:
   static constexpr int kPairs = 64;
 
-  FrequencyRule() { choose(ROWPOOL_SCALING_NONE); }
+  FrequencyRule() { choose(ROWPOOL_ROPE_SCALING_NONE); }
 
   // A sound rule, of 128 elements and a theta of 10000.
-  void choose(rowpool_scaling scaling) {
+  void choose(rowpool_rope_scaling scaling) {
     rule = {};
     rule.size = sizeof(rule);
     rule.rotary_dim = 2 * kPairs;
     rule.theta = 10000;
     rule.scaling = scaling;
-    if (scaling != ROWPOOL_SCALING_NONE) rule.factor = 8;
-    if (scaling >= ROWPOOL_SCALING_DYNAMIC_NTK) rule.original_length = 4096;
-    if (scaling != ROWPOOL_SCALING_LONGROPE) return;
+    if (scaling != ROWPOOL_ROPE_SCALING_NONE) rule.factor = 8;
+    if (scaling >= ROWPOOL_ROPE_SCALING_DYNAMIC_NTK) rule.original_length = 4096;
+    if (scaling != ROWPOOL_ROPE_SCALING_LONGROPE) return;
     rule.short_factors = short_factors.data();
     rule.long_factors = long_factors.data();
   }
@@ -68,14 +68,14 @@ TEST_F(FrequencyRule, PlainLinearAndNtk) {
   expect_built([](int pair) { return plain(pair); });
   rule.amplitude = 0.5;
   expect_built([](int pair) { return plain(pair); }, 0.5);
-  choose(ROWPOOL_SCALING_LINEAR);
+  choose(ROWPOOL_ROPE_SCALING_LINEAR);
   expect_built([](int pair) { return plain(pair) / 8; });
-  choose(ROWPOOL_SCALING_NTK);
+  choose(ROWPOOL_ROPE_SCALING_NTK);
   expect_built([](int pair) { return plain(pair, 10000 * std::pow(8.0L, 128.0L / 126)); });
 }
 
 TEST_F(FrequencyRule, DynamicNtk) {
-  choose(ROWPOOL_SCALING_DYNAMIC_NTK);
+  choose(ROWPOOL_ROPE_SCALING_DYNAMIC_NTK);
   for (const int64_t length : {0, 100, 4096}) {
     rule.length = length;
     expect_built([](int pair) { return plain(pair); });
@@ -89,7 +89,7 @@ TEST_F(FrequencyRule, Yarn) {
     expect_built([&](int pair) { return blend(plain(pair), (pair - first) / (last - first)); },
                  1 + (0.1 * std::log(8)));
   };
-  choose(ROWPOOL_SCALING_YARN);
+  choose(ROWPOOL_ROPE_SCALING_YARN);
   expect_blend(20, 46);  // Pair 20.94 turns 32 times in 4096 positions, and pair 45.03 once.
   rule.exact_blend = 1;
   expect_blend(16 * std::log10(128 / kTurn), 16 * std::log10(4096 / kTurn));
@@ -111,7 +111,7 @@ TEST_F(FrequencyRule, Llama3) {
       return blend(plain(pair, 500000), 1 - (((8192 / wavelength) - low) / (high - low)));
     });
   };
-  choose(ROWPOOL_SCALING_LLAMA3);
+  choose(ROWPOOL_ROPE_SCALING_LLAMA3);
   rule.theta = 500000;
   rule.original_length = 8192;
   expect_blend(1, 4);
@@ -123,7 +123,7 @@ TEST_F(FrequencyRule, Llama3) {
 }
 
 TEST_F(FrequencyRule, LongRope) {
-  choose(ROWPOOL_SCALING_LONGROPE);
+  choose(ROWPOOL_ROPE_SCALING_LONGROPE);
   short_factors[7] = 3;
   long_factors[9] = 11;
   const double expected = std::sqrt(1.25);  // 8 is the fourth root of 4096.
@@ -136,12 +136,12 @@ TEST_F(FrequencyRule, LongRope) {
 }
 
 TEST_F(FrequencyRule, ALonePairAndWholeTurns) {
-  choose(ROWPOOL_SCALING_NTK);
+  choose(ROWPOOL_ROPE_SCALING_NTK);
   rule.rotary_dim = 2;
   require_ok(build());
   EXPECT_NEAR(std::ldexp(turns[0], -64), 1 / kTurn, 1e-16);
   EXPECT_EQ(turns[1], 0);
-  rule.scaling = ROWPOOL_SCALING_LINEAR;
+  rule.scaling = ROWPOOL_ROPE_SCALING_LINEAR;
   rule.factor = 1 / (3.25 * kTurn);
   require_ok(build());
   EXPECT_NEAR(std::ldexp(turns[0], -64), 0.25, 1e-14);
@@ -164,7 +164,7 @@ TEST_F(FrequencyRule, BadValuesAreRefused) {
   expect_positive("theta", rule.theta, build);
   expect_positive("amplitude", rule.amplitude, build);
 
-  choose(ROWPOOL_SCALING_YARN);
+  choose(ROWPOOL_ROPE_SCALING_YARN);
   EXPECT_INVALID(with(rule.theta, 1, build), "theta is 1; for YaRN it must be above 1");
   EXPECT_INVALID(with(rule.factor, 0, build), "factor is 0");
   expect_positive("factor", rule.factor, build);
@@ -172,7 +172,7 @@ TEST_F(FrequencyRule, BadValuesAreRefused) {
   expect_positive("slow_turns", rule.slow_turns, build);
   EXPECT_INVALID(with(rule.slow_turns, 33, build), "fast_turns is 32, less than slow_turns, 33");
 
-  choose(ROWPOOL_SCALING_LONGROPE);
+  choose(ROWPOOL_ROPE_SCALING_LONGROPE);
   EXPECT_INVALID(with(rule.original_length, 1, build),
                  "original_length is 1; it must be at least 2");
   EXPECT_UNSUPPORTED(with(rule.original_length, INT64_MAX, build), "original_length is ",
@@ -195,7 +195,7 @@ TEST_F(FrequencyRule, BadValuesAreRefused) {
 TEST_F(FrequencyRule, WhatARuleLacksIsRefused) {
   // `takers` has a letter for each scaling, in order.
   const auto expect_taken = [&](const char* name, auto& field, auto value, const char* takers) {
-    for (int scaling = 0; scaling <= ROWPOOL_SCALING_LONGROPE; ++scaling) {
+    for (int scaling = 0; scaling <= ROWPOOL_ROPE_SCALING_LONGROPE; ++scaling) {
       SCOPED_TRACE(text(name, " with scaling ", scaling));
       choose(scaling);
       if (takers[scaling] == 'y') {
@@ -264,12 +264,14 @@ TEST_F(AngleTable, BadArgumentsAreRefused) {
   EXPECT_UNSUPPORTED(with(rotary_dim, 65538, fill), "rotary_dim is 65538");
   EXPECT_INVALID(with(rows, -1, fill), "rows is -1");
   EXPECT_UNSUPPORTED(with(rows, ROWPOOL_MAX_COUNT + 1, fill), "rows is 2147418113");
-  EXPECT_INVALID(with(amplitude, 0, fill), "amplitude is 0");
+  EXPECT_INVALID(with(amplitude, 1e39, fill), "amplitude is 1e+39, too large for float32");
   expect_positive("amplitude", amplitude, fill);
   for (const rowpool_dtype bad : {ROWPOOL_FLOAT16, ROWPOOL_INT32, ROWPOOL_FLOAT8_E4M3}) {
     EXPECT_INVALID(with(dtype, bad, fill), "dtype is ", bad, "; it must be float32 or float64");
   }
   EXPECT_EQ(values, Values(8, 7));
+  EXPECT_EQ(with(amplitude, 0, fill), ROWPOOL_OK);
+  EXPECT_EQ(values[0], 1);
   table = nullptr;
   EXPECT_EQ(with(rows, 0, fill), ROWPOOL_OK);
 }

@@ -86,11 +86,12 @@ class RopeArguments : public OnEveryDevice {
     args.dtype = ROWPOOL_FLOAT32;
   }
 
-  void expect_strides(const std::string& name, const int64_t*& field, const Three& valid) const {
+  void expect_strides(const std::string& name, const std::string& strides_name,
+                      const int64_t*& field, const Three& valid) const {
     for (size_t axis = 0; axis < valid.size(); ++axis) {
       Three strides = valid;
       strides[axis] = -1;
-      EXPECT_INVALID(with(field, strides.data(), rope), name, "_strides[", axis, "] is -1");
+      EXPECT_INVALID(with(field, strides.data(), rope), strides_name, '[', axis, "] is -1");
       strides[axis] = INT64_MAX;
       EXPECT_UNSUPPORTED(with(field, strides.data(), rope), name, " spans ");
     }
@@ -112,8 +113,8 @@ class RopeArguments : public OnEveryDevice {
   rowpool_positions positions{sizeof(positions), places.data(), nullptr, ROWPOOL_INT64, 0,
                               nullptr,           nullptr};
   rowpool_head_norm norm{sizeof(norm), 1e-6, weights.data(), ROWPOOL_FLOAT32, 0};
-  rowpool_slots slots{sizeof(slots), slot_values.data(), 2, 4, ROWPOOL_INT64, 0};
-  rowpool_cache cache{
+  rowpool_paged_slots slots{sizeof(slots), slot_values.data(), 2, 4, ROWPOOL_INT64, 0};
+  rowpool_paged_cache cache{
       sizeof(cache), pages.data(), nullptr, scales.data<float>(), 2, ROWPOOL_FLOAT8_E4M3, 0};
   std::array<rowpool_rope_tensor, 2> tensors{};
   rowpool_rope_tensor& q = tensors[0];
@@ -218,7 +219,7 @@ TEST_P(RopeArguments, Frequencies) {
   EXPECT_INVALID(with(angles.rows, 1, rope), both);
   EXPECT_INVALID(with(angles.stride, 4, rope), both);
   EXPECT_INVALID(with(angles.dtype, ROWPOOL_FLOAT32, rope), both);
-  for (const double amplitude : {NAN, INFINITY}) {
+  for (const double amplitude : {double{NAN}, double{INFINITY}, -1.0, 1e39}) {
     EXPECT_INVALID(with(angles.amplitude, amplitude, rope), "angles.amplitude is ", amplitude);
   }
   expect_aligned("angles.frequencies", angles.frequencies, 8, rope);
@@ -234,7 +235,7 @@ TEST_P(RopeArguments, Positions) {
   EXPECT_INVALID(rope(), "positions.pair_axes is NULL, but there are 3 axes");
   Bytes pair_axes(ROWPOOL_MAX_MULTI_AXIS_DIM);
   positions.pair_axes = pair_axes.data();
-  expect_strides("positions", positions.strides, {6, 3, 1});
+  expect_strides("positions.values", "positions.strides", positions.strides, {6, 3, 1});
   EXPECT_INVALID(with(pair_axes[1], 3, rope), "positions.pair_axes[1] is 3, but there are 3 axes");
   use_frequencies();
   EXPECT_UNSUPPORTED(with(angles.rotary_dim, 1026, rope),
@@ -271,8 +272,8 @@ TEST_P(RopeArguments, ATensor) {
   EXPECT_INVALID(with(q.dim, 3, rope), "do not fit in a head of dim 3");
   expect_array("tensors[0]: input", q.input, 4, rope);
   expect_array("tensors[0]: output", q.output, 4, rope);
-  expect_strides("input", q.input_strides, {96, 32, 8});
-  expect_strides("output", q.output_strides, {96, 32, 8});
+  expect_strides("input", "input_strides", q.input_strides, {96, 32, 8});
+  expect_strides("output", "output_strides", q.output_strides, {96, 32, 8});
   for (const auto& [strides, culprit] :
        {std::pair{Three{0, 32, 8}, 0}, {{95, 32, 8}, 95}, {{96, 31, 8}, 31}, {{96, 32, 7}, 7}}) {
     EXPECT_INVALID(with(q.output_strides, strides.data(), rope), "output_strides has ", culprit);
@@ -312,14 +313,14 @@ TEST_P(RopeArguments, ACache) {
   EXPECT_INVALID(with(cache.dtype, ROWPOOL_FLOAT32, rope), "is 2, but the cache is not FP8");
   EXPECT_INVALID(with(cache.num_scales, 0, rope), "cache.scales is set, but num_scales is 0");
   expect_array("cache.scales", cache.scales, 4, rope);
-  expect_strides("cache", cache.strides, {64, 16, 8});
+  expect_strides("cache.data", "cache.strides", cache.strides, {64, 16, 8});
   const Three crowded = {63, 16, 8};
   EXPECT_INVALID(with(cache.strides, crowded.data(), rope),
-                 "cache_strides has 63 for a length of 2");
+                 "cache.strides has 63 for a length of 2");
   args.dtype = angles.dtype = norm.dtype = ROWPOOL_FLOAT64;
   EXPECT_INVALID(rope(), "cache.dtype is 14; it must be the data's type, float64");
   cache = {sizeof(cache), pages.data(), nullptr, nullptr, 0, ROWPOOL_FLOAT64, 0};
-  expect_array("cache", cache.data, 8, rope);
+  expect_array("cache.data", cache.data, 8, rope);
   expect_nothing_happened();
 }
 
@@ -482,7 +483,7 @@ TEST_P(RopeSlices, OfAPackedQkvMayTouch) {
 TEST_P(RopeSlices, OfAnMlaCacheMayTouchWhateverItsSize) {
   slot_values.write(Bytes(slot_values.size(), 0xFF));
   const Three strides = {64 * 576, 576, 0};
-  rowpool_cache latent = cache;
+  rowpool_paged_cache latent = cache;
   q.heads = k.heads = 1;
   q.dim = 512;
   k.dim = 64;
@@ -500,6 +501,9 @@ TEST_P(RopeSlices, OfAnMlaCacheMayTouchWhateverItsSize) {
       EXPECT_EQ(with(cache.data, shifted(latent.data, first), rope), ROWPOOL_INVALID_ARGUMENT);
     }
   }
+  // These are apart too, but only a search of all their pages could show it.
+  const Three wider = {2 * strides[0], 576, 0};
+  EXPECT_UNSUPPORTED(with(cache.strides, wider.data(), rope), "too unlike to tell whether");
 }
 
 }  // namespace

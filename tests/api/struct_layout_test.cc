@@ -37,8 +37,8 @@ ASSERT_ENDS_WITH(rowpool_angles, reserved);
 ASSERT_ENDS_WITH(rowpool_ragged, offset_dtype);
 ASSERT_ENDS_WITH(rowpool_positions, ragged);
 ASSERT_ENDS_WITH(rowpool_head_norm, reserved);
-ASSERT_ENDS_WITH(rowpool_slots, reserved);
-ASSERT_ENDS_WITH(rowpool_cache, reserved);
+ASSERT_ENDS_WITH(rowpool_paged_slots, reserved);
+ASSERT_ENDS_WITH(rowpool_paged_cache, reserved);
 ASSERT_ENDS_WITH(rowpool_rope_tensor, cache);
 ASSERT_ENDS_WITH(rowpool_rope_args, reserved);
 

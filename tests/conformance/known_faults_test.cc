@@ -304,7 +304,7 @@ TEST_P(KnownFaults, RopeKeepsPaddingOutOfTheCache) {
   // A page goes before the cache.
   const Buffer memory(GetParam(), encode(problem.dtype, Values(16, 7)));
   rowpool_rope_tensor tensor = call.args.tensors[0];
-  rowpool_cache cache = *tensor.cache;
+  rowpool_paged_cache cache = *tensor.cache;
   cache.data = memory.data<float>() + 8;
   tensor.cache = &cache;
   rowpool_rope_args args = call.args;

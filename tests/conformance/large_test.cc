@@ -455,8 +455,8 @@ TEST_P(Large, RopeIntoTheLastOfTheMostSlots) {
     RopeCall call(Queue::shared(GetParam()), problem);
     const Buffer memory = Buffer::zero_pages(GetParam(), 2 * ROWPOOL_MAX_COUNT);
     rowpool_rope_tensor tensor = call.args.tensors[0];
-    rowpool_cache cache = *tensor.cache;
-    rowpool_slots slots = *call.args.slots;
+    rowpool_paged_cache cache = *tensor.cache;
+    rowpool_paged_slots slots = *call.args.slots;
     cache.data = memory.data();
     slots.pages = ROWPOOL_MAX_COUNT / page_size;
     slots.page_size = page_size;

@@ -291,7 +291,7 @@ TEST_P(RandomProblems, Rope) {
     const int64_t unit = dice.one_in(3) ? 1 : 32 / bytes_of(problem.dtype);
     problem.seed = seed;
     problem.rotary_dim = dice.up_to_bits(unit == 1 ? 6 : 4) * std::max<int64_t>(unit, 2);
-    problem.backward = dice.one_in(3);
+    problem.inverse = dice.one_in(3);
     choose_positions(dice, problem);
     if (dice.one_in(3)) {
       problem.amplitude = dice.rarely_below(20) / 7.0;

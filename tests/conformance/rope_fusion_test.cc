@@ -63,7 +63,7 @@ TEST_P(RopeFusion, NormsWithAndWithoutWeightsOrRotation) {
             {2, 2 * dim, ROWPOOL_NOT_ROTATED, RopeOutput::kInPlace, 1e-6, dtype}};
         check_rope(GetParam(), problem);
         problem.list_shift = 1;
-        problem.backward = true;
+        problem.inverse = true;
         check_rope(GetParam(), ragged(problem, 5, {1, 3}));
         check_rope(GetParam(), {dtype, ROWPOOL_PAIRING_HALVES, 0, {problem.tensors[2]}});
       }

@@ -151,7 +151,7 @@ TEST_P(Rope, EachOptionInABatchThatFillsTheDevice) {
   problems[0].axes = 3;
   problems[0].pair_axes = map_of(32, 3, /*is_chunked=*/false);
   problems[1].of_table = Placement::shifted(1);
-  problems[1].backward = true;
+  problems[1].inverse = true;
   problems[2].tensors = {{6, 96, 16}, {3, 192, 128, RopeOutput::kInPlace}};
   problems[3].tensors = {{5, 64}, {1, 64}, {2, 16, ROWPOOL_NOT_ROTATED}, {3, 80}};
   for (const RopeProblem& problem : problems) check_rope(GetParam(), filling(GetParam(), problem));
@@ -239,6 +239,19 @@ TEST_P(Rope, RaggedSequences) {
   }
 }
 
+TEST_P(Rope, WithoutValuesOrOffsetsEachSequenceCountsFromZero) {
+  for (RopeProblem problem : whole_and_odd()) {
+    RopeProblem packed = ragged(problem, 9, {0, 1, 4, 9});
+    packed.positions = {0, 0, 0};
+    packed.omits_offsets = true;
+    check_with_either_angles(GetParam(), packed);
+
+    problem.form = PositionForm::kAbsent;
+    problem.has_empty_positions = true;
+    check_with_either_angles(GetParam(), problem);
+  }
+}
+
 TEST_P(Rope, TokensInNoSequenceKeepTheirBits) {
   for_each_type_and_pairing([](rowpool_dtype dtype, rowpool_pairing pairing) {
     for (const int64_t dim : {16, 6}) {
@@ -256,7 +269,7 @@ TEST_P(Rope, TokensInNoSequenceKeepTheirBits) {
 TEST_P(Rope, SeveralAxes) {
   int turn = 0;
   for (const int64_t dim : {6, 64, 128, ROWPOOL_MAX_MULTI_AXIS_DIM}) {
-    for (int64_t axes = 1; axes <= ROWPOOL_MAX_AXES; ++axes) {
+    for (int64_t axes = 1; axes <= ROWPOOL_MAX_POSITION_AXES; ++axes) {
       for (const bool is_chunked : {false, true}) {
         RopeProblem problem =
             plain_rope(kEmbeddingTypes[turn % 4], kPairings[turn / 3 % 2], dim, dim);
@@ -340,7 +353,7 @@ TEST_P(Rope, ComputedAnglesAgreeWithFloat64AtFarPositions) {
 }
 
 // The heads are the unit vectors, so the output is the rotation's matrix.
-TEST_P(Rope, BackwardIsTheTranspose) {
+TEST_P(Rope, TheInverseIsTheTranspose) {
   for_each_type_and_pairing([](rowpool_dtype dtype, rowpool_pairing pairing) {
     for (const auto& [dim, offset] : {std::pair{16, 0}, {21, 3}}) {
       RopeProblem problem = plain_rope(dtype, pairing, dim, 16);
@@ -352,7 +365,7 @@ TEST_P(Rope, BackwardIsTheTranspose) {
       problem.tensors[0].values = encode(dtype, identity);
       for (RopeProblem each : {problem, with_frequencies(problem)}) {
         const Values forward = decode(dtype, check_rope(GetParam(), each).at(0));
-        each.backward = true;
+        each.inverse = true;
         Values transposed(forward.size());
         for (size_t at = 0; at < forward.size(); ++at) {
           transposed[(at % dim * dim) + (at / dim)] = forward[at];

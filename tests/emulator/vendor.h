@@ -180,6 +180,11 @@ void store_streaming(Word* at, Word value) {
   *at = value;
 }
 
+template <class Args>
+const Args& indexable(const Args& argument) {
+  return argument;  // NOLINT(bugprone-return-const-ref-from-parameter)
+}
+
 inline const std::byte* address_of(const void* first, uint32_t index, uint32_t stride) {
   // As an integer, since kernels also form addresses that they then do not use.
   return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(first) +

@@ -571,9 +571,10 @@ TEST_P(CpuTarget, CachesEveryBFloat16AsTheNearestFloat8) {
   for (const auto& [format, largest] : {std::pair{Format{ROWPOOL_FLOAT8_E4M3, 3, 7}, 0x7E},
                                         {Format{ROWPOOL_FLOAT8_E5M2, 2, 15}, 0x7B}}) {
     const int32_t slot = 0;
-    const rowpool_slots slots{sizeof(slots), &slot, 1, 1, ROWPOOL_INT32, 0};
+    const rowpool_paged_slots slots{sizeof(slots), &slot, 1, 1, ROWPOOL_INT32, 0};
     Bytes codes(all.size());
-    const rowpool_cache cache{sizeof(cache), codes.data(), nullptr, nullptr, 0, format.dtype, 0};
+    const rowpool_paged_cache cache{
+        sizeof(cache), codes.data(), nullptr, nullptr, 0, format.dtype, 0};
     rowpool::RopeTensor tensor = rowpool::make_rope_tensor(all.data(), {1, 1 << 16}, nullptr);
     tensor.rotary_offset = ROWPOOL_NOT_ROTATED;
     tensor.cache = &cache;

@@ -102,6 +102,15 @@ def test_ragged_positions_skip_tokens_in_no_sequence(device):
     assert_rotated(q.grad, exact(q))
 
 
+def test_ragged_sequences_without_offsets_count_from_zero(device):
+    q = torch.randn(5, 2, 8, device=device, requires_grad=True)
+    ragged = rotary.Ragged(torch.tensor([0, 2, 5], device=device))
+    result, _ = rope(q, None, ragged, rotary.frequencies(8, device=device))
+    assert_rotated(result, rotated(q, torch.tensor([0, 1, 0, 1, 2]), plain_radians(8)))
+    result.backward(result.detach())
+    assert_rotated(q.grad, exact(q))
+
+
 def test_slices_of_wider_heads_rotate_in_place(device):
     heads = torch.full((2, 2, 4), 9.0, device=device)
     heads[..., 2:] = torch.arange(1.0, 9).view(2, 2, 2)
@@ -352,7 +361,7 @@ def changed(**changes):
         (
             lambda given: {"k": given["k"][:1].expand(2, -1, -1, -1), "inplace": True},
             ValueError,
-            "k: .*overlaps itself",
+            "k: .*may overlap itself",
         ),
         (
             lambda given: {"k": given["k"][..., :1].expand(-1, -1, -1, 8), "inplace": True},

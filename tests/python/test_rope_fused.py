@@ -219,7 +219,7 @@ def as_fp8(cache, k_scale):
         ("norm", lambda n: n._replace(q_weight=n.q_weight.half()), "q_weight is Half"),
         ("cache", lambda _: None, "slots is given, but cache is None"),
         ("cache", tuple, "cache is of type tuple"),
-        ("cache", lambda c: c._replace(v=c.k), "k: cache .* overlaps cache .* of v"),
+        ("cache", lambda c: c._replace(v=c.k), "k: cache.data .* overlaps cache.data .* of v"),
         ("cache", lambda c: c._replace(v=c.v[1:]), "cache.k has 3 pages of 4"),
         ("cache", lambda c: c._replace(k=c.k.transpose(1, 2)), r"be \[pages, page_size, 2, 16\]"),
         ("cache", lambda c: c._replace(k=c.k.mT.contiguous().mT), "last stride of 2"),

@@ -12,11 +12,11 @@ class Ragged(NamedTuple):
     """The positions of sequences that lie end to end.
 
     Sequence s holds the tokens from `starts[s]` up to `starts[s + 1]`, and the first of them is at
-    position `offsets[s]`. Tokens in no sequence are not rotated.
+    position `offsets[s]`, or without offsets at 0. Tokens in no sequence are not rotated.
     """
 
     starts: Tensor
-    offsets: Tensor
+    offsets: Tensor | None = None
 
 
 class HeadNorm(NamedTuple):

@@ -234,7 +234,8 @@ ROWPOOL_DEVICE void report_rope_faults(const Args& args) {
 
 template <class Format, RopeForm kForm, int kHeads>
 ROWPOOL_KERNEL(kRopeThreads, 4)
-void rotate_heads(const RopeArgs<kForm> args) {
+void rotate_heads(const RopeArgs<kForm> argument) {
+  const RopeArgs<kForm>& args = indexable(argument);
   const uint32_t index = (static_cast<uint32_t>(block_index()) * kRopeThreads) + thread_index();
   if (index >= args.lanes) {
     report_rope_faults(args);

@@ -80,16 +80,16 @@ class UnitAngles {
 
   ROWPOOL_DEVICE static void follow_axes(const Positions& given, const Token& token,
                                          const int (&pairs)[kPairs], int64_t (&positions)[kPairs]) {
-    PendingIndex on_axis[ROWPOOL_MAX_AXES];
+    PendingIndex on_axis[ROWPOOL_MAX_POSITION_AXES];
     ROWPOOL_UNROLL
-    for (int axis = 1; axis < ROWPOOL_MAX_AXES; ++axis) {
+    for (int axis = 1; axis < ROWPOOL_MAX_POSITION_AXES; ++axis) {
       on_axis[axis] = {given.values, given.index_of(token, smaller(axis, given.axes - 1))};
     }
     ROWPOOL_UNROLL
     for (int i = 0; i < kPairs; ++i) {
       const int followed = given.axis_of(pairs[i]);
       ROWPOOL_UNROLL
-      for (int axis = 1; axis < ROWPOOL_MAX_AXES; ++axis) {
+      for (int axis = 1; axis < ROWPOOL_MAX_POSITION_AXES; ++axis) {
         if (axis == followed) positions[i] = on_axis[axis].read(given.values);
       }
     }

@@ -316,7 +316,7 @@ std::ostream& operator<<(std::ostream& text, const RopeProblem& problem) {
   constexpr const char* kOutputs[] = {"apart", "in place", "none"};
   text << name_of(problem.dtype) << "; pairing " << problem.pairing << "; rotary dim "
        << problem.rotary_dim << "; " << problem.batch_size << 'x' << problem.length
-       << " tokens; backward " << problem.backward << "; seed " << problem.seed;
+       << " tokens; inverse " << problem.inverse << "; seed " << problem.seed;
   for (const RopeTensor& tensor : problem.tensors) {
     text << '\n'
          << tensor.heads << " heads of " << tensor.dim << "; rotary offset " << tensor.rotary_offset
@@ -384,7 +384,7 @@ RopeCall::RopeCall(const Queue& queue, const RopeProblem& given)
   args.dtype = problem.dtype;
   args.pairing = problem.pairing;
   args.faults = queue.faults.get();
-  args.backward = problem.backward ? 1 : 0;
+  args.inverse = problem.inverse ? 1 : 0;
   if (problem.rotary_dim > 0) point_at_angles();
   point_at_tensors();
 }
@@ -455,11 +455,17 @@ void RopeCall::point_at_angles() {
   if (problem.of_table.gaps[kHeadAxis] != 0) angles_.stride = table[0].strides[kHeadAxis];
   angles_.dtype = problem.table_dtype;
 
+  if (problem.form != PositionForm::kAbsent || problem.has_empty_positions) {
+    args.positions = &positions_;
+  }
   if (problem.form == PositionForm::kAbsent) return;
-  args.positions = &positions_;
   if (problem.form == PositionForm::kRagged) {
     ragged_ = {sizeof(ragged_),  positions.count(), starts.data(),
                positions.data(), starts.dtype,      positions.dtype};
+    if (problem.omits_offsets) {
+      ragged_.offsets = nullptr;
+      ragged_.offset_dtype = 0;
+    }
     positions_.ragged = &ragged_;
     return;
   }
@@ -469,7 +475,7 @@ void RopeCall::point_at_angles() {
     positions_.strides = positions.strides_or_null();
   } else {
     indexes_ = index_view(problem);
-    positions_.strides = indexes_.strides_or_null();
+    positions_.strides = indexes_.strides.data();
   }
   positions_.axes = problem.pair_axes.empty() ? 0 : static_cast<int32_t>(problem.axes);
 }
@@ -481,7 +487,8 @@ void RopeCall::point_at_tensors() {
     const RopeTensor& tensor = problem.tensors[index];
     norms_.push_back({sizeof(rowpool_head_norm), tensor.epsilon.value_or(0), weights[index].data(),
                       tensor.weight_dtype, 0});
-    caches_.push_back({sizeof(rowpool_cache), caches[index].data(), caches[index].strides_or_null(),
+    caches_.push_back({sizeof(rowpool_paged_cache), caches[index].data(),
+                       caches[index].strides_or_null(),
                        static_cast<const float*>(scales[index].data()), tensor.num_scales,
                        tensor.cache_dtype, 0});
     tensors_.push_back({sizeof(rowpool_rope_tensor), tensor.heads, tensor.dim, tensor.rotary_offset,

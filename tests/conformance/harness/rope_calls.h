@@ -58,11 +58,11 @@ struct RopeCall : Pinned {
   View indexes_;  // Of positions without values.
   std::vector<rowpool_rope_tensor> tensors_;
   std::vector<rowpool_head_norm> norms_;
-  std::vector<rowpool_cache> caches_;
+  std::vector<rowpool_paged_cache> caches_;
   rowpool_angles angles_ = sized<rowpool_angles>();
   rowpool_positions positions_ = sized<rowpool_positions>();
   rowpool_ragged ragged_ = sized<rowpool_ragged>();
-  rowpool_slots slots_ = sized<rowpool_slots>();
+  rowpool_paged_slots slots_ = sized<rowpool_paged_slots>();
 };
 
 // One checked call. The outcome is empty if the test has failed, or the results have no meaning.

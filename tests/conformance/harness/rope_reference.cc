@@ -57,7 +57,7 @@ std::vector<Angle> angles_of(const RopeProblem& problem, int64_t token) {
   for (int64_t pair = 0; pair < problem.rotary_dim / 2; ++pair) {
     const int axis = problem.pair_axes.empty() ? 0 : problem.pair_axes[pair];
     angles.push_back(angle_at(problem, positions[axis], pair));
-    if (problem.backward) angles.back().sine *= -1;
+    if (problem.inverse) angles.back().sine *= -1;
   }
   return angles;
 }

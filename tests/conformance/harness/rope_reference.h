@@ -60,7 +60,7 @@ struct RopeProblem {
   std::vector<RopeTensor> tensors = {};
   int64_t batch_size = 2;
   int64_t length = 3;
-  bool backward = false;
+  bool inverse = false;
   uint32_t seed = 1;
 
   rowpool_dtype table_dtype = 0;     // 0 for frequencies.
@@ -75,6 +75,8 @@ struct RopeProblem {
   Bytes pair_axes = {};
   Integers positions = {};  // [axes, batch_size, length]. If ragged, the offsets.
   Integers starts = {};
+  bool omits_offsets = false;        // They must then be zeros.
+  bool has_empty_positions = false;  // If they are absent: a struct of zeros in place of NULL.
 
   int64_t page_size = 4;
   std::optional<int64_t> pages = {};  // By default, enough.

@@ -25,7 +25,7 @@ rowpool::Frequencies make_frequencies() {
   rowpool::FrequencyRule rule;
   rule.rotary_dim = 4;
   rule.theta = 100;
-  rule.scaling = ROWPOOL_SCALING_LINEAR;
+  rule.scaling = ROWPOOL_ROPE_SCALING_LINEAR;
   rule.factor = 2;
   return rowpool::rope_frequencies(rule);
 }
@@ -47,7 +47,7 @@ void expect_a_prompt_and_its_gradient(const rowpool::Context& context,
   expect_near(k, {1, 2, 3, 4, c0, -s1, s0, c1}, "k is wrong");
 
   rowpool::RopeOptions options;
-  options.backward = true;
+  options.inverse = true;
   rowpool::rope(context, {keys}, ROWPOOL_FLOAT32, {1, 2}, angles, options);
   expect_near(k, {1, 2, 3, 4, 1, 0, 0, 1}, "the gradient is wrong");
 
@@ -68,21 +68,22 @@ void expect_a_cached_key(const rowpool::Context& context, const rowpool::Frequen
   const rowpool::Angles angles = rowpool::angles_from_frequencies(
       frequencies.turns.data(), frequencies.rotary_dim(), frequencies.amplitude);
 
-  rowpool::Slots slots;
+  rowpool::PagedSlots slots;
   slots.values = &slot;
   slots.dtype = ROWPOOL_INT64;
   slots.pages = 1;
   slots.page_size = 2;
-  rowpool::Cache cache;
+  rowpool::PagedCache cache;
   cache.data = pages.data();
   cache.dtype = ROWPOOL_FLOAT32;
-  const rowpool::HeadNorm norm;
+  rowpool::HeadNorm norm;
+  norm.epsilon = 1e-6;
   rowpool::RopeTensor keys = rowpool::make_rope_tensor(k.data(), {1, 4}, nullptr);
   keys.norm = &norm;
   keys.cache = &cache;
   rowpool::rope(context, {keys}, ROWPOOL_FLOAT32, {1, 1}, angles,
                 {ROWPOOL_PAIRING_ADJACENT, &positions, &slots});
-  const double size = std::sqrt(2);
+  const double size = 1 / std::sqrt(0.5 + norm.epsilon);
   expect_near(pages,
               {0, 0, 0, 0, size * std::cos(5e5), size * std::sin(5e5), -size * std::sin(5e4),
                size * std::cos(5e4)},
