@@ -38,7 +38,8 @@ def parse_arguments() -> argparse.Namespace:
     add("prompt", nargs="?", default="What is the capital of France?", help="the text to answer")
     add("--model", default=DEFAULT_MODEL, help="a name on the Hugging Face Hub, or a folder")
     add("--max-tokens", type=int, default=64, help="the most tokens to generate")
-    add("--device", default="cuda" if torch.cuda.is_available() else "cpu", help="where to run")
+    devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
+    add("--device", default=devices[0], choices=devices, help="where to run")
     add("--dtype", default="float32", choices=["float32", "float16", "bfloat16"], help="of weights")
     args = parser.parse_args()
     if not args.prompt:
@@ -53,7 +54,7 @@ def main() -> None:
     try:
         model, tokenizer = load(args.model, args.device, args.dtype)
         rowpool.transformers.patch(model)
-    except (NotImplementedError, OSError, ValueError) as error:
+    except Exception as error:  # noqa: BLE001 - Each library has its own for a damaged file.
         raise SystemExit(f"error: {args.model}: {error}") from None
     tokens = generate(model, tokenizer, args.prompt, args.max_tokens)
     print(tokenizer.decode(tokens, skip_special_tokens=True))

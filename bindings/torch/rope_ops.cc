@@ -142,11 +142,10 @@ class Rotation {
 
     const Tensor* source = &input;
     if (!has_adjacent_elements(input)) {
-      require(result != Result::kInPlace || input.strides().back() != 0, name,
-              " has a last stride of 0, so it cannot change in place");
+      require(result != Result::kInPlace, name, " has a last stride of ", input.strides().back(),
+              "; to change in place it must be 1");
       source = &operand.staged.emplace(allocate_in_order_of(input));
       copy(input, *source);
-      if (result == Result::kInPlace) operand.copied_back_to = &input;
     }
     operand.from = head_strides(*source);
     tensor.input = source->const_data_ptr();
@@ -225,9 +224,6 @@ class Rotation {
       throw std::invalid_argument(message);
     }
     check(status);
-    for (const Operand& operand : operands_) {
-      if (operand.staged && operand.copied_back_to) copy(*operand.staged, *operand.copied_back_to);
-    }
   }
 
  private:
@@ -238,7 +234,6 @@ class Rotation {
     rowpool_head_norm norm{};
     rowpool_paged_cache cache{};
     Optional staged;  // A copy of an input whose last stride is not 1.
-    const Tensor* copied_back_to = nullptr;
   };
 
   void check_device(const Tensor& tensor, const char* name) const {
@@ -455,7 +450,7 @@ std::tuple<std::vector<int64_t>, double> rope_frequencies(
 // Built on the host, and copied to the turns' device.
 Tensor rope_table(const Tensor& turns, double amplitude, int64_t rows, ScalarType type) {
   check_turns(turns, amplitude);
-  require(rows >= 0 && rows <= ROWPOOL_MAX_COUNT, "positions is ", rows, "; it must be from 0 to ",
+  require(rows >= 0 && rows <= ROWPOOL_MAX_COUNT, "rows is ", rows, "; it must be from 0 to ",
           ROWPOOL_MAX_COUNT);
   const Device host(torch::headeronly::DeviceType::CPU);
   const Tensor frequencies = allocate("the turns", turns.sizes(), ScalarType::Long, host);

@@ -49,6 +49,11 @@ def traced_base(view: torch.Tensor) -> Any:
     return _find("torch._higher_order_ops.auto_functionalize.get_base")(view)
 
 
+def traced_storage(tensor: Any) -> object:
+    """Equal for tensors of the graph being compiled that share a storage."""
+    return _find("torch._from_functional_tensor")(tensor.elem).untyped_storage()._cdata
+
+
 def teach_inductor_offsets() -> None:
     """Unless it already can, lets Inductor read a storage offset as the trace recorded it."""
     from torch._inductor.lowering import lowerings

@@ -1,9 +1,10 @@
 """rope and fused_rope. The operators check the tensors, since Python would take too long."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, TypeVar
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
 from rowpool._faults import FUNCTION_FAULTS
 from rowpool._lookup import mark_changed, refuse_non_tensors, warn_if_copied
@@ -32,6 +33,8 @@ def _split_angles(cos_sin: object) -> tuple[Tensor, Tensor | None, float | None]
         turns, amplitude = cos_sin
         if not isinstance(turns, Tensor):
             refuse_non_tensors(turns=turns)
+        if amplitude is None:
+            raise TypeError("amplitude is None; it must be a number")
         return turns, None, amplitude
     if not isinstance(cos_sin, (tuple, list)) or len(cos_sin) != 2:
         kinds = "a tensor, a (cos, sin) pair or a Frequencies"
@@ -44,10 +47,11 @@ def _split_angles(cos_sin: object) -> tuple[Tensor, Tensor | None, float | None]
     return cos, sin, None
 
 
-def _split_offsets(offsets: Sequence[int]) -> Sequence[int]:
-    if len(offsets) != 2:
-        raise ValueError(f"rotary_offset is {offsets}; it must be one number, or q's and k's")
-    return offsets
+def _split_offsets(offsets: Any) -> Sequence[int]:
+    pair = offsets if isinstance(offsets, (tuple, list)) else (offsets, offsets)
+    if len(pair) != 2 or not all(isinstance(each, (Integral, SymInt)) for each in pair):
+        raise ValueError(f"rotary_offset is {offsets}; it must be one integer, or q's and k's")
+    return pair
 
 
 def _unpack(
@@ -64,8 +68,10 @@ def _unpack(
     elif cos_sin is not None:
         cos_sin, sines, amplitude = _split_angles(cos_sin)
     q_offset = k_offset = offsets
-    if isinstance(offsets, (tuple, list)):
+    if type(offsets) is not int:
         q_offset, k_offset = _split_offsets(offsets)
+    if not (axes is None or isinstance(axes, (tuple, list))):
+        raise TypeError(f"axes is of type {type(axes).__name__}; it must be a tuple of ints")
     return (
         q.requires_grad
         or (cos_sin is not None and cos_sin.requires_grad)
@@ -148,6 +154,8 @@ def fused_rope(
     cache = _NO_CACHE if cache is None else cache
     if not isinstance(norm, HeadNorm):
         raise TypeError(f"norm is of type {type(norm).__name__}; it must be a HeadNorm")
+    if not isinstance(norm.eps, (float, int)):
+        raise TypeError(f"norm.eps is {norm.eps!r}; it must be a number")
     if not isinstance(cache, PagedCache):
         raise TypeError(f"cache is of type {type(cache).__name__}; it must be a PagedCache")
     tensors = (v, norm.q_weight, norm.k_weight, slots, *cache)

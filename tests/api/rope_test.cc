@@ -328,7 +328,7 @@ TEST_P(RopeArguments, NothingWrittenMayOverlapAnythingElse) {
   const auto expect_apart_from =
       [&](const std::vector<std::pair<const char*, const Buffer*>>& read) {
         expect_apart("output", q.output, read, rope);
-        expect_apart("cache", cache.data, read, rope);
+        expect_apart("cache.data", cache.data, read, rope);
       };
   angles.sines = sines.data();
   expect_apart_from({{"k's input", &k_input},
@@ -342,7 +342,7 @@ TEST_P(RopeArguments, NothingWrittenMayOverlapAnythingElse) {
   use_frequencies();
   use_ragged();
   expect_apart_from({{"frequencies", &turns}, {"starts", &starts}, {"offsets", &places}});
-  expect_apart("cache", cache.data, {{"q's output", &q_output}}, rope);
+  expect_apart("cache.data", cache.data, {{"q's output", &q_output}}, rope);
   EXPECT_INVALID(with(k.input, q.output, rope), "tensors[0]: output (768 bytes at ", q.output,
                  ") overlaps input (384 bytes at ", q.output, ") of tensors[1]");
 

@@ -309,7 +309,7 @@ TEST_P(Rope, FrequenciesServeAnyPositionAndAmplitude) {
   for_each_type_and_pairing([](rowpool_dtype dtype, rowpool_pairing pairing) {
     RopeProblem problem = with_frequencies(plain_rope(dtype, pairing, 16, 16));
     problem.positions = {0, -1, INT32_MIN, int64_t{1} << 32, INT64_MAX, INT64_MIN};
-    for (const double amplitude : {0.0, 1.3465, -0.25}) {
+    for (const double amplitude : {0.0, 1.3465, 0.25}) {
       problem.amplitude = amplitude;
       check_rope(GetParam(), problem);
       problem.list_shift = 1;

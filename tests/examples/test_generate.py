@@ -49,6 +49,13 @@ def test_a_folder_with_an_unknown_model_is_refused_by_name(monkeypatch, tmp_path
         run_example(monkeypatch, "--model", tmp_path)
 
 
+def test_damaged_weights_give_a_message(monkeypatch, tmp_path):
+    transformers.LlamaConfig().save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").write_text("version 1\nsize 269060552\n")
+    with pytest.raises(SystemExit, match=f"error: {tmp_path}: .*header"):
+        run_example(monkeypatch, "--model", tmp_path)
+
+
 def test_a_folder_without_a_model_is_named(monkeypatch, tmp_path):
     with pytest.raises(SystemExit, match=f"error: {tmp_path}: "):
         run_example(monkeypatch, "--model", tmp_path)

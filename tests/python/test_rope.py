@@ -50,7 +50,8 @@ def test_any_call_matches_the_formula(device, data):
     )
     axes = draw(None, tuple(torch.randint(3, (pairs,)).tolist()))
     shape = (*(() if axes is None else (3,)), *draw((length,), (1, length), tokens), 2)
-    positions = torch.randint(40, shape, dtype=draw(torch.int32, torch.int64))[..., 0]
+    spread = torch.randint(40, shape, dtype=draw(torch.int32, torch.int64))
+    positions = spread[..., 0]
     interleaved, inverse, inplace = (draw(False, True) for _ in range(3))
     frequencies = rotary.frequencies(2 * pairs, device=device)._replace(amplitude=1.25)
     table = frequencies.table(40, torch.promote_types(dtype, torch.float32))
@@ -65,7 +66,7 @@ def test_any_call_matches_the_formula(device, data):
     ]
     before = q.clone(), k.clone()
     options |= {"inplace": inplace, "inverse": inverse, "rotary_offset": offsets}
-    results = rope(q, k, positions.to(device), cos_sin, **options)
+    results = rope(q, k, spread.to(device)[..., 0], cos_sin, **options)
     for result, wanted in zip(results, expected, strict=True):
         assert result.dtype == dtype
         assert_rotated(result, wanted)
@@ -171,14 +172,14 @@ def test_views_are_not_copied(device):
     assert peak_bytes(device, in_place) <= 512
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-def test_a_last_stride_other_than_one_works_through_a_copy(device, inplace):
+def test_a_last_stride_other_than_one_works_through_a_copy_but_not_in_place(device):
     q, k, positions, table = make_inputs(device)
     expected = rope(q, k, positions, table)
     spread = torch.stack([q, q], dim=-1)
-    results = rope(spread[..., 0], k.mT.contiguous().mT, positions, table, inplace=inplace)
-    assert_same(results, expected)
-    assert_same(spread.unbind(-1), (expected[0] if inplace else q, q))
+    assert_same(rope(spread[..., 0], k.mT.contiguous().mT, positions, table), expected)
+    with pytest.raises(ValueError, match="k has a last stride of 2; to change in place"):
+        rope(q, spread[..., 0], positions, table, inplace=True)
+    assert_same(spread.unbind(-1), (q, q))
 
 
 def test_a_table_of_any_strides_works(device):

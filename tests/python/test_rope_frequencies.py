@@ -141,7 +141,12 @@ def test_a_device_that_is_given_wins_over_the_default_one():
         (lambda: rotary.Yarn(2, 8, attention_factor=0), ValueError, "attention_factor is 0"),
         (lambda: rotary.Llama3(2, 8, 5), ValueError, "high_freq_factor is 4.0"),
         (lambda: rotary.LongRope(2, 8, [1], [0]), ValueError, "long_factor is 0"),
-        (lambda: rotary.frequencies(8).table(-1), ValueError, "positions is -1"),
+        (lambda: rotary.frequencies(8).table(-1), ValueError, "rows is -1"),
+        (
+            lambda: rotary.frequencies(8).table(torch.tensor([3])),
+            TypeError,
+            "rows is of type",
+        ),
         (lambda: rotary.frequencies(8).table(4, torch.int32), TypeError, "dtype is torch.int32"),
         (lambda: rotary.frequencies(8).to(torch.half), TypeError, "device is torch.float16"),
         (lambda: rotary.Frequencies.from_radians(PLAIN[None]), ValueError, r"shape \[1, 8\]"),

@@ -165,6 +165,25 @@ def test_the_compiler_may_not_write_to_a_view_of_an_input_with_an_offset(device)
     assert_same(layers[1, 1], expected)
 
 
+@pytest.mark.compile
+def test_the_compiler_may_not_write_to_two_inputs_that_share_a_storage(device):
+    table = rotary.frequencies(8, device=device).table(4)
+    heads, slots = torch.randn(1, 2, 8).to(device), torch.tensor([3], device=device)
+
+    def store(*halves):
+        cache = rotary.PagedCache(*halves)
+        return fused_rope(heads, heads, heads, None, table, cache=cache, slots=slots)
+
+    def rotate(q, k):
+        rope(q, k, None, table, inplace=True)
+
+    whole = torch.ones(2, 1, 4, 2, 8, device=device)
+    for write, parts in ((store, whole.unbind()), (rotate, whole[0, 0, :1].chunk(2, dim=1))):
+        with pytest.raises(RuntimeError, match="shares its storage with another input"):
+            torch.compile(write, fullgraph=True, backend="aot_eager")(*parts)
+    assert whole.eq(1).all()
+
+
 def exported(module, inputs, dynamic_axes):
     sizes = [dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in dynamic_axes]
     file = io.BytesIO()

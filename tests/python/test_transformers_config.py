@@ -109,6 +109,17 @@ def test_a_multimodal_config_gives_its_text_models_frequencies():
         assert_same(rotary.from_config(config), rotary.frequencies(64, 1e6))
 
 
+def test_sizes_may_be_written_as_floats():
+    config = SIZES | {"rope_scaling": YARN}
+    floats = {name: float(size) for name, size in SIZES.items()}
+    edited = floats | {"rope_scaling": YARN | {ORIGINAL: 1024.0}}
+    assert_same(rotary.from_config(edited), rotary.from_config(config))
+
+
+def test_stablelm_names_its_share_of_a_head():
+    assert_same(rotary.from_config(SIZES | {"rope_pct": 0.25}), rotary.frequencies(16))
+
+
 def test_gptj_names_its_rotary_dim():
     assert_same(rotary.from_config(transformers.GPTJConfig(rotary_dim=24)), rotary.frequencies(24))
 
@@ -147,6 +158,24 @@ def test_one_type_of_layer_can_be_chosen():
         ({"model_type": "bert"}, "no rope_theta"),
         ({"model_type": "mixtral"}, "no rope_theta"),
         ({"head_dim": 7}, "rotary_dim is 7"),
+        ({"head_dim": 128.5}, "head_dim is 128.5; it must be a whole number"),
+        ({"hidden_size": "4096"}, "hidden_size is '4096'"),
+        ({"num_attention_heads": 0}, "num_attention_heads is 0"),
+        ({"partial_rotary_factor": "0.5"}, "partial_rotary_factor is '0.5'"),
+        ({"partial_rotary_factor": 50}, "partial_rotary_factor is 50; it must be above 0 and at"),
+        ({"rope_theta": True}, "rope_theta is True; it must be a number"),
+        ({"rope_scaling": YARN | {"mscale": "1"}}, "mscale is '1'"),
+        ({"rope_scaling": YARN | {"truncate": "false"}}, "truncate is 'false'"),
+        ({"rope_scaling": YARN | {"factor": None, ORIGINAL: 0}}, f"{ORIGINAL} is 0"),
+        ({"rope_scaling": LONGROPE | {"short_factor": 1}}, "short_factor is 1; it must be a list"),
+        ({"rope_scaling": {"type": ["yarn"]}}, r"type is \['yarn'\]"),
+        ({"rope_scaling": {"factor": 4}}, "no rope_type"),
+        ({"rope_scaling": YARN, "rope_parameters": {"rope_theta": 1e6}}, "replaces its rope_param"),
+        ({"model_type": "falcon", "alibi": True}, "sets alibi"),
+        (
+            {"model_type": "olmo3", "rope_scaling": YARN, "layer_types": ["sliding_attention"]},
+            "for full_attention layers only",
+        ),
     ],
 )
 def test_what_cannot_be_mapped_is_named(fields, message):

@@ -1,13 +1,15 @@
 """Frequencies on a device, for the functions that take theta in every call."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from threading import Thread
 
 import torch
 from torch.compiler import is_compiling
 
 from rowpool import rotary
 from rowpool._capture import is_capturing
+from rowpool._layout import integer
 
 # rotary_dim, theta and the scale; for Llama 3, then the rest of rotary.Llama3's arguments.
 Rule = tuple[float, ...]
@@ -29,11 +31,18 @@ def frequencies_on(device: torch.device, rule: Rule) -> rotary.Frequencies:
 def kept_frequencies(device: torch.device, rule: Rule) -> rotary.Frequencies:
     if (found := _kept.get((device, rule))) is not None:
         return found
+    made: Future[rotary.Frequencies] = Future()
+
+    def make(beside_capture: bool) -> None:
+        try:
+            made.set_result(_make(device, rule, beside_capture))
+        except Exception as error:  # noqa: BLE001 - The caller raises it.
+            made.set_exception(error)
+
     # They outlive this call, so a new thread makes them: it has none of the caller's capture,
-    # memory pool, inference mode or fake tensors.
-    with ThreadPoolExecutor(1) as thread:
-        made = thread.submit(_make, device, rule, is_capturing()).result()
-    return _kept.setdefault((device, rule), made)
+    # memory pool, inference mode or fake tensors. A pool would refuse once the main thread ends.
+    Thread(target=make, args=(is_capturing(),)).start()
+    return _kept.setdefault((device, rule), made.result())
 
 
 def _make(device: torch.device, rule: Rule, beside_capture: bool) -> rotary.Frequencies:
@@ -45,7 +54,7 @@ def _make(device: torch.device, rule: Rule, beside_capture: bool) -> rotary.Freq
         scaling = rotary.Llama3(scale, int(length), low_freq_factor=low, high_freq_factor=high)
     if beside_capture and device.type == "cuda":
         _ignore_captures(device)
-    return rotary.frequencies(int(rotary_dim), theta, scaling, device=device)
+    return rotary.frequencies(integer(rotary_dim, "rotary_dim"), theta, scaling, device=device)
 
 
 def _ignore_captures(device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """Frequencies, from which a kernel forms its own angles."""
 
 import math
+import numbers
 from typing import NamedTuple
 
 import torch
@@ -51,10 +52,12 @@ class Frequencies(NamedTuple):
             raise TypeError(f"device is {device}; frequencies serve every dtype as they are")
         return Frequencies(self.turns.to(device=device), self.amplitude)
 
-    def table(self, positions: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """[positions, rotary_dim]: each position's cosines and then its sines, from position 0."""
+    def table(self, rows: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """[rows, rotary_dim]: each position's cosines and then its sines, from position 0."""
         check_dtype(dtype, "dtype", _DTYPES)
-        table: Tensor = TABLE(self.turns, self.amplitude, positions, dtype)
+        if not isinstance(rows, (numbers.Integral, torch.SymInt)):
+            raise TypeError(f"rows is of type {type(rows).__name__}; it must be an int")
+        table: Tensor = TABLE(self.turns, self.amplitude, rows, dtype)
         return table
 
 

@@ -107,7 +107,7 @@ def patch(model: Model) -> Model:
     base: Any = getattr(model, "base_model", model)
     try:
         classes, rule = _plan(base)
-    except (AttributeError, NotImplementedError, ValueError) as error:
+    except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
         raise NotImplementedError(f"cannot patch {type(model).__name__}: {error}") from error
     for module, new_class in classes.items():
         _become(module, new_class)

@@ -83,7 +83,7 @@ void expect_a_cached_key(const rowpool::Context& context, const rowpool::Frequen
   keys.cache = &cache;
   rowpool::rope(context, {keys}, ROWPOOL_FLOAT32, {1, 1}, angles,
                 {ROWPOOL_PAIRING_ADJACENT, &positions, &slots});
-  const double size = 1 / std::sqrt(0.5 + norm.epsilon);
+  const double size = 2 / std::sqrt(2 + norm.epsilon);
   expect_near(pages,
               {0, 0, 0, 0, size * std::cos(5e5), size * std::sin(5e5), -size * std::sin(5e4),
                size * std::cos(5e4)},
