@@ -4,7 +4,9 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 
 add_library(rowpool_emulator STATIC fiber.cc grid.cc runtime.cc)
 target_include_directories(rowpool_emulator PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tests> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tests>)
 target_link_libraries(rowpool_emulator PRIVATE Boost::context)
 # Kernels read rows through words of any type, and carry pragmas meant for device compilers.
 target_compile_options(rowpool_emulator INTERFACE -fno-strict-aliasing -Wno-unknown-pragmas)
