@@ -27,12 +27,17 @@ class RopeLauncher {
   }
 
   void run() const {
-    if (form_ == RopeForm::kPlain) return launch_wide<RopeForm::kPlain>();
-    if (form_ == RopeForm::kAnyAngles) return launch_wide<RopeForm::kAnyAngles>();
-    if (form_ == RopeForm::kFused) return launch_wide<RopeForm::kFused>();
-    visit_format(problem_.type, [&](auto format) {
-      this->template launch_as<decltype(format), RopeForm::kGeneral, 1>();
-    });
+    if (form_ == RopeForm::kPlain) {
+      launch_wide<RopeForm::kPlain>();
+    } else if (form_ == RopeForm::kAnyAngles) {
+      launch_wide<RopeForm::kAnyAngles>();
+    } else if (form_ == RopeForm::kFused) {
+      launch_wide<RopeForm::kFused>();
+    } else {
+      visit_format(problem_.type, [&](auto format) {
+        this->template launch_as<decltype(format), RopeForm::kGeneral, 1>();
+      });
+    }
   }
 
  private:

@@ -29,7 +29,7 @@ struct HeadStrides {
 struct HeadNorm {
   const std::byte* weights;  // Null for ones.
   double epsilon;
-  FloatType type;  // Of the weights.
+  FloatType type = FloatType::kFloat32;  // Of the weights.
   bool is_set;
 };
 
@@ -68,7 +68,7 @@ struct Angles {
   uint32_t stride;  // In bytes.
   uint32_t rows;
   int32_t pairs;  // 0 if nothing is rotated.
-  FloatType type;
+  FloatType type = FloatType::kFloat32;
   bool negates_sines;
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE bool covers(int64_t position) const {
@@ -189,7 +189,7 @@ struct TokenRules {
 
 struct RopeProblem {
   TokenRules rules;
-  FloatType type;
+  FloatType type = FloatType::kFloat32;
   int32_t num_tensors;  // Without the empty ones, so it may be 0.
   RopeTensor tensors[ROWPOOL_MAX_ROPE_TENSORS];
   FaultRecord* faults;  // Of the same device, or null.

@@ -194,7 +194,8 @@ class HeadRotator {
       unit.store(at, place_);
     } else if constexpr (std::is_same_v<Scalar, float>) {
       if (cache.scales != nullptr) {
-        values.scale(1 / load_read_only(cache.scales + (head_index * cache.scale_stride)));
+        const uint32_t scale_index = head_index * cache.scale_stride;
+        values.scale(1 / load_read_only(cache.scales + scale_index));
       }
       if (cache.codes == CacheCodes::kE4M3) {
         store_as_float8<CacheCodes::kE4M3, kWide>(at, place_, values);
@@ -224,7 +225,7 @@ class HeadRotator {
 // Faults have blocks of their own, so the others only need to stay in bounds.
 template <class Args>
 ROWPOOL_DEVICE void report_rope_faults(const Args& args) {
-  const uint32_t first_block = ceil_div<uint32_t>(args.lanes, kRopeThreads);
+  const auto first_block = ceil_div<uint32_t>(args.lanes, kRopeThreads);
   if (static_cast<uint32_t>(block_index()) < first_block) return;
   const uint32_t index = ((block_index() - first_block) * kRopeThreads) + thread_index();
   const auto report = [&](const Fault& fault) { args.faults.report(fault); };

@@ -26,7 +26,8 @@ class PendingIndex {
   ROWPOOL_DEVICE PendingIndex(const IndexArray& array, int64_t position)
       : low_(static_cast<uint32_t>(position)), high_(static_cast<uint32_t>(position >> 32)) {
     if (array.data == nullptr) return;
-    const uint32_t* at = static_cast<const uint32_t*>(array.data) + (position << array.is_64_bit);
+    const int words_log2 = array.is_64_bit ? 1 : 0;
+    const uint32_t* at = static_cast<const uint32_t*>(array.data) + (position << words_log2);
     low_ = load_read_only(at);
     if (array.is_64_bit) high_ = load_read_only(at + 1);
   }
