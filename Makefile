@@ -28,7 +28,7 @@ apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
 .PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
-	test-wheel test-cpu-only lint hip kernel-budget sanitize-gpu wheel clean
+	test-wheel test-cpu-only lint lint-deep hip kernel-budget sanitize-gpu wheel clean
 
 help:
 	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
@@ -65,10 +65,12 @@ test-emulator: setup-test
 	cmake --build --preset emulator
 	ctest --preset emulator
 
+# The workers share the cores, so idle threads must not spin. Each holds its own copy of torch.
 test-python: setup-test install
-	python -m pytest -m "not download"
+	OMP_WAIT_POLICY=PASSIVE python -m pytest -m "not download" \
+		--numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal
 
-test-all: test test-model test-wheel test-cpu-only
+test-all: test test-model test-wheel test-cpu-only lint-deep
 
 test-model: setup-test install
 	python -m pytest -m download
@@ -84,12 +86,14 @@ test-cpu-only: setup-test
 	grep "this build is CPU-only" build/cpu-only.log
 	scripts/test-wheel.sh build/cpu-only/dist/rowpool-*.whl "CPU-only"
 
-lint: setup-lint
+lint: ANALYSIS := shallow
+lint-deep: ANALYSIS := deep
+lint lint-deep: setup-lint
 	ruff check
 	ruff format --check
 	mypy
 	cmake --preset lint
-	scripts/lint-cpp.sh build/lint $(JOBS)
+	scripts/lint-cpp.sh build/lint $(JOBS) $(ANALYSIS)
 
 hip: setup-build
 	@scripts/apt-install.sh hipcc

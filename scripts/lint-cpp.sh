@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Runs clang-format and clang-tidy on all C, C++ and CUDA code.
-# usage: lint-cpp.sh FOLDER_WITH_COMPILE_COMMANDS JOBS
+# usage: lint-cpp.sh FOLDER_WITH_COMPILE_COMMANDS JOBS shallow|deep
+# The last is how far the static analyzer follows paths. Every check runs either way.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
 sources() { find include src bindings tests examples -regextype egrep -regex ".*\.($1)" | sort; }
 tidy=(clang-tidy-22 --quiet --extra-arg="-I$PWD/include")
+for flag in -analyzer-config "mode=$3"; do tidy+=(--extra-arg=-Xclang --extra-arg="$flag"); done
 status=0
 
 sources 'c|cc|cu|h|hpp' | xargs clang-format-22 --dry-run --Werror || status=1

@@ -5,12 +5,21 @@ find_package(Threads REQUIRED)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 function(rowpool_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "SHARDS" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${test_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${test_LIBRARIES} GTest::gtest_main Threads::Threads)
   # The time is spent in the libraries. Optimizing the assertions would only slow the build.
   target_compile_options(${name}_test PRIVATE -O0)
-  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  if(NOT test_SHARDS)
+    add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+    return()
+  endif()
+  math(EXPR last_shard "${test_SHARDS} - 1")
+  foreach(shard RANGE ${last_shard})
+    add_test(NAME ${name}.${shard} COMMAND ${name}_test --gtest_brief=1)
+    set_property(TEST ${name}.${shard} PROPERTY ENVIRONMENT
+      GTEST_TOTAL_SHARDS=${test_SHARDS} GTEST_SHARD_INDEX=${shard} OMP_WAIT_POLICY=PASSIVE)
+  endforeach()
 endfunction()
 
 add_subdirectory(conformance)

@@ -14,7 +14,13 @@ if(ROWPOOL_SANITIZE)
   target_compile_definitions(rowpool_harness PUBLIC ROWPOOL_TEST_SANITIZED)
 endif()
 
-rowpool_add_test(conformance LIBRARIES rowpool_harness SOURCES
+# The emulator uses one core, so its tests run side by side. An odd count mixes its devices.
+set(shards 0)
+if(TARGET rowpool_emulator)
+  set(shards 15)
+endif()
+
+rowpool_add_test(conformance SHARDS ${shards} LIBRARIES rowpool_harness SOURCES
   bad_input_test.cc bad_serving_input_test.cc blocks_test.cc embedding_bags_test.cc
   embedding_test.cc gradient_test.cc grouping_test.cc index_select_test.cc int8_output_test.cc
   known_faults_test.cc large_test.cc lookup_test.cc optimizer_test.cc quantize_test.cc
