@@ -84,6 +84,7 @@ class RopeLauncher {
   template <RopeForm kForm>
   [[nodiscard]] RopeArgs<kForm> make_args(int heads_in_flight) const {
     const TokenRules& rules = problem_.rules;
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): it misses defaults in arrays.
     RopeArgs<kForm> args{};
     args.length = Divider<uint32_t>::by(rules.length);
     args.page_size = Divider<uint32_t>::by(larger(rules.slots.page_size, 1U));

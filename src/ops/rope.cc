@@ -86,6 +86,7 @@ class RopeChecker {
       : args_(args), type_(check_any_float_type(args.dtype, "dtype")) {}
 
   RopeProblem check(FaultRecord* faults) {
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): it misses defaults in arrays.
     RopeProblem problem{};
     problem.type = type_;
     problem.faults = faults;

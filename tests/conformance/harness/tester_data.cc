@@ -130,9 +130,9 @@ void Tester::add_feature(Random& random, int64_t feature, int64_t size, Batch& b
   }
   std::shuffle(batch.ids.begin() + first, batch.ids.end(), random);
   const int64_t rows = model_.tables[model_.table_of(feature)].id_limit();
-  std::bernoulli_distribution is_pruned(rows == 0 ? 1 : pruned_);
+  std::bernoulli_distribution is_pruned(pruned_);
   while (batch.num_ids() < batch.offsets.back()) {
-    if (is_pruned(random)) {
+    if (is_pruned(random) || rows == 0) {
       batch.ids.push_back(ROWPOOL_PRUNED_ID);
     } else {
       batch.ids.push_back(alike_ids_ ? alike_row(random(), rows)
