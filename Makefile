@@ -38,7 +38,7 @@ help:
 
 setup-%: requirements/%.txt .venv/bin/uv
 	@scripts/apt-install.sh $(apt_$*)
-	uv pip install -r $<
+	uv pip install -r $< --excludes requirements/excluded.txt
 
 install: setup-demo
 	uv pip install --no-deps --reinstall-package rowpool $(PIP_BUILD) -e .
