@@ -122,7 +122,8 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         feature_names_per_table: list[list[str]] | None = None,
         indices_dtype: torch.dtype = torch.int32,
     ) -> None:
-        super().__init__()
+        # Not super(), so that a subclass can have FBGEMM's class as a further base.
+        torch.nn.Module.__init__(self)
         self.current_device = _options.read_device(device)
         self._specs = specs = [
             _options.read_spec(spec, f"embedding_specs[{table}]", self.current_device, enforce_hbm)

@@ -53,6 +53,7 @@ class TrainingModule(torch.nn.Module):
             pooling=POOLINGS[self.pooling_mode],
             dtype=read_dtype(weights_precision, "weights_precision", FLOAT_TYPES),
             output_dtype=read_dtype(output_dtype, "output_dtype", FLOAT_TYPES),
+            seed=self._rounding_seed(shapes),
             table_alignment=1,
             device="meta",
             **options,
@@ -110,6 +111,10 @@ class TrainingModule(torch.nn.Module):
         if not is_compiling() and self._warnings is not None:
             self._warnings.after_call(result.is_cpu)
         return result
+
+    def _rounding_seed(self, shapes: Sequence[Sequence[int]]) -> int | None:  # noqa: ARG002
+        """None draws it from PyTorch's generator."""
+        return None
 
     def _saved_tensors(self) -> dict[str, Tensor]:
         """What a state_dict holds, besides a parameter."""
