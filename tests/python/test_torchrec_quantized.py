@@ -5,6 +5,9 @@ import io
 import itertools
 
 import pytest
+
+pytest.importorskip("torchrec")
+
 import torch
 import torchrec
 from torchrec.distributed import fused_params, global_settings, infer_utils

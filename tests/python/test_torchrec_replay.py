@@ -10,6 +10,9 @@ import pickle
 from unittest import mock
 
 import pytest
+
+pytest.importorskip("torchrec")
+
 import torch
 import torchrec
 from torchrec.distributed import batched_embedding_kernel

@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
+
+pytest.importorskip("torchrec")
+
 import torch
 import torch.distributed as dist
 import torchrec
@@ -173,6 +176,18 @@ def test_every_optimizer_in_backward(name, kind):
 def test_16_bit_tables(name, dtype):
     rows = trained_rows({"stochastic_rounding": False}, data_type=torchrec.DataType[name])
     assert rows.dtype == dtype
+
+
+def rounding_seeds():
+    return [
+        tables_in(build(True, "row_wise", seed=seed))[0].tables.seed.item() for seed in (0, 0, 1)
+    ]
+
+
+def test_the_rounding_seed_follows_the_generator_and_the_rank():
+    first_rank, second_rank = on_both_ranks(rounding_seeds)
+    assert first_rank[0] == first_rank[1] != first_rank[2]
+    assert not set(first_rank) & set(second_rank)
 
 
 def check_refusals():

@@ -5,6 +5,9 @@ import functools
 from unittest import mock
 
 import pytest
+
+pytest.importorskip("torchrec")
+
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
@@ -247,15 +250,19 @@ def test_the_fused_optimizers_learning_rate_is_followed():
     on_both_ranks(check_a_schedule)
 
 
-def check_a_checkpoint(folder, ours_saves, sharding, dtensor):
-    saver = build(ours_saves, sharding, dtensor=dtensor)
-    loader = build(not ours_saves, sharding, dtensor=dtensor, seed=1)
-    train(saver, batches())
+def carry_over(saver, loader, folder):
     checkpoint.save(state_of(saver), checkpoint_id=folder)
     state = state_of(loader)
     checkpoint.load(state, checkpoint_id=folder)
     loader.load_state_dict(state["model"])
     loader.fused_optimizer.load_state_dict(state["optimizer"])
+
+
+def check_a_checkpoint(folder, ours_saves, sharding, dtensor):
+    saver = build(ours_saves, sharding, dtensor=dtensor)
+    loader = build(not ours_saves, sharding, dtensor=dtensor, seed=1)
+    train(saver, batches())
+    carry_over(saver, loader, folder)
     saved = local_copy(state_of(saver))
     torch.testing.assert_close(local_copy(state_of(loader)), saved, rtol=0, atol=0)
     assert_close(train(loader, batches(first=9)), train(saver, batches(first=9)))
@@ -269,6 +276,19 @@ def check_a_checkpoint(folder, ours_saves, sharding, dtensor):
 def test_a_checkpoint_of_either_loads_in_the_other(tmp_path, ours_saves, sharding, dtensor):
     states = on_both_ranks(check_a_checkpoint, tmp_path, ours_saves, sharding, dtensor)
     assert sum(states) >= len(TABLES) or sharding == "data_parallel"
+
+
+def check_resuming_adam(folder):
+    adam = (torch.optim.Adam, {"lr": 0.01})
+    saver, loader = (build(True, "column_wise", adam, seed=seed) for seed in (0, 1))
+    train(saver, batches())
+    carry_over(saver, loader, folder)
+    loader.fused_optimizer.set_optimizer_step(support.STEPS)
+    assert torch.equal(train(loader, batches(first=9)), train(saver, batches(first=9)))
+
+
+def test_adam_resumes_once_it_is_told_the_step(tmp_path):
+    on_both_ranks(check_resuming_adam, tmp_path)
 
 
 def check_resharding():
