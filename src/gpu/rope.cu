@@ -1,10 +1,12 @@
 #include "gpu/rope.h"
 
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "gpu/fault_record.h"
 #include "gpu/kernels/rope.h"
+#include "gpu/kernels/rope_few_heads.h"
 #include "gpu/runtime.h"
 
 namespace rowpool::gpu {
@@ -27,17 +29,19 @@ class RopeLauncher {
   }
 
   void run() const {
-    if (form_ == RopeForm::kPlain) {
-      launch_wide<RopeForm::kPlain>();
-    } else if (form_ == RopeForm::kAnyAngles) {
-      launch_wide<RopeForm::kAnyAngles>();
-    } else if (form_ == RopeForm::kFused) {
-      launch_wide<RopeForm::kFused>();
-    } else {
+    if (form_ == RopeForm::kGeneral) {
       visit_format(problem_.type, [&](auto format) {
         this->template launch_as<decltype(format), RopeForm::kGeneral, 1>();
       });
+      return;
     }
+    visit_format_below_64_bits(problem_.type, [&](auto format) {
+      if (is_small_rope(head_lanes_ * problem_.rules.tokens, traits_)) {
+        this->template launch_small<decltype(format)>();
+      } else {
+        this->template launch_large<decltype(format)>();
+      }
+    });
   }
 
  private:
@@ -70,15 +74,82 @@ class RopeLauncher {
            is_aligned(angles.cosines, {0, angles.stride, 0}) && is_aligned(angles.sines, {});
   }
 
-  template <RopeForm kForm>
-  void launch_wide() const {
-    visit_format_below_64_bits(problem_.type, [&](auto format) {
-      if (is_small_rope(head_lanes_ * problem_.rules.tokens, traits_)) {
-        this->template launch_as<decltype(format), kForm, 1>();
-      } else {
-        this->template launch_as<decltype(format), kForm, rope_heads_in_flight(kForm)>();
-      }
-    });
+  template <class Format>
+  void launch_large() const {
+    if (form_ == RopeForm::kPlain) {
+      launch_as<Format, RopeForm::kPlain>();
+    } else if (form_ == RopeForm::kAnyAngles) {
+      launch_as<Format, RopeForm::kAnyAngles>();
+    } else {
+      launch_as<Format, RopeForm::kFused>();
+    }
+  }
+
+  template <class Format>
+  void launch_small() const {
+    if (const std::optional<FewHeadsArgs> args = make_few_heads_args()) {
+      args->angles.type == FloatType::kFloat32 ? launch_few_heads<Format, Float32>(*args)
+                                               : launch_few_heads<Format, Format>(*args);
+    } else if (form_ == RopeForm::kFused) {
+      launch_as<Format, RopeForm::kFused, 1>();
+    } else {
+      launch_as<Format, RopeForm::kAnyAngles, 1>();
+    }
+  }
+
+  // Empty unless the call is plain, turns forward by given positions, copies no element, and steps
+  // evenly through its tokens within 4 GiB.
+  [[nodiscard]] std::optional<FewHeadsArgs> make_few_heads_args() const {
+    const TokenRules& rules = problem_.rules;
+    const Positions& positions = rules.positions;
+    bool fits = form_ == RopeForm::kPlain && count_ > 0 && !rules.angles.negates_sines &&
+                positions.values.data != nullptr;
+    if (!fits) return std::nullopt;
+    const auto narrow = [&](int64_t stride, uint32_t count) {
+      fits &= count == 1 || static_cast<uint64_t>(stride) <= INT32_MAX / count;
+      return static_cast<uint32_t>(stride);
+    };
+    const auto step = [&](int64_t sequence, int64_t token) {
+      const uint32_t stride = narrow(rules.length == 1 ? sequence : token, rules.tokens);
+      fits &= rules.length == rules.tokens || sequence == int64_t{rules.length} * stride;
+      return stride;
+    };
+
+    FewHeadsArgs args{};
+    uint32_t heads = 0;
+    for (int i = 0; i < count_; ++i) {
+      const RopeTensor& tensor = tensors_[i].tensor;
+      const int start = tensor.rotary_offset * element_bytes(problem_.type);
+      fits &= tensors_[i].units.all == tensors_[i].units.rotated;
+      args.inputs[i] = {tensor.input + start, step(tensor.from.sequence, tensor.from.token),
+                        narrow(tensor.from.head, tensor.heads)};
+      args.outputs[i] = {tensor.output + start, step(tensor.to.sequence, tensor.to.token),
+                         narrow(tensor.to.head, tensor.heads)};
+      heads += tensor.heads;
+    }
+    if (count_ == 1) {
+      args.inputs[1] = args.inputs[0];
+      args.outputs[1] = args.outputs[0];
+    }
+    const int64_t position_step = step(positions.sequence_stride, positions.token_stride);
+    args.positions = positions.values;
+    args.position_stride = narrow(position_step * positions.values.bytes_each(), rules.tokens);
+    if (!fits) return std::nullopt;
+    args.head_lanes = Divider<uint32_t>::by(tensors_[0].units.rotated);
+    args.token_lanes = Divider<uint32_t>::by(heads * args.head_lanes.divisor);
+    args.lanes = rules.tokens * args.token_lanes.divisor;
+    args.first_heads = tensors_[0].tensor.heads;
+    args.angles = rules.angles;
+    args.faults = GpuFaultRecord::sink_of(problem_.faults);
+    return args;
+  }
+
+  template <class Format, class TableFormat>
+  void launch_few_heads(const FewHeadsArgs& args) const {
+    launch(problem_.rules.adjacent_pairs ? rotate_few_heads<Format, TableFormat, true>
+                                         : rotate_few_heads<Format, TableFormat, false>,
+           {"rotate_few_heads", ceil_div<uint32_t>(args.lanes, kRopeThreads), kRopeThreads},
+           stream_, args);
   }
 
   template <RopeForm kForm>
@@ -105,7 +176,7 @@ class RopeLauncher {
   }
 
   // One launch, unless its lanes are too many to count in 31 bits.
-  template <class Format, RopeForm kForm, int kHeads>
+  template <class Format, RopeForm kForm, int kHeads = rope_heads_in_flight(kForm)>
   void launch_as() const {
     log_line(kVendorName, " rope: ", name_of(kForm), ", ", kHeads, " heads a thread");
     const TokenRules& rules = problem_.rules;

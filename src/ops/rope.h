@@ -74,6 +74,10 @@ struct Angles {
   [[nodiscard]] ROWPOOL_HOST_DEVICE bool covers(int64_t position) const {
     return frequencies != nullptr || static_cast<uint64_t>(position) < rows;
   }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE Fault fault(int axis, uint32_t token, int64_t position) const {
+    return {ROWPOOL_OPERATOR_ROPE, ROWPOOL_FAULT_POSITION, axis, token, position, rows};
+  }
 };
 
 struct Token {
@@ -169,8 +173,7 @@ struct TokenRules {
     for (int axis = 0; axis < positions.axes; ++axis) {
       const Position position = positions.of(token, axis);
       if (!position.is_set || angles.covers(position.value)) continue;
-      report(Fault{ROWPOOL_OPERATOR_ROPE, ROWPOOL_FAULT_POSITION, axis, token.number,
-                   position.value, angles.rows});
+      report(angles.fault(axis, token.number, position.value));
     }
   }
 

@@ -45,10 +45,26 @@ struct UnitPlace {
     const int whole_runs = static_cast<int>(ceil_div<uint32_t>(length, 2 * kRun)) * kRun;
     const int half = kWide || pairs_halves ? length >> 1 : smaller(whole_runs, length);
     const int skip = unit * kRun;
-    return {
-        {{start + skip, half - skip}, {start + half + skip, length - half - skip}},
-        {pairs_halves ? skip : skip >> 1, pairs_halves ? skip + (kRun / 2) : (half + skip) >> 1},
-        is_rotated};
+    return {{{start + skip, half - skip}, {start + half + skip, length - half - skip}},
+            {first_pair<kRun>(0, skip, half, pairs_halves),
+             first_pair<kRun>(1, skip, half, pairs_halves)},
+            is_rotated};
+  }
+
+  // Of a whole unit, in a rotated span that starts at column 0.
+  template <int kRun>
+  ROWPOOL_DEVICE static UnitPlace of_whole(int unit, int pairs, bool adjacent_pairs) {
+    const int skip = unit * kRun;
+    return {{{skip, kRun}, {pairs + skip, kRun}},
+            {first_pair<kRun>(0, skip, pairs, !adjacent_pairs),
+             first_pair<kRun>(1, skip, pairs, !adjacent_pairs)},
+            true};
+  }
+
+ private:
+  template <int kRun>
+  ROWPOOL_DEVICE static int first_pair(int range, int skip, int half, bool pairs_halves) {
+    return pairs_halves ? skip + (range * kRun / 2) : ((range * half) + skip) >> 1;
   }
 };
 

@@ -20,20 +20,28 @@ class UnitAngles {
   ROWPOOL_DEVICE void load_wide(const Angles& angles, const UnitPlace& place, int64_t position) {
     if (static_cast<uint64_t>(position) >= angles.rows) return;
     switch_factor_format<Format>(angles.type, [&](auto format) {
-      using Range = Piece<decltype(format), kPairs / 2>;
-      ROWPOOL_UNROLL
-      for (int range = 0; range < 2; ++range) {
-        const auto load = [&](const std::byte* table) {
-          const std::byte* row = address_of(table, static_cast<uint32_t>(position), angles.stride);
-          return Range::template load<ReadOnly, true>(
-              address_of(row, place.first_pairs[range], Range::kElementBytes), 1);
-        };
-        const Range cosines = load(angles.cosines);
-        const Range sines = load(angles.sines);
-        ROWPOOL_UNROLL
-        for (int i = 0; i < kPairs / 2; ++i) at_[(range * kPairs / 2) + i] = {cosines[i], sines[i]};
-      }
+      load_wide_as<decltype(format)>(angles, place, static_cast<uint32_t>(position),
+                                     /*is_inside=*/true);
     });
+  }
+
+  // The same, without a branch.
+  template <class TableFormat>
+  ROWPOOL_DEVICE void load_wide_as(const Angles& angles, const UnitPlace& place, uint32_t position,
+                                   bool is_inside) {
+    using Range = Piece<TableFormat, kPairs / 2>;
+    ROWPOOL_UNROLL
+    for (int range = 0; range < 2; ++range) {
+      const auto load = [&](const std::byte* table) {
+        const int64_t column_bytes = int64_t{place.first_pairs[range]} * Range::kElementBytes;
+        return Range::template load<ReadOnly, true>(
+            offset_by(address_of(table, position, angles.stride), column_bytes), is_inside ? 1 : 0);
+      };
+      const Range cosines = load(angles.cosines);
+      const Range sines = load(angles.sines);
+      ROWPOOL_UNROLL
+      for (int i = 0; i < kPairs / 2; ++i) at_[(range * kPairs / 2) + i] = {cosines[i], sines[i]};
+    }
   }
 
   // For any angles. `position` is the token's on the first axis.

@@ -32,6 +32,16 @@ class PendingIndex {
     if (array.is_64_bit) high_ = load_read_only(at + 1);
   }
 
+  ROWPOOL_DEVICE PendingIndex(const void* at, bool is_64_bit)
+      : low_(load_read_only(static_cast<const uint32_t*>(at))),
+        high_(is_64_bit ? load_read_only(static_cast<const uint32_t*>(at) + 1) : 0) {}
+
+  // These two take fewer instructions than read(). `limit` is at most 2^31.
+  [[nodiscard]] ROWPOOL_DEVICE bool is_below(uint32_t limit) const {
+    return high_ == 0 && low_ < limit;
+  }
+  [[nodiscard]] ROWPOOL_DEVICE uint32_t low_word() const { return low_; }
+
   [[nodiscard]] ROWPOOL_DEVICE int64_t read(const IndexArray& array) const {
     return array.is_64_bit ? static_cast<int64_t>((uint64_t{high_} << 32) | low_)
                            : static_cast<int32_t>(low_);
