@@ -199,6 +199,12 @@ enum {
   ROWPOOL_POOLING_MAX = 3   /* For a single embedding only. */
 };
 
+typedef int32_t rowpool_location;
+enum {
+  ROWPOOL_LOCATION_DEVICE = 0,
+  ROWPOOL_LOCATION_HOST = 1 /* In the storage of a rowpool_host_tables. For descriptors only. */
+};
+
 /* A table is `rows` rows of `dim` elements, inside the storage that each call passes. */
 typedef struct rowpool_table {
   size_t size;
@@ -213,8 +219,11 @@ typedef struct rowpool_table {
    * remapping[remapping_offset + i] of the call's remapping, or is pruned if that is -1. */
   int64_t remapping_offset;
   int64_t remapping_size;
-  int32_t frozen;   /* If not 0, its rows get no gradient, and updates leave them alone. */
-  int32_t reserved; /* 0. */
+  int32_t frozen; /* If not 0, its rows get no gradient, and updates leave them alone. */
+  rowpool_location location;
+  /* For a host table: the rows that it adds to the cache, up to its own. Tables with the same dim
+   * and row stride share theirs. They count towards ROWPOOL_MAX_ROWS. A CPU has no cache. */
+  int64_t cached_rows;
 } rowpool_table;
 
 typedef int32_t rowpool_bounds;
@@ -299,6 +308,79 @@ ROWPOOL_API rowpool_status rowpool_tables_query_sizes(const rowpool_tables* tabl
                                                       const rowpool_batch* batch,
                                                       rowpool_tables_sizes* sizes);
 
+/* ---- Tables in host memory, and their cache ---- */
+
+/* What a descriptor's host tables need. A GPU reads and trains their rows in place, or in the cache
+ * while they are there, with the same bits as on the device. Every call on one cache takes the same
+ * fields, but forward and the weights' gradient ignore the moments. */
+typedef struct rowpool_host_tables {
+  size_t size;
+  /* On a GPU these three are pinned host memory that it can reach at the same address. */
+  void* storage;
+  size_t storage_bytes;
+  /* As in rowpool_optimizer, for the host tables alone. NULL if the rule lacks it. */
+  float* first_moment;
+  size_t first_moment_bytes;
+  float* second_moment;
+  size_t second_moment_bytes;
+  /* Device memory, aligned to 16 bytes and all zeros at first. It starts with a
+   * rowpool_cache_counts, and is not a format to store. */
+  void* cache;
+  size_t cache_bytes;
+  int32_t caches_moments; /* If 0, the moments are always used in place. */
+  int32_t reserved;       /* 0. */
+} rowpool_host_tables;
+
+/* Prefetches count each distinct row of a batch once, as one of the first three. The caller may
+ * read these, and zero them between calls. */
+typedef struct rowpool_cache_counts {
+  uint64_t hits;
+  uint64_t misses;      /* Brought in. */
+  uint64_t overflows;   /* Left on the host. */
+  uint64_t write_backs; /* Changed rows that gave up their slot to a miss. */
+} rowpool_cache_counts;
+
+/* In these two, `num_moments` counts the moments that are cached: from 0 to 2. */
+ROWPOOL_API rowpool_status rowpool_tables_query_cache(const rowpool_tables* tables,
+                                                      int32_t num_moments, size_t* bytes);
+ROWPOOL_API rowpool_status rowpool_tables_query_prefetch_workspace(const rowpool_tables* tables,
+                                                                   int32_t num_moments,
+                                                                   int64_t num_ids, size_t* bytes);
+
+/* The most that locked_batches may be. */
+#define ROWPOOL_MAX_LOCKED_BATCHES INT64_C(1048576)
+
+typedef struct rowpool_prefetch_args {
+  size_t size;
+  const rowpool_batch* batch;      /* Host. Its weights and its output's places are not read. */
+  const rowpool_host_tables* host; /* Host. */
+  const int32_t* remapping;        /* These two are as in rowpool_forward_args. */
+  size_t remapping_bytes;
+  void* workspace;
+  size_t workspace_bytes;
+  /* The rows of so many of the latest prefetches stay where they are, so the calls on those batches
+   * may run beside this one. Every other call on the cache must come wholly before it or after. */
+  int64_t locked_batches;
+} rowpool_prefetch_args;
+
+/* Brings a batch's rows into the cache, in place of those that have gone unused the longest. A row
+ * that finds no slot, or that a locked batch uses on the host, stays there. No result depends on
+ * whether a batch was prefetched. It passes over bad ids and offsets, which forward reports. */
+ROWPOOL_API rowpool_status rowpool_tables_prefetch(const rowpool_tables* tables,
+                                                   const rowpool_prefetch_args* args, void* stream);
+
+typedef int32_t rowpool_flush_mode;
+enum {
+  ROWPOOL_FLUSH_WRITE_BACK = 0, /* Makes the host's rows and moments current, for reading. */
+  ROWPOOL_FLUSH_EVICT = 1,      /* Also empties the cache, so that they may be written. */
+  ROWPOOL_FLUSH_DISCARD = 2     /* Only empties it, and so loses the updates that it held. */
+};
+
+/* No other call on the cache may run beside it. Rows that were locked stay so. */
+ROWPOOL_API rowpool_status rowpool_tables_flush(const rowpool_tables* tables,
+                                                const rowpool_host_tables* host,
+                                                rowpool_flush_mode mode, void* stream);
+
 /* ---- Forward ---- */
 
 typedef struct rowpool_forward_args {
@@ -323,6 +405,7 @@ typedef struct rowpool_forward_args {
    * than rowpool_tables_plan after it. The workspace is then the sum of the two calls'. */
   void* plan;
   size_t plan_bytes;
+  const rowpool_host_tables* host; /* Host. NULL if all the tables are on the device. */
 } rowpool_forward_args;
 
 /* Looks up and pools every bag, and writes every output element. On a GPU a bad id reads as zeros,
@@ -385,8 +468,8 @@ typedef struct rowpool_optimizer {
   int64_t* step;       /* Each update adds 1. */
   const int64_t* seed; /* Rounding noise is a function of seed, step, table, row and column. */
 
-  /* The state, which is 0 at first. It runs table after table with no gaps, frozen tables too. What
-   * the rule lacks is ignored. */
+  /* The state, which is 0 at first. It runs table after table with no gaps, frozen tables too, but
+   * the moments leave out host tables. What the rule lacks is ignored. */
   float* row_state; /* A value for each row. */
   size_t row_state_bytes;
   float* first_moment; /* A value for each element. Aligned to 16 bytes is fastest. */
@@ -430,6 +513,7 @@ typedef struct rowpool_update_args {
   rowpool_faults* faults; /* For a plan that does not fit its piece. May be NULL. */
   /* If not 0, each element of the pieces' gradients is first clamped to this magnitude. */
   double max_gradient;
+  const rowpool_host_tables* host; /* As in rowpool_forward_args. */
 } rowpool_update_args;
 
 /* The workspace for an update, or a gradient, whose `num_pieces` batches have `num_ids` ids in all.
@@ -463,7 +547,7 @@ typedef struct rowpool_gradient_args {
 } rowpool_gradient_args;
 
 /* In place of an update: writes the rows' summed gradients, in their tables' types. Where the
- * update would change nothing, a GPU writes zeros. */
+ * update would change nothing, a GPU writes zeros. It does not take host tables. */
 ROWPOOL_API rowpool_status rowpool_tables_gradient(const rowpool_tables* tables,
                                                    const rowpool_gradient_args* args, void* stream);
 
@@ -473,7 +557,8 @@ typedef struct rowpool_weights_gradient_args {
   const void* storage;
   size_t storage_bytes;
   float* output;       /* [num_ids]. */
-  double max_gradient; /* As in rowpool_update_args. */
+  double max_gradient; /* These two are as in rowpool_update_args. */
+  const rowpool_host_tables* host;
 } rowpool_weights_gradient_args;
 
 /* The gradient of a pooled batch's weights: each id's row times its bag's gradient, over the bag's

@@ -88,6 +88,7 @@ rowpool_status rowpool_tables_weights_gradient(const rowpool_tables* tables,
                                                void* stream) {
   return guarded(__func__, [&] {
     const auto& [context, layout, kernels] = deref(tables, "tables");
-    kernels->weight_gradients(check_weights_gradient(layout, read_struct(args, "args")), stream);
+    kernels->weight_gradients(check_weights_gradient(layout, *kernels, read_struct(args, "args")),
+                              stream);
   });
 }

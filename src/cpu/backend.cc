@@ -78,6 +78,16 @@ class CpuTableKernels final : public TableKernels {
     update_tables(layout_, threads_, problem);
   }
 
+  // Host tables are already in the CPU's memory.
+  [[nodiscard]] size_t cache_bytes(int /*num_moments*/) const override { return 0; }
+  [[nodiscard]] size_t prefetch_workspace_bytes(int /*num_moments*/,
+                                                int32_t /*num_ids*/) const override {
+    return 0;
+  }
+  void prefetch(const PrefetchProblem& /*problem*/, void* /*stream*/) const override {}
+  void flush(const HostTables& /*host*/, rowpool_flush_mode /*mode*/,
+             void* /*stream*/) const override {}
+
   void count_padding(const Batch& batch, uint32_t* counts, void* /*stream*/) const override {
     count_padding_ids(threads_, batch, counts);
   }

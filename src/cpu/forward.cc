@@ -32,7 +32,7 @@ template <class Scalar, bool kResolves>
 class TableRows {
  public:
   TableRows(const Table& table, const ForwardProblem& problem, const BagSpan& span)
-      : first_row_(problem.storage + table.storage_offset),
+      : first_row_(problem.host.storage_of(table, problem.storage) + table.storage_offset),
         stride_(table.stride),
         rows_(table.rows),
         direct_ids_(table.remapping.size == 0 ? table.rows : 0),

@@ -164,6 +164,7 @@ bool multiply_span(const TableLayout& layout, const WeightGradientProblem& probl
   const float limit =
       problem.max_gradient == 0 ? std::numeric_limits<float>::infinity() : problem.max_gradient;
   Scalar* output = static_cast<Scalar*>(problem.output) + attempt.skipped;
+  const std::byte* storage = problem.host.storage_of(table, problem.storage);
   const auto row_at = [&](int64_t position) {
     if (position >= span.ids.end) return kNoRow;
     return batch.repaired(batch.rule.row_of(batch.ids[position], table.rows), table.rows);
@@ -176,12 +177,12 @@ bool multiply_span(const TableLayout& layout, const WeightGradientProblem& probl
     const Range part = span.clip(whole);
     for (int64_t position = part.begin; position < part.end; ++position) {
       if (const uint32_t later = row_at(position + kPrefetchDistance); is_row(later)) {
-        prefetch(problem.storage + table.row_offset(later), table.row_bytes());
+        prefetch(storage + table.row_offset(later), table.row_bytes());
       }
       const uint32_t row = row_at(position);
       if (row == kBadRow && !batch.repairs) return false;
       if (!is_row(row)) continue;
-      const double product = multiply(problem.storage + table.row_offset(row),
+      const double product = multiply(storage + table.row_offset(row),
                                       gradient.at(bag - span.first_bag, 0), table.dim, limit);
       output[position] = static_cast<Scalar>(product / divisor);
     }

@@ -38,6 +38,7 @@ class TableCursor {
  public:
   explicit TableCursor(const TableLayout& layout) : tables_(layout.tables), table_(tables_[0]) {}
 
+  const Table& operator*() const { return table_; }
   const Table* operator->() const { return &table_; }
   [[nodiscard]] uint32_t index() const { return index_; }
   [[nodiscard]] uint32_t row_of(uint32_t key) const { return key - table_.first_key; }

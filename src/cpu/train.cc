@@ -247,7 +247,8 @@ class Trainer {
 
  private:
   [[nodiscard]] std::byte* row_of(uint32_t key) const {
-    return backward_.problem.storage + table_.offset_of(key);
+    const UpdateProblem& problem = backward_.problem;
+    return problem.host.storage_of(*table_, problem.storage) + table_.offset_of(key);
   }
 
   HWY_INLINE void prefetch_row(int64_t index) const {
@@ -256,28 +257,29 @@ class Trainer {
     if (key == terms_[index - 1].key || !table_.holds(key)) return;
     prefetch(row_of(key), table_->row_bytes());
     if (has<Optimizer>(kRowState)) __builtin_prefetch(options_.row_state + key);
-    const auto request = [&](const float* moments) ROWPOOL_CPU_INLINE_LAMBDA {
-      prefetch(reinterpret_cast<const std::byte*>(moments + first_element_of(key)),
+    const auto request = [&](int moment) ROWPOOL_CPU_INLINE_LAMBDA {
+      prefetch(reinterpret_cast<const std::byte*>(moment_of(moment, key)),
                table_->dim * ptrdiff_t{sizeof(float)});
     };
-    if (has<Optimizer>(kFirstMoment)) request(options_.first_moment);
-    if (has<Optimizer>(kSecondMoment)) request(options_.second_moment);
+    if (has<Optimizer>(kFirstMoment)) request(0);
+    if (has<Optimizer>(kSecondMoment)) request(1);
   }
 
-  [[nodiscard]] int64_t first_element_of(uint32_t key) const {
-    return table_->first_element + (int64_t{table_.row_of(key)} * table_->dim);
+  [[nodiscard]] float* moment_of(int moment, uint32_t key) const {
+    float* of_device = moment == 0 ? options_.first_moment : options_.second_moment;
+    float* all = table_->on_host ? backward_.problem.host.store.moments[moment] : of_device;
+    return all + table_->first_element + (int64_t{table_.row_of(key)} * table_->dim);
   }
 
   template <class Gradient>
   HWY_NOINLINE void train_row(uint32_t key, Gradient gradient) const {
-    const int64_t element = first_element_of(key);
     const TrainedRow<Optimizer, Gradient> row{
         row_of(key),
         table_->type,
         table_->dim,
         gradient,
-        has<Optimizer>(kFirstMoment) ? options_.first_moment + element : nullptr,
-        has<Optimizer>(kSecondMoment) ? options_.second_moment + element : nullptr};
+        has<Optimizer>(kFirstMoment) ? moment_of(0, key) : nullptr,
+        has<Optimizer>(kSecondMoment) ? moment_of(1, key) : nullptr};
     RowFactors factors = optimizer_.begin(has<Optimizer>(kRowState) ? options_.row_state[key] : 0);
     row.template measure<0>(optimizer_, factors);
     if (has<Optimizer>(kRowState)) options_.row_state[key] = factors.state;

@@ -32,16 +32,21 @@ bool GpuTables::is_plain(const UpdateProblem& problem) const {
            starts_a_quad(piece.batch.winners, FloatType::kFloat32);
   };
   const auto alignment = static_cast<uintptr_t>(kQuad) * layout_.storage_alignment;
-  return has_whole_quads_ && problem.max_gradient == 0 &&
-         reinterpret_cast<uintptr_t>(problem.storage) % alignment == 0 &&
-         starts_a_quad(problem.optimizer.first_moment, FloatType::kFloat32) &&
-         starts_a_quad(problem.optimizer.second_moment, FloatType::kFloat32) &&
+  const auto is_aligned = [&](const RowStore& store) {
+    return reinterpret_cast<uintptr_t>(store.rows) % alignment == 0 &&
+           starts_a_quad(store.moments[0], FloatType::kFloat32) &&
+           starts_a_quad(store.moments[1], FloatType::kFloat32);
+  };
+  const OptimizerOptions& optimizer = problem.optimizer;
+  return has_whole_quads_ && problem.max_gradient == 0 && is_aligned(problem.host.store) &&
+         is_aligned({problem.storage, {optimizer.first_moment, optimizer.second_moment}}) &&
          std::all_of(problem.pieces.begin(), problem.pieces.end(), is_plain_piece);
 }
 
 void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
   auto* const stream = static_cast<Stream>(raw_stream);
+  check_reachable(problem.host);
   const auto num_pieces = static_cast<int32_t>(problem.pieces.size());
   const UpdatePiece& first = problem.pieces.front();
   Arena arena(problem.workspace);
@@ -68,7 +73,7 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
     log_line(kVendorName, " update: ", Optimizer::kName, ", ", name_of(first.gradient.type),
              " gradient, ", num_pieces, " pieces");
     using Updater = RowUpdater<Optimizer>;
-    const OptimizerArgs all{args, problem.optimizer};
+    const OptimizerArgs all{args, problem.optimizer, RowCache::of(problem.host, layout_.cache)};
     if (!is_plain(problem) ||
         sweeps_for(layout_.widest_dim, Updater::kQuads, traits_.warp_size) > 1) {
       launch_update<Updater>(all, traits_, stream);

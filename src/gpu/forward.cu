@@ -118,6 +118,7 @@ size_t GpuTables::forward_workspace_bytes(const Batch& batch, bool int8_output) 
 void GpuTables::forward(const ForwardProblem& problem, void* raw_stream) const {
   const DeviceScope scope(device_);
   auto* const stream = static_cast<Stream>(raw_stream);
+  check_reachable(problem.host);
   const bool launches_nothing = layout_.pooling != Pooling::kNone && !problem.batch.has_blocks() &&
                                 problem.batch.batch_size == 0;
   if (std::optional<PlanProblem> planned = problem.plan) {
@@ -164,7 +165,8 @@ PoolArgs GpuTables::pool_args(const ForwardProblem& problem, const LongBagWorksp
           choose_long_bag_blocks(may_be_long ? long_bags.num_tickets : 0, mean_slices, traits_),
           ceil_log2(traits_.resident_threads() / 2),
           {},
-          problem.plan && traits_.launches_early};
+          problem.plan && traits_.launches_early,
+          RowCache::of(problem.host, layout_.cache)};
 }
 
 void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
@@ -209,7 +211,13 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
                              : launch_pool<Sum<Family, true>>(args, blocks, stream);
   };
   if (serves_) {
-    launch_sum(AnyType{});
+    layout_.has_host_tables ? launch_sum(WithHostTables<AnyType>{}) : launch_sum(AnyType{});
+    return;
+  }
+  if (layout_.has_host_tables) {
+    visit_format_below_64_bits(layout_.tables[0].type, [&](auto format) {
+      launch_sum(WithHostTables<OneType<decltype(format)>>{});
+    });
     return;
   }
   visit_format(layout_.tables[0].type, [&](auto format) {
@@ -235,7 +243,9 @@ void GpuTables::pool_blocks(const ForwardProblem& problem, const LongBagWorkspac
   log_line(kVendorName, " pool in blocks: ", 1 << args.slots.bags_log2, " bags a tile, ",
            args.slots.sections, " sections, ", tiles, " blocks");
   const int64_t blocks = append_long_bag_blocks(args, tiles);
-  launch_pool<Sum<AnyTypeInBlocks, true>>(args, blocks, stream);
+  layout_.has_host_tables
+      ? launch_pool<Sum<WithHostTables<AnyTypeInBlocks>, true>>(args, blocks, stream)
+      : launch_pool<Sum<AnyTypeInBlocks, true>>(args, blocks, stream);
 }
 
 void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
@@ -259,7 +269,8 @@ void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
       stores_wide,
       slices_.get(),
       row_types_.get(),
-      Divider<uint32_t>::by(num_row_types_)};
+      Divider<uint32_t>::by(num_row_types_),
+      RowCache::of(problem.host, layout_.cache)};
   const int64_t blocks =
       int64_t{blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags)} * num_row_types_;
   log_line(kVendorName, " copy ", family_name(), ": ", 1 << lanes_log2, " lanes a row");

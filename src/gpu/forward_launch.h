@@ -25,6 +25,12 @@ void launch_copy(const CopyRowsArgs& args, int64_t blocks, Stream stream) {
 extern template void launch_pool<Sum<AnyType, false>>(const PoolArgs&, int64_t, Stream);
 extern template void launch_pool<Sum<AnyType, true>>(const PoolArgs&, int64_t, Stream);
 extern template void launch_pool<Sum<AnyTypeInBlocks, true>>(const PoolArgs&, int64_t, Stream);
+extern template void launch_pool<Sum<WithHostTables<AnyType>, false>>(const PoolArgs&, int64_t,
+                                                                      Stream);
+extern template void launch_pool<Sum<WithHostTables<AnyType>, true>>(const PoolArgs&, int64_t,
+                                                                     Stream);
+extern template void launch_pool<Sum<WithHostTables<AnyTypeInBlocks>, true>>(const PoolArgs&,
+                                                                             int64_t, Stream);
 extern template void launch_copy<AnyType>(const CopyRowsArgs&, int64_t, Stream);
 extern template void launch_copy<AnyTypePadded>(const CopyRowsArgs&, int64_t, Stream);
 

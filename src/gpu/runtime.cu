@@ -34,6 +34,18 @@ void fill_with_zeros(void* memory, size_t bytes, Stream stream) {
   if (bytes > 0) check(ROWPOOL_RUNTIME(MemsetAsync)(memory, 0, bytes, stream), "zeroing");
 }
 
+void check_pinned(const char* name, void* memory, size_t bytes) {
+  if (memory == nullptr || bytes == 0) return;
+  for (void* end : {memory, static_cast<void*>(static_cast<std::byte*>(memory) + bytes - 1)}) {
+    void* on_device = nullptr;
+    if (ROWPOOL_RUNTIME(HostGetDevicePointer)(&on_device, end, 0) != ROWPOOL_RUNTIME(Success)) {
+      (void)ROWPOOL_RUNTIME(GetLastError)();
+    }
+    require(on_device == end, name, " is ", memory, ", whose ", bytes,
+            " bytes are not pinned host memory that the device can reach at that address");
+  }
+}
+
 DeviceScope::DeviceScope(int device) : device_(device) {
   check(ROWPOOL_RUNTIME(GetDevice)(&previous_), "reading the current device");
   if (previous_ != device_) check(ROWPOOL_RUNTIME(SetDevice)(device_), "selecting the device");

@@ -69,6 +69,9 @@ class SideChannel {
 
 void fill_with_zeros(void* memory, size_t bytes, Stream stream);
 
+// Refuses memory that kernels cannot reach at this address. Null passes.
+void check_pinned(const char* name, void* memory, size_t bytes);
+
 struct Launch {
   const char* name;
   int64_t blocks;

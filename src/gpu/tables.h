@@ -13,6 +13,7 @@
 
 namespace rowpool::gpu {
 
+struct CacheArgs;
 struct LongBagWorkspace;
 struct PoolArgs;
 struct UpdateArgs;
@@ -30,6 +31,11 @@ class GpuTables final : public TableKernels {
   void forward(const ForwardProblem& problem, void* stream) const override;
   void plan(const PlanProblem& problem, void* stream) const override;
   void update(const UpdateProblem& problem, void* stream) const override;
+
+  [[nodiscard]] size_t cache_bytes(int num_moments) const override;
+  [[nodiscard]] size_t prefetch_workspace_bytes(int num_moments, int32_t num_ids) const override;
+  void prefetch(const PrefetchProblem& problem, void* stream) const override;
+  void flush(const HostTables& host, rowpool_flush_mode mode, void* stream) const override;
 
   void count_padding(const Batch& batch, uint32_t* counts, void* stream) const override;
   void weight_gradients(const WeightGradientProblem& problem, void* stream) const override;
@@ -57,6 +63,10 @@ class GpuTables final : public TableKernels {
   [[nodiscard]] const char* family_name() const {
     return serves_ ? "any type" : name_of(layout_.tables[0].type);
   }
+
+  // Refuses host memory that kernels could not use.
+  void check_reachable(const HostTables& host) const;
+  [[nodiscard]] CacheArgs cache_args(const HostTables& host) const;
 
   void prepare_backward(const SideChannel& channel);
   std::vector<Slice> cut_slices();

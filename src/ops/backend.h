@@ -41,6 +41,12 @@ class TableKernels {
   virtual void plan(const PlanProblem& problem, void* stream) const = 0;
   virtual void update(const UpdateProblem& problem, void* stream) const = 0;
 
+  // The cache of the host tables. A back end that needs none asks for no bytes.
+  [[nodiscard]] virtual size_t cache_bytes(int num_moments) const = 0;
+  [[nodiscard]] virtual size_t prefetch_workspace_bytes(int num_moments, int32_t num_ids) const = 0;
+  virtual void prefetch(const PrefetchProblem& problem, void* stream) const = 0;
+  virtual void flush(const HostTables& host, rowpool_flush_mode mode, void* stream) const = 0;
+
   // Writes, for each bag, how many of its ids name the padding row. It reports no faults.
   virtual void count_padding(const Batch& batch, uint32_t* counts, void* stream) const = 0;
   virtual void weight_gradients(const WeightGradientProblem& problem, void* stream) const = 0;

@@ -12,7 +12,8 @@ float check_setting(double value, const char* name) {
   return value == 0 ? 0 : std::max(static_cast<float>(value), Limits::denorm_min());
 }
 
-CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimizer& given) {
+CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimizer& given,
+                                 const HostTables& host) {
   unsigned parts = 0;
   const char* rule = nullptr;
   const bool known = visit_optimizer(given.kind, [&](auto tag) {
@@ -23,6 +24,12 @@ CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimi
   require(
       given.rounding == ROWPOOL_ROUNDING_STOCHASTIC || given.rounding == ROWPOOL_ROUNDING_NEAREST,
       "rounding is ", given.rounding, "; it must be stochastic or nearest");
+
+  for (const int index : {0, 1}) {
+    const bool is_needed = (parts & (index == 0 ? kFirstMoment : kSecondMoment)) != 0;
+    require(!is_needed || layout.host_elements == 0 || host.store.moments[index] != nullptr,
+            "host.", index == 0 ? "first" : "second", "_moment is NULL, but ", rule, " has one");
+  }
 
   const auto setting = [&](Part part, double value, const char* name) {
     const float checked = check_setting(value, name);
@@ -35,7 +42,7 @@ CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimi
     return Average::with(beta);
   };
   const auto state = [&](Part part, const char* name, const float* data, size_t bytes) {
-    const int64_t count = part == kRowState ? layout.total_rows : layout.total_elements();
+    const int64_t count = part == kRowState ? layout.total_rows : layout.device_elements;
     return check_buffer(name, data, bytes, (parts & part) == 0 ? 0 : count * sizeof(float),
                         sizeof(float));
   };

@@ -15,6 +15,7 @@ struct CheckedOptimizer {
   Region learning_rate, seed;
 };
 
-CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimizer& given);
+CheckedOptimizer check_optimizer(const TableLayout& layout, const rowpool_optimizer& given,
+                                 const HostTables& host);
 
 }  // namespace rowpool

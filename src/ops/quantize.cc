@@ -9,6 +9,7 @@ namespace {
 
 TableLayout check_single_table(const rowpool_table* table) {
   Table checked = check_table(read_struct(table, "table"));
+  require(!checked.on_host, "table.location is host, which is for descriptors only");
   checked.frozen = false;  // That is about training. Here a plan would pass over every id.
   return TableLayout::of(checked, Pooling::kNone);
 }

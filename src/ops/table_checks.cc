@@ -1,6 +1,7 @@
 #include "ops/table_checks.h"
 
 #include "ops/arguments.h"
+#include "ops/host_tables.h"
 #include "ops/optimizer_checks.h"
 
 namespace rowpool {
@@ -171,14 +172,18 @@ ForwardProblem check_forward(const TableLayout& layout, const TableKernels& kern
       check_buffer("workspace", args.workspace, args.workspace_bytes,
                    for_lookup + for_plan.workspace, kScratchAlignment),
       check_buffer("plan", args.plan, args.plan_bytes, for_plan.plan, kScratchAlignment)};
+  const CheckedHostTables host =
+      check_host_tables(layout, kernels, args.host, HostMoments::kIgnored);
   check_disjoint(written, {check_storage(layout, args.storage, args.storage_bytes),
-                           check_remapping(layout, args.remapping, args.remapping_bytes)});
+                           check_remapping(layout, args.remapping, args.remapping_bytes),
+                           host.storage, host.cache});
   checked.keep_clear_of(written);
 
   ForwardProblem problem{batch,   static_cast<const std::byte*>(args.storage),
                          output,  args.workspace,
                          nullptr, ROWPOOL_OPERATOR_TABLES_FORWARD,
                          is_int8};
+  problem.host = host.host;
   // The plan has no fault record, since the lookup reports the same faults.
   if (plans) {
     problem.plan = {batch, args.plan, static_cast<std::byte*>(args.workspace) + for_lookup, nullptr,
@@ -202,8 +207,10 @@ PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
 UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernels,
                            const rowpool_update_args& args) {
   UpdateProblem problem = begin_problem(layout, args, args.storage);
+  const CheckedHostTables host = check_host_tables(layout, kernels, args.host, HostMoments::kUsed);
   const CheckedOptimizer optimizer =
-      check_optimizer(layout, read_struct(args.optimizer, "optimizer"));
+      check_optimizer(layout, read_struct(args.optimizer, "optimizer"), host.host);
+  problem.host = host.host;
   problem.optimizer = optimizer.options;
   const std::initializer_list<Region> written = {
       check_storage(layout, args.storage, args.storage_bytes),
@@ -211,6 +218,10 @@ UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernel
       optimizer.first_moment,
       optimizer.second_moment,
       optimizer.step,
+      host.storage,
+      host.first_moment,
+      host.second_moment,
+      host.cache,
       check_update_workspace(kernels, args, problem.num_ids)};
   check_disjoint(written, {optimizer.learning_rate, optimizer.seed});
   problem.pieces = check_pieces(layout, kernels, args, written);
@@ -219,6 +230,9 @@ UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernel
 
 UpdateProblem check_gradient(const TableLayout& layout, const TableKernels& kernels,
                              const rowpool_gradient_args& args) {
+  if (layout.has_host_tables) {
+    fail(ROWPOOL_UNSUPPORTED, "tables in host memory have no gradient to write; use an update");
+  }
   UpdateProblem problem = begin_problem(layout, args, args.output);
   problem.gradient_output = {1, false, args.sparse_rows};
   const bool sparse = args.sparse_rows != nullptr;
@@ -234,16 +248,36 @@ UpdateProblem check_gradient(const TableLayout& layout, const TableKernels& kern
   return problem;
 }
 
-WeightGradientProblem check_weights_gradient(const TableLayout& layout,
+WeightGradientProblem check_weights_gradient(const TableLayout& layout, const TableKernels& kernels,
                                              const rowpool_weights_gradient_args& args) {
   check_trainable(layout);
   require(layout.pooling != Pooling::kNone, "the pooling is none, which takes no weights");
   const auto [piece, batch, gradient] = check_piece(layout, read_struct(args.piece, "piece"));
   const Region output = check_array("output", args.output, piece.batch.num_ids, sizeof(float));
-  check_disjoint({output}, {check_storage(layout, args.storage, args.storage_bytes), gradient});
+  const CheckedHostTables host =
+      check_host_tables(layout, kernels, args.host, HostMoments::kIgnored);
+  check_disjoint({output}, {check_storage(layout, args.storage, args.storage_bytes), gradient,
+                            host.storage, host.cache});
   batch.keep_clear_of({output});
-  return {piece.batch, static_cast<const std::byte*>(args.storage), piece.gradient, args.output,
-          check_setting(args.max_gradient, "max_gradient")};
+  return {piece.batch, static_cast<const std::byte*>(args.storage),      piece.gradient,
+          args.output, check_setting(args.max_gradient, "max_gradient"), host.host};
+}
+
+PrefetchProblem check_prefetch(const TableLayout& layout, const TableKernels& kernels,
+                               const rowpool_prefetch_args& args) {
+  CheckedBatch checked = check_batch(layout, args.batch);
+  checked.batch.remapping = args.remapping;
+  const CheckedHostTables host = check_host_tables(layout, kernels, args.host, HostMoments::kUsed);
+  const size_t needed =
+      kernels.prefetch_workspace_bytes(host.host.cached_moments(), checked.batch.num_ids);
+  const std::initializer_list<Region> written = {
+      host.storage, host.first_moment, host.second_moment, host.cache,
+      check_buffer("workspace", args.workspace, args.workspace_bytes, needed, kScratchAlignment)};
+  check_disjoint(written, {check_remapping(layout, args.remapping, args.remapping_bytes)});
+  checked.keep_clear_of(written);
+  return {checked.batch, host.host, args.workspace,
+          static_cast<uint32_t>(
+              check_count(args.locked_batches, 0, ROWPOOL_MAX_LOCKED_BATCHES, "locked_batches"))};
 }
 
 }  // namespace rowpool

@@ -26,7 +26,9 @@ UpdateProblem check_update(const TableLayout& layout, const TableKernels& kernel
                            const rowpool_update_args& args);
 UpdateProblem check_gradient(const TableLayout& layout, const TableKernels& kernels,
                              const rowpool_gradient_args& args);
-WeightGradientProblem check_weights_gradient(const TableLayout& layout,
+WeightGradientProblem check_weights_gradient(const TableLayout& layout, const TableKernels& kernels,
                                              const rowpool_weights_gradient_args& args);
+PrefetchProblem check_prefetch(const TableLayout& layout, const TableKernels& kernels,
+                               const rowpool_prefetch_args& args);
 
 }  // namespace rowpool

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ops/arguments.h"
+#include "ops/host_tables.h"
 #include "ops/table_checks.h"
 
 namespace rowpool {
@@ -12,17 +13,27 @@ namespace {
 constexpr int64_t kMostOffset = int64_t{1} << 60;
 constexpr int64_t kMostRowStride = int64_t{1} << 30;
 
+uint32_t check_cached_rows(const rowpool_table& given) {
+  require(given.cached_rows >= 0 && given.cached_rows <= given.rows, "cached_rows is ",
+          given.cached_rows, "; it must be from 0 to the table's ", given.rows, " rows");
+  return static_cast<uint32_t>(given.cached_rows);
+}
+
 void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
   check_count(options.num_tables, 1, ROWPOOL_MAX_FEATURES, "num_tables");
-  int64_t elements = 0;
+  std::vector<uint32_t> cached_rows;
   for (int64_t index = 0; index < options.num_tables; ++index) {
     const rowpool_table given = read_struct(options.tables, "tables", index);
     try {
       layout.tables.push_back(check_table(given, layout.total_rows));
+      cached_rows.push_back(check_cached_rows(given));
     } catch (const Error& error) {
       fail(error.status(), "table ", index, ": ", error.what());
     }
     Table& table = layout.tables.back();
+    int64_t& elements = table.on_host ? layout.host_elements : layout.device_elements;
+    int64_t& storage_bytes = table.on_host ? layout.host_storage_bytes : layout.storage_bytes;
+    layout.has_host_tables |= table.on_host;
     table.first_element = elements;
     elements += int64_t{table.rows} * table.dim;
     layout.has_mixed_dims |= table.dim != layout.tables[0].dim;
@@ -30,17 +41,18 @@ void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
     layout.total_rows += table.rows;
     layout.is_quantized |= table.coding.is_set();
     layout.widest_dim = std::max(layout.widest_dim, table.dim);
-    layout.storage_bytes = std::max(layout.storage_bytes, table.row_offset(table.rows));
+    storage_bytes = std::max(storage_bytes, table.row_offset(table.rows));
     layout.storage_alignment = std::max(layout.storage_alignment, table.alignment());
     layout.remapping_size =
         std::max(layout.remapping_size, table.remapping.offset + table.remapping.size);
   }
+  share_out_cache(cached_rows, layout);
 }
 
-void check_tables_apart(const std::vector<Table>& tables) {
+void check_tables_apart(const std::vector<Table>& tables, bool on_host) {
   std::vector<size_t> order;
   for (size_t index = 0; index < tables.size(); ++index) {
-    if (tables[index].rows > 0) order.push_back(index);
+    if (tables[index].rows > 0 && tables[index].on_host == on_host) order.push_back(index);
   }
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
     return std::pair(tables[a].storage_offset, a) < std::pair(tables[b].storage_offset, b);
@@ -100,6 +112,11 @@ Table check_table(const rowpool_table& given, uint32_t first_key) {
                                                                 kMostRowStride, "row_stride"));
   table.has_last_gap = true;
   table.frozen = given.frozen != 0;
+  table.on_host = given.location == ROWPOOL_LOCATION_HOST;
+  require(table.on_host || given.location == ROWPOOL_LOCATION_DEVICE, "location is ",
+          given.location, "; it must be device or host");
+  require(table.on_host || given.cached_rows == 0, "cached_rows is ", given.cached_rows,
+          ", but the location is not host");
 
   if (check_count(given.remapping_size, 0, ROWPOOL_MAX_ROWS, "remapping_size") > 0) {
     table.remapping = {check_count(given.remapping_offset, 0, kMostOffset, "remapping_offset"),
@@ -143,7 +160,7 @@ TableLayout check_layout(const rowpool_tables_options& options) {
   layout.repairs = options.bounds == ROWPOOL_BOUNDS_REPAIR;
   layout.pooling = static_cast<Pooling>(options.pooling);
   add_tables(options, layout);
-  check_tables_apart(layout.tables);
+  for (const bool on_host : {false, true}) check_tables_apart(layout.tables, on_host);
   add_features(options, layout);
   return layout;
 }

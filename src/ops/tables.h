@@ -25,8 +25,30 @@ struct Remapping {
   uint32_t size;  // 0 if the table has none.
 };
 
+// The slots among which a row may go.
+constexpr uint32_t kCacheWays = 32;
+
+// A table's part of the cache. Tables of one dim and stride share a pool of slots.
+struct CachePart {
+  uint32_t first_entry;  // In the directory, which has one for each row of a cached table.
+  uint32_t slots;        // Of its pool. 0 if it is not cached.
+  uint32_t first_slot;
+  uint32_t first_set;     // Of row 0. The pool's rows take its sets in turn.
+  int64_t rows_offset;    // Of its pool, in bytes.
+  int64_t first_element;  // Of its pool's moments.
+};
+
+struct CacheSizes {
+  uint32_t entries;
+  uint32_t slots;
+  int64_t row_bytes;
+  int64_t elements;
+  int32_t widest_dim;
+  int32_t widest_row_bytes;
+};
+
 struct Table {
-  int64_t storage_offset;  // In bytes.
+  int64_t storage_offset;  // In bytes, in the storage of its location.
   uint32_t rows;
   // The rows of all earlier tables. With a row's id it makes the row's key, which is unique over
   // all the tables and indexes the optimizer's state.
@@ -38,7 +60,9 @@ struct Table {
   bool has_last_gap = false;  // Whether the gap after the last row may be read too.
   bool frozen = false;
   Remapping remapping{};
-  int64_t first_element = 0;  // The elements of all earlier tables, which index the moments.
+  int64_t first_element = 0;  // In the moments: the elements of its location's earlier tables.
+  bool on_host = false;
+  CachePart cache{};
 
   [[nodiscard]] ROWPOOL_HOST_DEVICE int32_t row_bytes() const {
     return coding.is_set() ? coding.row_bytes(dim) : dim * element_bytes(type);
@@ -54,6 +78,40 @@ struct Table {
 
   [[nodiscard]] const char* type_name() const {
     return coding.is_set() ? name_of(coding.codes) : name_of(type);
+  }
+};
+
+// The rows of several tables or of one, and their first and second moments, which may be null.
+struct RowStore {
+  std::byte* rows;
+  float* moments[2];
+
+  // Further on by so many bytes of the rows, and so many elements of the moments.
+  [[nodiscard]] ROWPOOL_HOST_DEVICE RowStore at(int64_t bytes, int64_t elements) const {
+    const auto advanced = [&](float* all) { return all == nullptr ? nullptr : all + elements; };
+    return {rows + bytes, {advanced(moments[0]), advanced(moments[1])}};
+  }
+
+  [[nodiscard]] ROWPOOL_HOST_DEVICE RowStore row_of(const Table& table, uint32_t row) const {
+    return at(table.row_offset(row), table.first_element + (int64_t{row} * table.dim));
+  }
+};
+
+// See rowpool_host_tables. All null if the layout has none.
+struct HostTables {
+  RowStore store;
+  void* cache;
+  bool caches_moments;
+
+  // The storage that holds `table`, given that of the device.
+  template <class Byte>
+  [[nodiscard]] ROWPOOL_HOST_DEVICE Byte* storage_of(const Table& table, Byte* of_device) const {
+    return table.on_host ? store.rows : of_device;
+  }
+
+  [[nodiscard]] int cached_moments() const {
+    const auto count = [&](int index) { return store.moments[index] == nullptr ? 0 : 1; };
+    return caches_moments ? count(0) + count(1) : 0;
   }
 };
 
@@ -79,16 +137,17 @@ struct TableLayout {
   bool repairs = false;        // ROWPOOL_BOUNDS_REPAIR.
   bool has_mixed_dims = false;
   bool has_mixed_types = false;  // Of `type`, which is float32 for all quantized rows.
+  bool has_host_tables = false;
+  int64_t host_storage_bytes = 0;
+  int64_t host_elements = 0;
+  int64_t device_elements = 0;
+  CacheSizes cache{};
 
   // One table with one feature.
   static TableLayout of(const Table& table, Pooling pooling);
 
   // Then its rows cannot be trained.
   [[nodiscard]] bool only_serves() const { return is_quantized || remapping_size > 0; }
-
-  [[nodiscard]] int64_t total_elements() const {
-    return tables.back().first_element + (int64_t{tables.back().rows} * tables.back().dim);
-  }
 
   // An int8 output has a scale and a bias after each result.
   [[nodiscard]] int64_t int8_output_columns() const {
@@ -291,6 +350,7 @@ struct ForwardProblem {
   bool int8_output = false;
   float scale = 1;  // Multiplies the rows of a single quantized table without bags.
   std::optional<PlanProblem> plan{};  // Of the same batch, with a workspace of its own.
+  HostTables host{};
 };
 
 struct UpdatePiece {
@@ -318,6 +378,15 @@ struct UpdateProblem {
   std::optional<GradientOutput> gradient_output;
   FaultRecord* faults;     // Of the same device, or null.
   float max_gradient = 0;  // See rowpool_update_args.
+  HostTables host{};
+};
+
+// See rowpool_tables_prefetch.
+struct PrefetchProblem {
+  Batch batch;
+  HostTables host;
+  void* workspace;
+  uint32_t locked_batches;
 };
 
 // See rowpool_tables_weights_gradient.
@@ -327,6 +396,7 @@ struct WeightGradientProblem {
   Matrix<const std::byte> gradient;
   void* output;  // Of the weights' type.
   float max_gradient = 0;
+  HostTables host{};
 };
 
 // For a single table.

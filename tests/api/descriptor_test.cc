@@ -76,7 +76,7 @@ TEST_P(Descriptor, OneTable) {
                  "storage_offset is 161; it must be a multiple of 2");
   EXPECT_UNSUPPORTED(with(second.storage_offset, INT64_MAX - 1, create), "storage_offset is ",
                      INT64_MAX - 1);
-  EXPECT_UNSUPPORTED(with(second.reserved, 1, create), lacks_field("tables", second));
+  EXPECT_INVALID(with(second.location, 2, create), "table 1: location is 2");
   EXPECT_EQ(with(options.pooling, ROWPOOL_POOLING_NONE, create), ROWPOOL_OK);
 }
 

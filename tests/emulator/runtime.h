@@ -44,6 +44,10 @@ Status SetDevice(int device);
 // New memory holds garbage.
 Status Malloc(void** pointer, size_t bytes);
 Status Free(void* pointer);
+inline Status HostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
+  *on_device = on_host;
+  return Success;
+}
 Status MemcpyAsync(void* to, const void* from, size_t bytes, MemcpyKind kind, Stream stream);
 Status MemsetAsync(void* to, int value, size_t bytes, Stream stream);
 

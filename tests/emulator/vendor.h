@@ -148,9 +148,11 @@ inline unsigned long long atomic_add(unsigned long long* at, unsigned long long 
 inline uint32_t atomic_max(uint32_t* at, uint32_t value) {
   return std::exchange(*at, *at < value ? value : *at);
 }
-inline void atomic_replace(unsigned long long* at, unsigned long long expected,
-                           unsigned long long value) {
-  if (*at == expected) *at = value;
+template <class Word>
+bool atomic_replace(Word* at, Word expected, Word value) {
+  const bool is_found = *at == expected;
+  if (is_found) *at = value;
+  return is_found;
 }
 inline void read_memory_anew() {}
 inline void fence_device() {}

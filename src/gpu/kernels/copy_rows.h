@@ -6,6 +6,7 @@
 
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/kernels/output_rows.h"
+#include "gpu/kernels/row_cache.h"
 #include "gpu/kernels/slice.h"
 #include "gpu/primitives/code_writer.h"
 #include "gpu/primitives/divider.h"
@@ -26,9 +27,10 @@ struct CopyRowsArgs {
   // Each range of ids has a block for each type of row. The first also zeroes the unused rows.
   const RowType* types;  // Null for one table with one feature.
   Divider<uint32_t> num_types;
+  RowCache cache;
 };
 
-// In place of a row's offset in the storage.
+// In place of a row's address.
 constexpr int64_t kZeroRow = -1;
 constexpr int64_t kOtherBlock = -2;
 
@@ -49,12 +51,21 @@ ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, RowType type, bool is_
   if (!type.has_format_of(slice.row_type)) return kOtherBlock;
   const ResolvedId found = batch.resolve(id, slice.rows, slice.remapping);
   if (found.faults > 0) checker.report(found, checker.table_of(feature), position, id);
-  return is_row(found.row) ? slice.storage_offset + (int64_t{found.row} * slice.stride) : kZeroRow;
+  if (!is_row(found.row)) return kZeroRow;
+  if (args.cache.host.rows != nullptr) {
+    const Table table = checker.layout.table(checker.table_of(feature));
+    if (table.on_host) {
+      return reinterpret_cast<intptr_t>(args.cache.locate<false>(table, found.row).rows) +
+             (slice.storage_offset - table.storage_offset);
+    }
+  }
+  return reinterpret_cast<intptr_t>(args.storage) + slice.storage_offset +
+         (int64_t{found.row} * slice.stride);
 }
 
 // A block's ids. All of it is in shared memory, to leave the registers to the rows.
 struct FoundRows {
-  int64_t sources[kMostIdsPerCopyBlock];  // Where each row's elements are in the storage.
+  int64_t sources[kMostIdsPerCopyBlock];  // The address of each row's elements.
   RowType type;
   int32_t scales_offset;  // From a row's elements.
   uint32_t first_position;
@@ -121,14 +132,14 @@ class PieceCopier {
     constexpr int kInFlight = smaller(Row::kInFlight, kRows);
     constexpr int kBytesPerLane = Family::kColumns * Row::kBits / 8;
     const int32_t byte = known_late(column_ / Family::kColumns) * kBytesPerLane;
-    const std::byte* in_row_0 = offset_by(args_.storage, byte);
+    const std::byte* in_row = offset_by(nullptr, byte);
     ROWPOOL_UNROLL
     for (int done = 0; done < kRows; done += kInFlight) {
       Row pieces[kInFlight];
       ROWPOOL_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int64_t source = sources_[done + i];
-        pieces[i] = Row::load({offset_by(in_row_0, source), scales_offset_of(done + i) - byte,
+        pieces[i] = Row::load({offset_by(in_row, source), scales_offset_of(done + i) - byte,
                                dim_of(done + i) - column_, type_.coding,
                                source >= 0 && column_ < dim_of(done + i)});
       }
@@ -221,7 +232,7 @@ void copy_rows(const CopyRowsArgs args) {
                : kOtherBlock;
     found.sources[i] = source;
     if constexpr (Family::kPadsRows) found.dims[i] = dim;
-    has_narrow |= source >= 0 && !type.is_wide(args.storage + source);
+    has_narrow |= source >= 0 && !type.is_wide(offset_by(nullptr, source));
   }
   const bool is_wide = count_in_block(has_narrow) == 0;
 

@@ -6,6 +6,7 @@
 
 #include "gpu/kernels/long_bags.h"
 #include "gpu/kernels/output_rows.h"
+#include "gpu/kernels/row_cache.h"
 #include "gpu/kernels/slice.h"
 #include "gpu/primitives/code_writer.h"
 #include "gpu/primitives/divider.h"
@@ -34,8 +35,18 @@ struct BlockSlice : Slice {
   int32_t first_bag;
 };
 
+// A slice whose table may be on the host. A cached row goes by the number `rows` + its slot.
+template <class Base>
+struct HostSlice : Base {
+  Directory directory;
+  int64_t to_cache;  // The bytes from where such a row would lie on the host to its slot.
+};
+
 template <class Family>
-using SliceOf = std::conditional_t<Family::kHasBlocks, BlockSlice, Slice>;
+using DeviceSliceOf = std::conditional_t<Family::kHasBlocks, BlockSlice, Slice>;
+template <class Family>
+using SliceOf = std::conditional_t<Family::kHasHostTables, HostSlice<DeviceSliceOf<Family>>,
+                                   DeviceSliceOf<Family>>;
 
 struct PoolArgs {
   Batch batch;
@@ -55,6 +66,21 @@ struct PoolArgs {
   TileSlots slots;  // For a batch in blocks, in place of `classes`.
   // It starts early, and needs nothing of the plan ahead of it. One more block waits for that.
   bool runs_beside_plan;
+  RowCache cache;
+
+  template <class Family>
+  [[nodiscard]] ROWPOOL_DEVICE SliceOf<Family> locate(DeviceSliceOf<Family> slice) const {
+    if constexpr (Family::kHasHostTables) {
+      const Table table = layout.table(layout.feature(slice.feature).table);
+      const auto address = [](const std::byte* at) { return reinterpret_cast<intptr_t>(at); };
+      const int64_t host = address(cache.host.rows);
+      if (table.on_host) slice.storage_offset += host - address(storage);
+      const int64_t first_slot = address(cache.slots.rows) + table.cache.rows_offset;
+      return {slice, cache.directory_of(table), first_slot - host - table.row_offset(table.rows)};
+    } else {
+      return slice;
+    }
+  }
 
   // With blocks, that at `place` must be sound.
   template <class Family>
@@ -62,11 +88,11 @@ struct PoolArgs {
                                                         const Feature& feature,
                                                         int32_t first_column) const {
     if constexpr (Family::kHasBlocks) {
-      return {Slice::of(table, {}, place.feature, first_column),
-              output.block(batch.blocks.output_offsets[place.block], table.dim),
-              static_cast<int32_t>(batch.blocks.first_bags[place.block])};
+      return locate<Family>({Slice::of(table, {}, place.feature, first_column),
+                             output.block(batch.blocks.output_offsets[place.block], table.dim),
+                             static_cast<int32_t>(batch.blocks.first_bags[place.block])});
     } else {
-      return Slice::of(table, feature, place.feature, first_column);
+      return locate<Family>(Slice::of(table, feature, place.feature, first_column));
     }
   }
 

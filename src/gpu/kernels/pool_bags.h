@@ -178,6 +178,7 @@ template <class Combiner>
 constexpr int resident_pool_blocks() {
   using Family = typename Combiner::Family;
   if (!Combiner::kHasWideLoop) return Family::kColumns == 8 ? 7 : 9;
+  if (Family::kHasHostTables) return 7;
   if (Family::kServes) return Combiner::kWeighted ? 8 : 9;
   return (Family::kColumns == 4 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
 }
@@ -199,8 +200,8 @@ void pool_bags(const PoolArgs args) {
     for (bool has_work = slot.find(args); has_work; has_work = slot.advance(args)) {
       pool_tile<Combiner>(args, slot.tile);
     }
-  } else if constexpr (Family::kServes) {
-    // With so many formats, there are no registers left for it.
+  } else if constexpr (Family::kServes || Family::kHasHostTables) {
+    // With so many formats or places, there are no registers left for it.
     ROWPOOL_SHARED Tile<Family> tile;
     if (thread_index() == 0) tile = own_tile<Family>(args);
     sync_block();

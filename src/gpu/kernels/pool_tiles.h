@@ -25,9 +25,10 @@ ROWPOOL_DEVICE Tile<Family> own_tile(const PoolArgs& args) {
   const auto index = static_cast<int32_t>(width.blocks_per_slice.quotient(block));
   const uint32_t samples = (kPoolThreads >> width.team_log2) * width.bags_per_team;
   const uint32_t first_sample = (block - (index * width.blocks_per_slice.divisor)) * samples;
-  return {args.slices != nullptr ? args.slices[width.first_slice + index]
-                                 : Slice::of(args.layout.only_table, {}, 0,
-                                             index * Family::kColumns << width.lanes_log2),
+  return {args.locate<Family>(args.slices != nullptr
+                                  ? args.slices[width.first_slice + index]
+                                  : Slice::of(args.layout.only_table, {}, 0,
+                                              index * Family::kColumns << width.lanes_log2)),
           width, first_sample, smaller<uint32_t>(first_sample + samples, args.batch.batch_size)};
 }
 

@@ -5,7 +5,7 @@
 
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/kernels/combiners.h"
-#include "gpu/kernels/slice.h"
+#include "gpu/kernels/pool_args.h"
 #include "gpu/primitives/lane_group.h"
 
 namespace rowpool::gpu {
@@ -17,8 +17,8 @@ class RowReader {
   using Family = typename Combiner::Family;
   using Scalar = typename Family::Scalar;
 
-  ROWPOOL_DEVICE RowReader(const Batch& batch, const std::byte* storage, const Slice& slice,
-                           LaneGroup group)
+  ROWPOOL_DEVICE RowReader(const Batch& batch, const std::byte* storage,
+                           const SliceOf<Family>& slice, LaneGroup group)
       : batch_(batch),
         slice_(slice),
         group_(group),
@@ -31,27 +31,19 @@ class RowReader {
 
   [[nodiscard]] ROWPOOL_DEVICE bool saw_bad_id() const { return saw_bad_id_; }
 
-  // The rows of the ids from `first`, as Batch::resolve gives them. Reporting is left for later.
+  // The rows of the ids from `first`, as Batch::resolve gives them, or as HostSlice numbers those
+  // that are cached. Reporting is left for later.
   template <int kCount>
   ROWPOOL_DEVICE Words<kCount> rows_at(uint32_t first, uint32_t end) {
-    int64_t ids[kCount];
-    load_indices(batch_.ids, first, end, ids);
-    Words<kCount> rows;
-    bool are_plain = true;
-    ROWPOOL_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      are_plain &= static_cast<uint64_t>(ids[i]) < plain_ids_;
-      rows.at[i] = first + i < end ? static_cast<uint32_t>(ids[i]) : kNoRow;
+    Words<kCount> rows = resolve<kCount>(first, end);
+    if constexpr (Family::kHasHostTables) {
+      const Directory directory = slice_.directory;
+      ROWPOOL_UNROLL
+      for (uint32_t& row : rows.at) {
+        const uint32_t slot = is_row(row) ? directory.slot_of(row) : directory.slots;
+        if (slot < directory.slots) row = slice_.rows + slot;
+      }
     }
-    if (are_plain) return rows;
-
-    const uint32_t limit = remaps() ? slice_.remapping.size : slice_.rows;
-    ROWPOOL_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      rows.at[i] =
-          accept(first + i < end ? batch_.rule.row_in_whole_table(ids[i], limit) : kNoRow, limit);
-    }
-    if (remaps()) remap(rows);
     return rows;
   }
 
@@ -91,10 +83,14 @@ class RowReader {
     PieceAddress first;  // In row 0.
     uint32_t stride;
     const Scalar* weights;
+    const SliceOf<Family>& slice;
 
     ROWPOOL_DEVICE LoadedRow<Row, Scalar> operator()(uint32_t row, uint32_t position) const {
       PieceAddress at = first;
       at.elements = address_of(first.elements, row, stride);
+      if constexpr (Family::kHasHostTables) {
+        if (row >= slice.rows) at.elements = offset_by(at.elements, slice.to_cache);
+      }
       at.is_present = is_row(row);
       // The weight is read only for a row: otherwise it may lie past the buffer, or be NaN.
       const bool has_weight = Combiner::kWeighted && is_row(row);
@@ -115,7 +111,31 @@ class RowReader {
     return {{offset_by(first_row_, byte), slice_.scales_offset - byte, slice_.columns_left - column,
              slice_.row_type.coding, true},
             slice_.stride,
-            static_cast<const Scalar*>(batch_.weights)};
+            static_cast<const Scalar*>(batch_.weights),
+            slice_};
+  }
+
+  template <int kCount>
+  ROWPOOL_DEVICE Words<kCount> resolve(uint32_t first, uint32_t end) {
+    int64_t ids[kCount];
+    load_indices(batch_.ids, first, end, ids);
+    Words<kCount> rows;
+    bool are_plain = true;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      are_plain &= static_cast<uint64_t>(ids[i]) < plain_ids_;
+      rows.at[i] = first + i < end ? static_cast<uint32_t>(ids[i]) : kNoRow;
+    }
+    if (are_plain) return rows;
+
+    const uint32_t limit = remaps() ? slice_.remapping.size : slice_.rows;
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      rows.at[i] =
+          accept(first + i < end ? batch_.rule.row_in_whole_table(ids[i], limit) : kNoRow, limit);
+    }
+    if (remaps()) remap(rows);
+    return rows;
   }
 
   [[nodiscard]] ROWPOOL_DEVICE bool remaps() const {
@@ -177,7 +197,7 @@ class RowReader {
   }
 
   const Batch& batch_;
-  const Slice& slice_;
+  const SliceOf<Family>& slice_;
   LaneGroup group_;
   const std::byte* first_row_;
   uint32_t plain_ids_;  // Those below it name the row of their own number.

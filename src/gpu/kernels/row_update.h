@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/optimizers.h"
 #include "core/rounding.h"
+#include "gpu/kernels/row_cache.h"
 #include "gpu/kernels/update_args.h"
 
 namespace rowpool::gpu {
@@ -13,11 +15,25 @@ static_assert(kQuad == RoundingNoise::kColumnsPerDraw);
 
 struct OptimizerArgs : UpdateArgs {
   OptimizerOptions optimizer;
+  RowCache cache;
 };
+
+struct TargetRow {
+  RowShape shape;
+  RoundingNoise noise;
+  uint32_t key;
+};
+
+struct TargetRowWithMoments : TargetRow {
+  float* moments[2];
+};
+
+template <class Optimizer>
+constexpr bool kHasMoments = has<Optimizer>(kFirstMoment) || has<Optimizer>(kSecondMoment);
 
 // The quads that a lane holds. Moments take the registers of half of them.
 template <class Optimizer>
-constexpr int kMostQuads = has<Optimizer>(kFirstMoment) || has<Optimizer>(kSecondMoment) ? 2 : 4;
+constexpr int kMostQuads = kHasMoments<Optimizer> ? 2 : 4;
 
 // An updater is what the update does with a row's summed gradient. This one applies an optimizer;
 // GradientWriter is the other. With kPlain, one sweep must cover every row.
@@ -35,12 +51,7 @@ class RowUpdater {
   static constexpr int kResidentPlainBlocks = kQuads == 1 ? 8 : kResidentWideBlocks;
   static constexpr int kResidentBlocks = kPlain ? kResidentPlainBlocks : 4;
 
-  struct Row {
-    RowShape shape;
-    RoundingNoise noise;
-    uint32_t key;
-    int32_t table;
-  };
+  using Row = std::conditional_t<kHasMoments<Optimizer>, TargetRowWithMoments, TargetRow>;
 
   ROWPOOL_DEVICE RowUpdater(const Args& args, int /*section*/, bool after_tiles)
       : args_(args), step_(after_tiles ? args.split_rows.step : args.optimizer.step) {}
@@ -62,8 +73,19 @@ class RowUpdater {
                                           int32_t /*entry*/) const {
     const Table table = args_.layout.table(table_index);
     const uint32_t row = key - table.first_key;
-    if (!kPlain && row >= table.rows) return {RowShape::none(), {}, key, table_index};
-    Row found{RowShape::of(table, args_.storage + table.row_offset(row)), {}, key, table_index};
+    Row found{};
+    found.shape = RowShape::none();
+    found.key = key;
+    if (!kPlain && row >= table.rows) return found;
+    const OptimizerOptions& options = args_.optimizer;
+    const RowStore device{args_.storage, {options.first_moment, options.second_moment}};
+    const RowStore place =
+        table.on_host ? args_.cache.template locate<true>(table, row) : device.row_of(table, row);
+    found.shape = RowShape::of(table, place.rows);
+    if constexpr (kHasMoments<Optimizer>) {
+      found.moments[0] = place.moments[0];
+      found.moments[1] = place.moments[1];
+    }
     if (draws_noise(table.type)) {
       found.noise = RoundingNoise(*args_.optimizer.seed, *step_).of_row(table_index, row);
     }
@@ -121,7 +143,7 @@ class RowUpdater {
         : updater_(updater), row_(row), column_(column), count_(count) {
       if (count <= 0) return;
       stored_.template load<Mutable>(row.shape.type, weights_address(), count);
-      updater.for_each_moment(row, [&](int index, const std::byte* at) {
+      for_each_moment(row, [&](int index, const std::byte* at) {
         stored_moments_[index].template load<Mutable>(FloatType::kFloat32,
                                                       at + (column * sizeof(float)), count);
       });
@@ -153,7 +175,7 @@ class RowUpdater {
         moments_[0].at[i] = next.first_moment;
         moments_[1].at[i] = next.second_moment;
       }
-      updater_.for_each_moment(row_, [&](int index, std::byte* at) {
+      for_each_moment(row_, [&](int index, std::byte* at) {
         Share::template store<Mutable>(FloatType::kFloat32, at + (column_ * sizeof(float)), count_,
                                        moments_[index]);
       });
@@ -197,12 +219,14 @@ class RowUpdater {
 
   // Calls visit(index, address) for each of the row's moments.
   template <class Visitor>
-  ROWPOOL_DEVICE void for_each_moment(const Row& row, const Visitor& visit) const {
-    const Table table = args_.layout.table(row.table);
-    const int64_t first = table.first_element + (int64_t{row.key - table.first_key} * table.dim);
-    const auto row_of = [&](float* all) { return reinterpret_cast<std::byte*>(all + first); };
-    if (has<Optimizer>(kFirstMoment)) visit(0, row_of(args_.optimizer.first_moment));
-    if (has<Optimizer>(kSecondMoment)) visit(1, row_of(args_.optimizer.second_moment));
+  ROWPOOL_DEVICE static void for_each_moment([[maybe_unused]] const Row& row,
+                                             [[maybe_unused]] const Visitor& visit) {
+    if constexpr (has<Optimizer>(kFirstMoment)) {
+      visit(0, reinterpret_cast<std::byte*>(row.moments[0]));
+    }
+    if constexpr (has<Optimizer>(kSecondMoment)) {
+      visit(1, reinterpret_cast<std::byte*>(row.moments[1]));
+    }
   }
 
   ROWPOOL_DEVICE static Measures sum_over(LaneGroup group, Measures squares) {

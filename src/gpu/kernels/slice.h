@@ -79,6 +79,7 @@ struct OneType {
   static constexpr bool kServes = false;
   static constexpr bool kHasBlocks = false;
   static constexpr bool kPadsRows = false;
+  static constexpr bool kHasHostTables = false;
 
   template <bool kWide, class Visitor>
   ROWPOOL_DEVICE static auto visit(RowType /*type*/, const Visitor& visitor) {
@@ -93,6 +94,7 @@ struct AnyType {
   static constexpr bool kServes = true;
   static constexpr bool kHasBlocks = false;
   static constexpr bool kPadsRows = false;
+  static constexpr bool kHasHostTables = false;
 
   template <bool kWide, class Visitor>
   ROWPOOL_DEVICE static auto visit(RowType type, const Visitor& visitor) {
@@ -126,6 +128,12 @@ struct AnyTypeInBlocks : AnyType {
 // Several dims without pooling: zeros follow a narrower row.
 struct AnyTypePadded : AnyType {
   static constexpr bool kPadsRows = true;
+};
+
+// Pooling where tables may be in host memory or in its cache. The sums keep Family's order.
+template <class Family>
+struct WithHostTables : Family {
+  static constexpr bool kHasHostTables = true;
 };
 
 }  // namespace rowpool::gpu

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gpu/kernels/batch_checks.h"
+#include "gpu/kernels/row_cache.h"
 #include "gpu/primitives/formats.h"
 #include "gpu/primitives/lane_group.h"
 #include "gpu/tuning/tables.h"
@@ -18,6 +19,7 @@ struct WeightGradientArgs {
   int32_t least_lanes_log2;
   int32_t most_lanes_log2;
   int32_t ids_per_block;  // At most its threads.
+  RowCache cache;
 };
 
 // An id's row and its bag's gradient.
@@ -39,7 +41,8 @@ struct alignas(16) Factors {
     const uint32_t row = batch.resolve(load_index(batch.ids, position), table.rows, {}).row;
     const int64_t result = batch.result_offset(place, feature, table.dim, gradient.stride);
     if (!is_row(row) || result == kInBadBlock) return none();
-    return {args.problem.storage + table.row_offset(row),
+    return {table.on_host ? args.cache.locate<false>(table, row).rows
+                          : args.problem.storage + table.row_offset(row),
             gradient.data + (result * element_bytes(gradient.type)), table.dim,
             args.mean ? batch.divisor(bag, check_bag<true>(batch, bag).ids.length()) : 1,
             table.type};
