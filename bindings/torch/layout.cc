@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kLayoutVersion = 1;
 constexpr std::string_view kPackedPrefix = "packed ";
+constexpr std::string_view kHostWord = " host ";
 
 template <class Number>
 Number read(std::istream& words, const char* name) {
@@ -49,13 +50,28 @@ rowpool_table read_table(std::istream& words, rowpool_dtype dtype) {
   return table;
 }
 
+// `pairs` holds each host table's index and its cached rows.
+void move_to_host(std::string_view pairs, std::vector<rowpool_table>& tables) {
+  std::istringstream words{std::string(pairs)};
+  while (!(words >> std::ws).eof()) {
+    const auto index = read<size_t>(words, "a host table");
+    require(index < tables.size(), "layout puts table ", index, " of ", tables.size(),
+            " on the host");
+    tables[index].location = ROWPOOL_LOCATION_HOST;
+    tables[index].cached_rows = read<int64_t>(words, "cached_rows");
+  }
+}
+
 }  // namespace
 
 Tables make_tables(const rowpool_context* context, std::string_view layout, rowpool_dtype dtype) {
   const bool packed = layout.substr(0, kPackedPrefix.size()) == kPackedPrefix;
   require(packed == (dtype == kPacked), "storage must be ",
           packed ? "uint8" : "float32, float16 or bfloat16", " for this layout");
-  std::istringstream words{std::string(layout.substr(packed ? kPackedPrefix.size() : 0))};
+  layout.remove_prefix(packed ? kPackedPrefix.size() : 0);
+  const size_t host_start = layout.find(kHostWord);
+  const bool has_host_tables = host_start != std::string_view::npos;
+  std::istringstream words{std::string(layout.substr(0, host_start))};
   const int version = read<int>(words, "version");
   require(version == kLayoutVersion, "layout has version ", version, "; this Rowpool reads ",
           kLayoutVersion);
@@ -67,6 +83,7 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
   while (static_cast<int64_t>(tables.size()) < options.num_tables) {
     tables.push_back(read_table(words, dtype));
   }
+  if (has_host_tables) move_to_host(layout.substr(host_start + kHostWord.size()), tables);
   options.tables = tables.data();
 
   std::vector<int32_t> features;
@@ -97,7 +114,8 @@ Tables make_tables(const rowpool_context* context, std::string_view layout, rowp
           options.num_features,
           pooled ? total_dim : widest_dim,
           pooled,
-          bounds};
+          bounds,
+          has_host_tables};
 }
 
 }  // namespace rowpool::binding

@@ -18,6 +18,7 @@ struct Tables {
   int64_t output_dim;
   bool pooled;
   Bounds bounds;
+  bool has_host_tables;
 };
 
 // In place of a storage's dtype: it is bytes, and the layout gives each table's format.

@@ -35,13 +35,10 @@ struct PackedRows {
   rowpool_table table = sized<rowpool_table>();
 };
 
-// For the arguments of a forward or of a quantize.
+// For the arguments of a forward, a prefetch or a quantize.
 template <class Args>
 void set_remapping(Args& args, const std::optional<Tensor>& remapping, Device device) {
-  if (!remapping) return;
-  check_buffer(*remapping, "remapping", device, ScalarType::Int);
-  args.remapping = static_cast<const int32_t*>(remapping->const_data_ptr());
-  args.remapping_bytes = bytes_of(*remapping);
+  set_buffer(remapping, "remapping", device, ScalarType::Int, args.remapping, args.remapping_bytes);
 }
 
 }  // namespace rowpool::binding

@@ -42,21 +42,25 @@ void Lookup::use_one_batch_size() {
   batch.batch_size = num_bags / tables.num_features;
 }
 
-void Lookup::use_blocks(const Tensor& table, const Tensor& flat, const char* name) {
+void Lookup::use_blocks(const Tensor& table) {
   check_buffer(table, "blocks", device, ScalarType::Long);
   const int64_t count = table.numel() / 2;
   require(table.numel() % 2 == 1 && count % tables.num_features == 0, "blocks has ", table.numel(),
           " elements; it must have 2 * features * parts + 1, and there are ", tables.num_features,
           " features");
-  check_device(flat, name, device);
-  require(flat.dim() == 1 && flat.is_contiguous(), name, " has shape ", ShapeOf{flat},
-          "; with blocks it must be 1-D and contiguous");
   blocks.num_bags = offsets.numel() - 1;
   blocks.parts = count / tables.num_features;
   blocks.first_bags = table.const_data_ptr<int64_t>();
   blocks.output_offsets = blocks.first_bags + count + 1;
-  blocks.output_size = flat.numel();
   batch.blocks = &blocks;
+}
+
+void Lookup::use_blocks(const Tensor& table, const Tensor& flat, const char* name) {
+  use_blocks(table);
+  check_device(flat, name, device);
+  require(flat.dim() == 1 && flat.is_contiguous(), name, " has shape ", ShapeOf{flat},
+          "; with blocks it must be 1-D and contiguous");
+  blocks.output_size = flat.numel();
 }
 
 }  // namespace rowpool::binding

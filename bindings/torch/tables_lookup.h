@@ -24,9 +24,11 @@ struct Lookup {
   Lookup& operator=(Lookup&&) = delete;
   ~Lookup() = default;
 
-  // One of these two follows the constructor.
+  // One of these three follows the constructor.
   void use_one_batch_size();
-  // `table` holds first_bags and then output_offsets. `flat` is the output, or its gradient.
+  // `table` holds first_bags and then output_offsets.
+  void use_blocks(const Tensor& table);
+  // `flat` is the output, or its gradient.
   void use_blocks(const Tensor& table, const Tensor& flat, const char* name);
 
   [[nodiscard]] int64_t output_rows() const {

@@ -6,6 +6,7 @@
 
 #include "errors.h"
 #include "handles.h"
+#include "host_tables.h"
 #include "lookups.h"
 #include "packed_rows.h"
 #include "tables_lookup.h"
@@ -54,7 +55,8 @@ class Forward {
     return plan;
   }
 
-  void run(const Tensor& storage, const Tensor& output) {
+  void run(const Tensor& storage, const HostTensors& host_tensors, const Tensor& output) {
+    host_ = host_tensors.describe(lookup_.tables, storage);
     const rowpool_tables* descriptor = lookup_.tables.descriptor.get();
     auto sizes = sized<rowpool_tables_sizes>();
     check(rowpool_tables_query_sizes(descriptor, &lookup_.batch, &sizes));
@@ -69,6 +71,7 @@ class Forward {
     args_.storage_bytes = bytes_of(storage);
     args_.output = output.mutable_data_ptr();
     args_.workspace = workspace.data();
+    args_.host = &host_;
     check(rowpool_tables_forward(descriptor, &args_, current_stream(lookup_.device)));
     if (raises_repairs_) raise_faults(args_.faults);
   }
@@ -76,35 +79,37 @@ class Forward {
  private:
   const Lookup& lookup_;
   bool raises_repairs_;
+  rowpool_host_tables host_{};
   rowpool_forward_args args_ = sized<rowpool_forward_args>();
 };
 
 Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& ids,
                       const Tensor& offsets, const std::optional<Tensor>& per_sample_weights,
                       ScalarType output_dtype, int64_t fault_record, bool poll,
-                      const std::optional<Tensor>& remapping) {
+                      const std::optional<Tensor>& remapping,
+                      const std::optional<Tensor>& host_storage,
+                      const std::optional<Tensor>& cache) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, per_sample_weights);
   lookup.use_one_batch_size();
   Forward forward(lookup, fault_record, poll);
   forward.remap(remapping);
   Tensor output = allocate_output(lookup, output_dtype);
-  forward.run(storage, output);
+  forward.run(storage, {host_storage, cache}, output);
   return output;
 }
 
-std::tuple<Tensor, Tensor> tables_forward_and_plan(StringHandle layout, const Tensor& storage,
-                                                   const Tensor& ids, const Tensor& offsets,
-                                                   const std::optional<Tensor>& per_sample_weights,
-                                                   ScalarType output_dtype, int64_t fault_record,
-                                                   bool poll) {
+std::tuple<Tensor, Tensor> tables_forward_and_plan(
+    StringHandle layout, const Tensor& storage, const Tensor& ids, const Tensor& offsets,
+    const std::optional<Tensor>& per_sample_weights, ScalarType output_dtype, int64_t fault_record,
+    bool poll, const std::optional<Tensor>& host_storage, const std::optional<Tensor>& cache) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, per_sample_weights);
   lookup.use_one_batch_size();
   Forward forward(lookup, fault_record, poll);
   Tensor output = allocate_output(lookup, output_dtype);
   Tensor plan = forward.also_plan();
-  forward.run(storage, output);
+  forward.run(storage, {host_storage, cache}, output);
   return {std::move(output), std::move(plan)};
 }
 
@@ -112,14 +117,16 @@ std::tuple<Tensor, Tensor> tables_forward_and_plan(StringHandle layout, const Te
 Tensor tables_forward_blocks(StringHandle layout, const Tensor& storage, const Tensor& ids,
                              const Tensor& offsets, const std::optional<Tensor>& per_sample_weights,
                              const Tensor& blocks, const Tensor& out, bool plans,
-                             int64_t fault_record, bool poll) {
+                             int64_t fault_record, bool poll,
+                             const std::optional<Tensor>& host_storage,
+                             const std::optional<Tensor>& cache) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, per_sample_weights);
   lookup.use_blocks(blocks, out, "out");
   Forward forward(lookup, fault_record, poll);
   Tensor plan =
       plans ? forward.also_plan() : allocate("the plan", {0}, ScalarType::Byte, lookup.device);
-  forward.run(storage, out);
+  forward.run(storage, {host_storage, cache}, out);
   return plan;
 }
 
@@ -141,17 +148,19 @@ void implement(Library& library) {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
-  const auto define = [&](const char* name, const char* own, const char* after_record) {
+  const auto define = [&](const char* name, const char* own, const char* after_record,
+                          const char* result) {
     const std::string before_record = concat(
         "(str layout, Tensor storage, Tensor ids, Tensor offsets, Tensor? per_sample_weights, ",
         own);
-    define_overloads(library, name, before_record.c_str(), after_record);
+    define_overloads(library, name, before_record.c_str(),
+                     concat(after_record, kHostRowsSchema, ") -> ", result));
   };
-  define("tables_forward", "ScalarType output_dtype, ",
-         "bool poll=False, Tensor? remapping=None) -> Tensor");
-  define("tables_forward_and_plan", "ScalarType output_dtype, ", "bool poll) -> (Tensor, Tensor)");
-  define("tables_forward_blocks", "Tensor blocks, Tensor(a!) out, bool plans, ",
-         "bool poll) -> Tensor");
+  define("tables_forward", "ScalarType output_dtype, ", "bool poll=False, Tensor? remapping=None, ",
+         "Tensor");
+  define("tables_forward_and_plan", "ScalarType output_dtype, ", "bool poll, ", "(Tensor, Tensor)");
+  define("tables_forward_blocks", "Tensor blocks, Tensor(a!) out, bool plans, ", "bool poll, ",
+         "Tensor");
   library.def("_check_tables(str layout, ScalarType dtype, bool gpu) -> ()");
 }
 

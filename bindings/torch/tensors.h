@@ -50,6 +50,17 @@ void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarT
 Tensor check_vector(const Tensor& tensor, const char* name, Device device);
 
 size_t bytes_of(const Tensor& tensor);
+
+// Points two fields of a C struct at a buffer, if it is given.
+template <class Element>
+void set_buffer(const std::optional<Tensor>& tensor, const char* name, Device device,
+                ScalarType type, Element*& data, size_t& bytes) {
+  if (!tensor) return;
+  check_buffer(*tensor, name, device, type);
+  data = static_cast<Element*>(tensor->data_ptr());
+  bytes = bytes_of(*tensor);
+}
+
 Tensor contiguous(const Tensor& tensor);
 Tensor allocate(const char* name, Shape shape, ScalarType type, Device device);
 // Of the type and on the device of `model`. The type may be one that ScalarType cannot name.

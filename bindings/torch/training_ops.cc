@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "errors.h"
+#include "host_tables.h"
 #include "tables_lookup.h"
 
 namespace rowpool::binding {
@@ -120,7 +121,10 @@ void tables_update(StringHandle layout, StringHandle rule, double max_gradient,
                    const Tensor& storage, const std::optional<Tensor>& row_state,
                    const std::optional<Tensor>& first_moment,
                    const std::optional<Tensor>& second_moment, const Tensor& step,
-                   const Tensor& seed, const Tensor& learning_rate, const PieceTensors& tensors) {
+                   const Tensor& seed, const Tensor& learning_rate, const PieceTensors& tensors,
+                   const std::optional<Tensor>& host_storage, const std::optional<Tensor>& cache,
+                   const std::optional<Tensor>& host_first_moment,
+                   const std::optional<Tensor>& host_second_moment, bool caches_moments) {
   const Text rule_text(rule);
   const Pieces pieces(Text(layout), storage, tensors);
   const Device device = pieces.device;
@@ -131,18 +135,19 @@ void tables_update(StringHandle layout, StringHandle rule, double max_gradient,
   optimizer.seed = scalar_address<int64_t>(seed, "seed", device, ScalarType::Long);
   const auto set_state = [&](const std::optional<Tensor>& state, const char* name, float*& data,
                              size_t& bytes) {
-    if (!state) return;
-    check_buffer(*state, name, device, ScalarType::Float);
-    data = state->mutable_data_ptr<float>();
-    bytes = bytes_of(*state);
+    set_buffer(state, name, device, ScalarType::Float, data, bytes);
   };
   set_state(row_state, "row_state", optimizer.row_state, optimizer.row_state_bytes);
   set_state(first_moment, "first_moment", optimizer.first_moment, optimizer.first_moment_bytes);
   set_state(second_moment, "second_moment", optimizer.second_moment, optimizer.second_moment_bytes);
 
+  const rowpool_host_tables host =
+      HostTensors{host_storage, cache, host_first_moment, host_second_moment, caches_moments}
+          .describe(pieces.tables, storage);
   auto args = sized<rowpool_update_args>();
   const Scratch workspace = pieces.describe(args);
   args.optimizer = &optimizer;
+  args.host = &host;
   args.storage = storage.mutable_data_ptr();
   args.storage_bytes = bytes_of(storage);
   args.max_gradient = max_gradient;
@@ -184,12 +189,17 @@ std::tuple<Tensor, Tensor> tables_sparse_gradient(StringHandle layout, double ma
 }
 
 Tensor tables_weights_gradient(StringHandle layout, double max_gradient, const Tensor& storage,
-                               const PieceTensors& tensors) {
+                               const PieceTensors& tensors,
+                               const std::optional<Tensor>& host_storage,
+                               const std::optional<Tensor>& cache) {
   const Pieces pieces(Text(layout), storage, tensors);
   require(pieces.list.size() == 1, "there are ", pieces.list.size(), " pieces; there must be one");
   Tensor output =
       allocate("the weights' gradient", {pieces.num_ids}, ScalarType::Float, pieces.device);
+  const rowpool_host_tables host =
+      HostTensors{host_storage, cache}.describe(pieces.tables, storage);
   auto args = sized<rowpool_weights_gradient_args>();
+  args.host = &host;
   args.piece = pieces.list.data();
   args.storage = storage.const_data_ptr();
   args.storage_bytes = bytes_of(storage);
@@ -211,14 +221,16 @@ void implement(Library& library) {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
-  library.def(
+  const char* update =
       "tables_update(str layout, str rule, float max_gradient, Tensor(a!) storage, "
       "Tensor(b!)? row_state, Tensor(c!)? first_moment, Tensor(d!)? second_moment, "
-      "Tensor(e!) step, Tensor seed, Tensor learning_rate, Tensor?[] pieces) -> ()");
-  const char* arguments = "(str layout, float max_gradient, Tensor storage, Tensor?[] pieces) -> ";
-  library.def(concat("tables_dense_gradient", arguments, "Tensor").c_str());
-  library.def(concat("tables_sparse_gradient", arguments, "(Tensor, Tensor)").c_str());
-  library.def(concat("tables_weights_gradient", arguments, "Tensor").c_str());
+      "Tensor(e!) step, Tensor seed, Tensor learning_rate, Tensor?[] pieces, ";
+  library.def(concat(update, kHostStateSchema, ") -> ()").c_str());
+  const char* arguments = "(str layout, float max_gradient, Tensor storage, Tensor?[] pieces";
+  library.def(concat("tables_dense_gradient", arguments, ") -> Tensor").c_str());
+  library.def(concat("tables_sparse_gradient", arguments, ") -> (Tensor, Tensor)").c_str());
+  library.def(
+      concat("tables_weights_gradient", arguments, ", ", kHostRowsSchema, ") -> Tensor").c_str());
 }
 
 STABLE_TORCH_LIBRARY_IMPL(rowpool, CPU, library) { implement(library); }

@@ -3,10 +3,11 @@
 import itertools
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from rowpool import _formats
+from rowpool._placement import ON_DEVICE, Placement
 
 Pooling = Literal["sum", "mean", "none"]
 # With "refuse", whatever "repair" would repair is a fault, which the CPU raises at once.
@@ -17,12 +18,13 @@ _BOUNDS: tuple[Bounds, ...] = ("report", "repair", "refuse")
 _VERSION = 1
 _INT8_SCALES_BYTES = 8
 _PACKED = "packed "
+_HOST = " host "
 
 
 class Table(NamedTuple):
     rows: int
     dim: int
-    start: int  # In elements of the storage.
+    start: int  # In elements of its storage: the device's or the host's.
 
     @property
     def end(self) -> int:
@@ -55,15 +57,23 @@ class AnyLayout(Generic[_Table]):
     pooling: Pooling
     tables: tuple[_Table, ...]
     feature_tables: tuple[int, ...]
+    host: dict[int, int] = field(default_factory=dict, kw_only=True)  # Each one's cached rows.
 
-    def encode(self) -> str:
-        """The version, the pooling, the counted tables and the counted features, as integers.
+    def _encode(self, *rest: int) -> str:
+        """The version, the pooling, the counted tables, the counted features and `rest`, as
+        integers. If there are host tables, a word and then their pairs follow.
 
         Exported programs store this text, so a change to it needs a new version.
         """
         head = (_VERSION, POOLINGS.index(self.pooling), len(self.tables))
-        tail = (len(self.feature_tables), *self.feature_tables)
-        return " ".join(map(str, itertools.chain(head, *self.tables, tail)))
+        tail = (len(self.feature_tables), *self.feature_tables, *rest)
+        text = " ".join(map(str, itertools.chain(head, *self.tables, tail)))
+        pairs = " ".join(map(str, itertools.chain(*self.host.items())))
+        return f"{text}{_HOST}{pairs}" if pairs else text
+
+    def storage_end(self, on_host: bool) -> int:
+        there = (one for index, one in enumerate(self.tables) if (index in self.host) == on_host)
+        return max((table.end for table in there), default=0)
 
     def output_columns(self, int8: bool = False) -> int:
         scales = _INT8_SCALES_BYTES * int8
@@ -89,26 +99,28 @@ class Layout(AnyLayout[Table]):
         feature_tables: Iterable[int] | None,
         pooling: Pooling,
         alignment: int = ALIGNMENT,
+        placement: Placement = ON_DEVICE,
     ) -> Self:
         """Lays the tables out one after another. The C library checks the values' ranges."""
         sizes, features = _check(shapes, feature_tables, pooling)
         _formats.check_alignment(alignment, "table_alignment")
-        tables = []
-        start = 0
-        for rows, dim in sizes:
-            tables.append(Table(rows, dim, start))
-            start = tables[-1].end + -tables[-1].end % alignment
-        return cls(pooling, tuple(tables), features)
+        host = placement.cached_rows([rows for rows, _ in sizes])
+        tables, ends = [], [0, 0]
+        for index, (rows, dim) in enumerate(sizes):
+            end = ends[index in host]
+            tables.append(Table(rows, dim, end + -end % alignment))
+            ends[index in host] = tables[-1].end
+        return cls(pooling, tuple(tables), features, host=host)
 
     def encode(self) -> str:
-        """The same integers, then the bounds and the frozen tables unless they are the default."""
+        """The rest is the bounds and the frozen tables, unless they are the default."""
         rest = (_BOUNDS.index(self.bounds), *sorted(self.frozen))
-        return " ".join((super().encode(), *map(str, () if rest == (0,) else rest)))
+        return self._encode(*() if rest == (0,) else rest)
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        common, (bounds, *frozen) = _decode(text, Table)
-        return cls(*common, _BOUNDS[bounds], frozenset(frozen))
+        common, (bounds, *frozen), host = _decode(text, Table)
+        return cls(*common, _BOUNDS[bounds], frozenset(frozen), host=host)
 
 
 @dataclass(frozen=True)
@@ -127,6 +139,7 @@ class PackedLayout(AnyLayout[PackedTable]):
         row_alignment: int,
         table_alignment: int,
         bounds: Bounds,
+        placement: Placement = ON_DEVICE,
     ) -> Self:
         sizes, features = _check(shapes, feature_tables, pooling)
         _formats.check_alignment(row_alignment, "row_alignment")
@@ -135,12 +148,15 @@ class PackedLayout(AnyLayout[PackedTable]):
         names = [formats] * len(sizes) if isinstance(formats, str) else formats
         if len(names) != len(sizes):
             raise ValueError(f"there are {len(names)} formats, but {len(sizes)} tables")
-        tables: list[PackedTable] = []
-        for (rows, dim), code in zip(sizes, map(_formats.format_code, names), strict=True):
-            start = _formats.align(tables[-1].end if tables else 0, table_alignment, code)
+        host = placement.cached_rows([rows for rows, _ in sizes])
+        tables, ends = [], [0, 0]
+        codes = map(_formats.format_code, names)
+        for index, ((rows, dim), code) in enumerate(zip(sizes, codes, strict=True)):
+            start = _formats.align(ends[index in host], table_alignment, code)
             stride = _formats.align(_formats.row_bytes(code, dim), row_alignment, code)
             tables.append(PackedTable(rows, dim, start, code, stride))
-        return cls(pooling, tuple(tables), features, bounds)
+            ends[index in host] = tables[-1].end
+        return cls(pooling, tuple(tables), features, bounds, host=host)
 
     def with_remappings(self, sizes: Sequence[int]) -> Self:
         starts = itertools.accumulate(sizes, initial=0)
@@ -151,13 +167,13 @@ class PackedLayout(AnyLayout[PackedTable]):
         return replace(self, tables=tables)
 
     def encode(self) -> str:
-        """A word that tells it from the other kind, the same integers, and the bounds."""
-        return f"{_PACKED}{super().encode()} {_BOUNDS.index(self.bounds)}"
+        """A word tells it from the other kind, and the rest is the bounds."""
+        return _PACKED + self._encode(_BOUNDS.index(self.bounds))
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        common, (bounds,) = _decode(text.removeprefix(_PACKED), PackedTable)
-        return cls(*common, _BOUNDS[bounds])
+        common, (bounds,), host = _decode(text.removeprefix(_PACKED), PackedTable)
+        return cls(*common, _BOUNDS[bounds], host=host)
 
 
 def _check(
@@ -189,15 +205,18 @@ def _check(
 
 def _decode(
     text: str, kind: type[_Table]
-) -> tuple[tuple[Pooling, tuple[_Table, ...], tuple[int, ...]], list[int]]:
-    """Returns the fields of any layout, and the integers from the bounds on."""
+) -> tuple[tuple[Pooling, tuple[_Table, ...], tuple[int, ...]], list[int], dict[int, int]]:
+    """Returns the first fields of any layout, the integers from the bounds on, and `host`."""
+    text, _, pairs = text.partition(_HOST)
+    words = map(int, pairs.split())
+    host = dict(zip(words, words, strict=True))
     numbers = map(int, text.split())
     version, pooling, num_tables = itertools.islice(numbers, 3)
     if version != _VERSION:
         raise ValueError(f"layout has version {version}; this Rowpool reads {_VERSION}")
     tables = tuple(kind(*itertools.islice(numbers, len(kind._fields))) for _ in range(num_tables))
     features = tuple(itertools.islice(numbers, next(numbers)))
-    return (POOLINGS[pooling], tables, features), list(numbers) or [0]
+    return (POOLINGS[pooling], tables, features), list(numbers) or [0], host
 
 
 def integer(value: Any, name: str) -> int:

@@ -24,7 +24,7 @@ def _trace_and_plan(layout: str, storage: Tensor, ids: Tensor, *rest: Any) -> tu
 
 
 def _trace_blocks(_layout: str, storage: Tensor, ids: Tensor, *rest: Any) -> Tensor:
-    *tensors, plans, _record, _poll = rest
+    *tensors, plans = rest[:5]
     check_devices(storage, ids, *tensors)
     return trace_plan(ids, plans)
 
@@ -45,7 +45,9 @@ def _trace_sparse(
     return rows, storage.new_empty((count, storage.size(1)))
 
 
-def _trace_weights(_layout: str, _limit: float, storage: Tensor, piece: Piece) -> Tensor:
+def _trace_weights(
+    _layout: str, _limit: float, storage: Tensor, piece: Piece, *_host: object
+) -> Tensor:
     return storage.new_empty(piece[0].numel(), dtype=torch.float32)
 
 
@@ -61,3 +63,6 @@ forward = without_autograd(_all.tables_forward.eager, _ops.trace_forward)._op
 forward_and_plan = without_autograd(_all.tables_forward_and_plan.eager, _trace_and_plan)._op
 forward_blocks = without_autograd(_all.tables_forward_blocks.eager, _trace_blocks)._op
 update = without_autograd(_all.tables_update.default, _trace_update)._op
+cache_bytes = _all._tables_cache_bytes.default._op
+prefetch = _all._tables_prefetch.default._op
+flush = _all._tables_flush.default._op

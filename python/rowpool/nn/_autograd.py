@@ -1,5 +1,6 @@
 """The eager lookup that has a backward. It is written for host time."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from rowpool._internals import (
 )
 from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, differentiable, raise_as_torch_does
 from rowpool._tables_ops import Piece
+from rowpool.nn._cache_order import Fetched
+from rowpool.nn._host_tables import HostTables
 from rowpool.nn._updater import is_asked_for
 
 
@@ -32,15 +35,16 @@ def run_forward(
     blocks: Tensor | None,
     out: Tensor | None,
     plans: bool,
+    *host: Tensor,
 ) -> Any:
     """Returns the output, which with blocks is `out`, and the plan, which is empty unless asked."""
     if blocks is not None:
         batch = (layout, storage, ids, offsets, weights)
-        return out, ops.forward_blocks(*batch, blocks, out, plans, record, poll)
+        return out, ops.forward_blocks(*batch, blocks, out, plans, record, poll, *host)
     arguments = (layout, storage, ids, offsets, weights, SCALAR_TYPES[dtype], record, poll)
     if plans:
-        return ops.forward_and_plan(*arguments)
-    return ops.forward(*arguments), storage.new_empty(0, dtype=torch.uint8)
+        return ops.forward_and_plan(*arguments, *host)
+    return ops.forward(*arguments, None, *host), storage.new_empty(0, dtype=torch.uint8)
 
 
 def look_up(faults: FaultRecord, *arguments: Any) -> Any:
@@ -56,6 +60,22 @@ def look_up(faults: FaultRecord, *arguments: Any) -> Any:
         return run_forward(faults.number, False, *arguments)
     except MemoryError as error:
         raise_as_torch_does(error)
+
+
+def look_up_through(
+    host: HostTables | None, faults: FaultRecord, *arguments: Any
+) -> tuple[Any, Fetched | None]:
+    """The same where tables may be on the host. A batch that gets a plan stays locked."""
+    if host is None:
+        return look_up(faults, *arguments), None
+    layout, _, ids, offsets, _, _, blocks, _, plans = arguments
+    with host.looking_up(layout, (ids, offsets, blocks), keeps=plans) as fetched:
+        return look_up(faults, *arguments, *host.for_reading), fetched
+
+
+def _weights_gradient(host: HostTables, fetched: Fetched | None, *arguments: Any) -> Any:
+    with host.using([fetched]):
+        return ops.weights_gradient(*arguments, *host.for_reading)
 
 
 def _sparse_gradient(layout: str, limit: float, storage: Tensor, piece: Piece) -> Tensor:
@@ -88,13 +108,14 @@ class TrainedLookup(torch.autograd.Function):
             ctx.mark_dirty(out)
         if blocks is not None:
             out, blocks = blocks._new_output(dtype) if out is None else out, blocks.tensor
-        output, plan = look_up(
-            faults, target[0], storage, ids, offsets, weights, dtype, blocks, out, trains
+        host = None if updater is None else updater.host
+        (output, plan), fetched = look_up_through(
+            host, faults, target[0], storage, ids, offsets, weights, dtype, blocks, out, trains
         )
         # Rows that backward updates may rightly change before it, so no version guards them.
         guarded = storage if updater is None and ctx.needs_input_grad[2] else None
         ctx.save_for_backward(ids, offsets, weights, blocks, plan, guarded)
-        ctx.tables = (target, updater, leaf)
+        ctx.tables = (target, updater, leaf, host, fetched)
         if trains and updater is not None:
             ctx.claim = updater.claim()
             if current_backward() != -1:
@@ -103,14 +124,19 @@ class TrainedLookup(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        target, updater, leaf = ctx.tables
+        target, updater, leaf, host, fetched = ctx.tables
         piece = [*ctx.saved_tensors]
         piece[-1] = gradient
         hands_on, trains, weights_need_it, _ = ctx.needs_input_grad
         for_leaf = for_weights = None
         try:
             if weights_need_it:
-                for_weights = _gradient(ops.weights_gradient, target, piece)
+                operator = (
+                    ops.weights_gradient
+                    if host is None
+                    else partial(_weights_gradient, host, fetched)
+                )
+                for_weights = _gradient(operator, target, piece)
             if trains and updater is None:
                 operator = ops.dense_gradient if leaf.dim() == 1 else _sparse_gradient
                 for_leaf = _gradient(operator, target, piece)
@@ -121,7 +147,7 @@ class TrainedLookup(torch.autograd.Function):
                 others = updater.open_calls() - (ctx.claim is not None)
                 if not backward_retains_graph():
                     ctx.claim = None
-                updater.receive(target, piece, others)
+                updater.receive(target, piece, others, (), fetched)
         except MemoryError as error:
             raise_as_torch_does(error)
         return gradient if hands_on else None, for_leaf, for_weights, None

@@ -86,11 +86,7 @@ def make_blocks(
     return Blocks(_upload(first_bags + places, device), first_bags[-1], parts, size, dims, has_gaps)
 
 
-def check_blocks(
-    blocks: object, out: object, offsets: object, dims: tuple[int, ...], dtype: torch.dtype
-) -> None:
-    if blocks is None:
-        raise ValueError("out is given, but blocks is not")
+def check_bags(blocks: object, offsets: object, dims: tuple[int, ...]) -> Blocks:
     if not isinstance(blocks, Blocks):
         raise TypeError(f"blocks is of type {type(blocks).__name__}; make it with tables.blocks()")
     if blocks._dims != dims:
@@ -98,6 +94,15 @@ def check_blocks(
     if isinstance(offsets, Tensor) and offsets.numel() != blocks.num_bags + 1:
         count = offsets.numel()
         raise ValueError(f"offsets has {count} elements, but blocks has {blocks.num_bags} bags")
+    return blocks
+
+
+def check_blocks(
+    given: object, out: object, offsets: object, dims: tuple[int, ...], dtype: torch.dtype
+) -> None:
+    if given is None:
+        raise ValueError("out is given, but blocks is not")
+    blocks = check_bags(given, offsets, dims)
     if out is None:
         if blocks.output_size is None:
             raise ValueError("output_offsets on a device is not read: give output_size, or out")

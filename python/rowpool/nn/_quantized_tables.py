@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, Self
 
@@ -14,6 +15,7 @@ from rowpool import _formats
 from rowpool._checks import Device, check_dtype, check_runnable, check_table
 from rowpool._faults import FaultRecord
 from rowpool._layout import PackedLayout, Pooling
+from rowpool._placement import Placement
 from rowpool._quantized import (
     QuantizedRows,
     copy_rows,
@@ -23,15 +25,16 @@ from rowpool._quantized import (
     shape_of_values,
 )
 from rowpool.nn import _checkpoint, _quantized_checkpoint
+from rowpool.nn._host_tables import HostTables, WithHostTables
 from rowpool.nn._quantized_checkpoint import OUTPUT_DTYPES, Header, State
 from rowpool.nn._remappings import Remappings, join_remappings
-from rowpool.nn._serving import serve
+from rowpool.nn._serving import serve, serve_through
 from rowpool.nn._tables import EmbeddingTables
 
 _ON_FAULT = ("raise", "count", "repair")
 
 
-class QuantizedTables(torch.nn.Module):
+class QuantizedTables(WithHostTables):
     """Tables of packed rows, for inference. This constructor makes them all zeros.
 
     Args:
@@ -45,6 +48,8 @@ class QuantizedTables(torch.nn.Module):
         table_alignment: The same for tables.
         on_fault: Whether a bad id or offset on a GPU is raised later, or only counted. "repair"
             makes FBGEMM's repairs and counts them, on the CPU too.
+        host_tables: The tables that lie in pinned host memory, or True for all.
+        cache_fraction: The share of their rows that a GPU caches. It may be given for each table.
         device: A CPU, CUDA or meta device.
     """
 
@@ -63,6 +68,8 @@ class QuantizedTables(torch.nn.Module):
         row_alignment: int = 16,
         table_alignment: int = 128,
         on_fault: Literal["raise", "count", "repair"] = "raise",
+        host_tables: bool | Iterable[int] = False,
+        cache_fraction: float | Sequence[float] = 0.0,
         device: Device = None,
     ) -> None:
         super().__init__()
@@ -77,13 +84,19 @@ class QuantizedTables(torch.nn.Module):
             row_alignment,
             table_alignment,
             "repair" if on_fault == "repair" else "report",
+            Placement(host_tables, cache_fraction),
         )
         self._layout_text = self._layout.encode()
         check_runnable(self._layout_text, torch.uint8, device)
         self.output_dtype = output_dtype
         self._record_in(FaultRecord(raises=on_fault == "raise"))
-        end = self._layout.tables[-1].end
-        storage = torch.zeros(end + -end % table_alignment, dtype=torch.uint8, device=device)
+        ends = map(self._layout.storage_end, (False, True))
+        size, host_size = (end + -end % table_alignment for end in ends)
+        storage = torch.zeros(size, dtype=torch.uint8, device=device)
+        self._host = None
+        if self._layout.host:
+            self._host = HostTables(self._layout_text, storage.new_empty(0), {"storage": host_size})
+            self._flat(on_host=True).zero_()
         self.register_buffer("_storage", storage, persistent=False)  # See _save_to_state_dict.
         self.register_buffer("_remapping", None, persistent=False)
         self.set_remappings(remappings)
@@ -163,7 +176,8 @@ class QuantizedTables(torch.nn.Module):
     ) -> Self:
         """Rebuilds a module from the keys that start with `prefix`, by default where they are.
 
-        `options` may be `row_alignment`, `table_alignment` and `on_fault`.
+        `options` may be `row_alignment`, `table_alignment`, `on_fault`, `host_tables` and
+        `cache_fraction`.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"state is of type {type(state).__name__}; it must be a state_dict")
@@ -192,7 +206,8 @@ class QuantizedTables(torch.nn.Module):
             )
             return output
         buffers: Any = self._buffers  # Module.__getattr__ takes a microsecond.
-        return serve(
+        route = serve if self._host is None else partial(serve_through, self._host)
+        return route(
             self._faults,
             self._layout_text,
             buffers["_storage"],
@@ -202,6 +217,11 @@ class QuantizedTables(torch.nn.Module):
             self._output_dtype,
             buffers["_remapping"],
         )
+
+    def prefetch(self, ids: Tensor, offsets: Tensor) -> None:
+        """As `EmbeddingTables.prefetch`."""
+        if self._host is not None:
+            self._host.prefetch(self._layout_text, (ids, offsets, None), self._remapping)
 
     @property
     def shapes(self) -> tuple[tuple[int, int], ...]:
@@ -240,13 +260,14 @@ class QuantizedTables(torch.nn.Module):
 
     @property
     def storage(self) -> Tensor:
-        """A live view of the bytes of all the tables."""
+        """A live view of the bytes of the device's tables."""
         return self._storage.detach()
 
     @property
     def nbytes(self) -> int:
-        """The memory that the rows, their padding and the remappings take."""
-        return sum(buffer.nbytes for buffer in self.buffers(recurse=False))
+        """The memory that the rows, their padding and the remappings take, on the host too."""
+        own = sum(buffer.nbytes for buffer in self.buffers(recurse=False))
+        return own + self._flat(on_host=True).nbytes
 
     @property
     def fault_count(self) -> int:
@@ -265,7 +286,8 @@ class QuantizedTables(torch.nn.Module):
 
     # TorchScript would compile every property, and refuse most.
     __jit_unused_properties__ = [  # noqa: RUF012 - PyTorch's attribute.
-        name for name, member in list(locals().items()) if isinstance(member, property)
+        *WithHostTables.__jit_unused_properties__,
+        *[name for name, member in list(locals().items()) if isinstance(member, property)],
     ]
 
     def take_faults(self) -> tuple[int, str]:
@@ -273,9 +295,14 @@ class QuantizedTables(torch.nn.Module):
         return self._faults.take()
 
     def padded_rows(self, table: int) -> Tensor:
-        """A live, contiguous view of one table's bytes, a row and its padding to a line."""
-        found = self._layout.tables[check_table(table, self._layout)]
-        return self._storage[found.start : found.end].view(found.rows, found.row_stride)
+        """A live, contiguous view of one table's bytes, a row and its padding to a line.
+
+        For a cached table, see `flush`.
+        """
+        table = check_table(table, self._layout)
+        self._uncache(table)
+        found, flat = self._layout.tables[table], self._flat(table in self._layout.host)
+        return flat[found.start : found.end].view(found.rows, found.row_stride)
 
     def rows(self, table: int) -> QuantizedRows:
         """A live view of one table, without the padding."""
@@ -360,16 +387,25 @@ class QuantizedTables(torch.nn.Module):
         self._layout_text = self._layout.encode()
         self._record_in(FaultRecord(raises=True))
 
-    def _materialize(self, device: Device) -> Tensor:
+    def _flat(self, on_host: bool) -> Tensor:
+        """The bytes of the tables that lie there."""
+        if not on_host:
+            return self._storage
+        host = self._host
+        return self._storage.new_empty(0) if host is None else host.buffers["storage"].on_device
+
+    def _materialize(self, device: Device, *, zeros: bool = False) -> None:
         """As `to_empty`, whose first call takes seconds to import PyTorch's meta kernels."""
         self._move(lambda old: torch.empty(old.shape, dtype=old.dtype, device=device), False)
-        return self._storage
+        for on_host in (False, True) if zeros else ():
+            self._flat(on_host).zero_()
 
     def _cleared_rows(self, table: int) -> QuantizedRows:
         """Zeros a table and the gap after it, so that padding never holds stale memory."""
-        tables = self._layout.tables
-        end = tables[table + 1].start if table + 1 < len(tables) else None
-        self._storage[tables[table].start : end].zero_()
+        tables, host = self._layout.tables, self._layout.host
+        later = (k for k in range(table + 1, len(tables)) if (k in host) == (table in host))
+        end = next((tables[k].start for k in later), None)
+        self._flat(table in host)[tables[table].start : end].zero_()
         return self.rows(table)
 
     def _remapping_device(self) -> torch.device:
@@ -379,6 +415,7 @@ class QuantizedTables(torch.nn.Module):
     def _set_remappings(self, remappings: Remappings, name: str) -> None:
         sizes, joined = join_remappings(remappings, self._layout, self._remapping_device(), name)
         layout, current = self._layout.with_remappings(sizes), self._remapping
+        self.flush(evict=True)  # What was prefetched may no longer be what a batch needs.
         if layout == self._layout and not (joined is None or current is None):
             current.copy_(joined)
             return
@@ -399,7 +436,9 @@ class QuantizedTables(torch.nn.Module):
         if moved.dtype != torch.uint8 or fn(self._storage.new_empty(0).int()).dtype != torch.int32:
             raise TypeError("Module.type would cast the packed rows; use Module.to")
         check_runnable(self._layout_text, torch.uint8, moved.device)
+        host = self._host and self._host.applied(fn)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._host = host
         if remapping is not None and self._remapping is not remapping:
             self._remapping = remapping.to(self._remapping_device())
 
@@ -427,7 +466,7 @@ class QuantizedTables(torch.nn.Module):
         """A meta module moves to `device`, or else to the rows. Bad state changes nothing."""
         self._set_remappings(stored.remappings, prefix + "tables.{}.remapping")
         if self._storage.is_meta:
-            self._materialize(stored.rows[0].device if device is None else device).zero_()
+            self._materialize(stored.rows[0].device if device is None else device, zeros=True)
         for table, rows in enumerate(stored.rows):
             copy_rows(self.rows(table).data, rows)
 

@@ -1,6 +1,7 @@
 """The table-batched lookup that has no backward. Its eager route is written for host time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from rowpool._faults import FaultRecord
 from rowpool._internals import is_tracing
 from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, raise_as_torch_does
 from rowpool._tables_ops import forward as _eager
+from rowpool.nn._host_tables import HostTables, leaves_compiler
 
 
 def serve(
@@ -24,6 +26,7 @@ def serve(
     weights: Tensor | None,
     dtype: torch.dtype,
     remapping: Tensor | None,
+    *host: Tensor,
 ) -> Tensor:
     """A plain eager call leaves the checks and the poll for past faults to the operator."""
     if not (
@@ -42,6 +45,7 @@ def serve(
                 faults.number,
                 faults.polls,
                 remapping,
+                *host,
             )
         except (IndexError, MemoryError) as error:
             raise_as_torch_does(error)
@@ -59,7 +63,19 @@ def serve(
         return operator(*arguments, faults.portable_number, False, remapping)
     check_batch(ids, offsets, weights)
     try:
-        checked: Tensor = _ops.tables_forward(*arguments, faults.begin_forward(), False, remapping)
+        checked: Tensor = _ops.tables_forward(
+            *arguments, faults.begin_forward(), False, remapping, *host
+        )
     except MemoryError as error:
         raise_as_torch_does(error)
     return checked
+
+
+def serve_through(host: HostTables, faults: FaultRecord, *arguments: Any) -> Tensor:
+    """`serve`, where some tables are in host memory."""
+    layout, _, ids, offsets, _, _, remapping = arguments
+    if leaves_compiler(ids):
+        output: Tensor = torch.compiler.disable(serve_through)(host, faults, *arguments)
+        return output
+    with host.looking_up(layout, (ids, offsets, None), remapping):
+        return serve(faults, *arguments, *host.for_reading)

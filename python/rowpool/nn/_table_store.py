@@ -4,7 +4,7 @@ import itertools
 from array import array
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -13,10 +13,11 @@ from torch.compiler import is_compiling
 from rowpool._checks import FLOAT_DTYPES, Device, check_dtype, check_runnable, check_table
 from rowpool._layout import Layout, Pooling
 from rowpool.nn import _checkpoint
+from rowpool.nn._host_tables import MOMENTS, HostTables, WithHostTables
 from rowpool.nn._updater import Updater
 from rowpool.optim import Optimizer
 
-_STATES = ("row_state", "first_moment", "second_moment")
+_STATES = ("row_state", *MOMENTS)
 
 
 def state_in(buffers: dict[str, Any]) -> tuple[Tensor | None, ...]:
@@ -32,7 +33,8 @@ def state_in(buffers: dict[str, Any]) -> tuple[Tensor | None, ...]:
     )
 
 
-class TableStore(torch.nn.Module):
+class TableStore(WithHostTables):
+    _caches_moments: ClassVar[bool] = True
     _storage: Tensor
     _step: Tensor
     _seed: Tensor
@@ -54,8 +56,17 @@ class TableStore(torch.nn.Module):
         self._check_placement(device, dtype, output_dtype)
         tables = layout.tables
         self._first_rows = (0, *itertools.accumulate(table.rows for table in tables))
-        self._first_elements = (0, *itertools.accumulate(t.rows * t.dim for t in tables))
+        self._first_elements, elements = [], [0, 0]  # In the device's moments, and the host's.
+        for table, (rows, dim, _) in enumerate(tables):
+            self._first_elements.append(elements[table in layout.host])
+            elements[table in layout.host] += rows * dim
         self._optimizer, self._output_dtype, self._first_seed = optimizer, output_dtype, seed
+        self._host = None
+        if layout.host:
+            sizes = {field: elements[1] for field in MOMENTS if field in self._states().values()}
+            sizes["storage"] = layout.storage_end(on_host=True)
+            like = torch.empty(0, dtype=dtype, device=device)
+            self._host = HostTables(self._layout_text, like, sizes, self._caches_moments)
         self._renew_updater()
         if optimizer is None:
             shape = (self._first_rows[-1], tables[0].dim) if sparse else (tables[-1].end,)
@@ -66,10 +77,11 @@ class TableStore(torch.nn.Module):
             buffer = None if shape is None else torch.empty(shape, dtype=dtype, device=device)
             self.register_buffer(name, buffer, persistent=False)  # See _checkpoint_views.
 
-        add_buffer("_storage", (tables[-1].end,), dtype)
+        add_buffer("_storage", (layout.storage_end(on_host=False),), dtype)
         for field in _STATES:
             used = field in optimizer._states.values()
-            add_buffer(f"_{field}", self._starts(field)[-1:] if used else None, torch.float32)
+            size = self._first_rows[-1] if field == "row_state" else elements[0]
+            add_buffer(f"_{field}", (size,) if used else None, torch.float32)
         add_buffer("_step", (), torch.int64)
         add_buffer("_seed", (), torch.int64)
         add_buffer("_learning_rate", (), torch.float32)
@@ -94,12 +106,12 @@ class TableStore(torch.nn.Module):
 
     @property
     def storage(self) -> Tensor:
-        """All the rows, live. With `optimizer=None` it is the parameter that gets the gradient."""
+        """The device's rows, live. With `optimizer=None` it is the parameter with the gradient."""
         return self._storage if self._optimizer is None else self._storage.detach()
 
     @property
     def storage_offsets(self) -> tuple[int, ...]:
-        """The element of the flat storage at which each table starts."""
+        """The element at which each table starts, in `storage` or in the host's like of it."""
         return tuple(table.start for table in self._layout.tables)
 
     @property
@@ -130,30 +142,50 @@ class TableStore(torch.nn.Module):
         return _checkpoint.TablePaths(self)
 
     def weight(self, table: int) -> Tensor:
-        """A live, writable `[rows, dim]` view of one table."""
-        found = self._layout.tables[check_table(table, self._layout)]
-        flat = self._storage.detach().view(-1)
-        return flat[found.start : found.end].view(found.rows, found.dim).detach()
+        """A live, writable `[rows, dim]` view of one table. For a cached one, see `flush`."""
+        table = check_table(table, self._layout)
+        self._uncache(table)
+        return self._view(table, "storage")
 
     def flat_optimizer_state(self) -> dict[str, Tensor]:
-        """Live views of the optimizer's state, each table after table with no gaps."""
+        """Live views of the optimizer's state, each table after table with no gaps.
+
+        The moments leave out the host tables.
+        """
         return {name: getattr(self, f"_{field}").detach() for name, field in self._states().items()}
 
     def optimizer_state(self, table: int) -> dict[str, Tensor]:
         """Live, writable views of one table's optimizer state, each `[rows]` or `[rows, dim]`."""
-        table = check_table(table, self._layout)
-        rows, dim, _ = self._layout.tables[table]
-        views = {}
-        for name, field in self._states().items():
-            first, end = self._starts(field)[table : table + 2]
-            shape = (rows,) if field == "row_state" else (rows, dim)
-            views[name] = getattr(self, f"_{field}")[first:end].view(shape).detach()
-        return views
+        table, states = check_table(table, self._layout), self._states()
+        if self._caches_moments and any(field in MOMENTS for field in states.values()):
+            self._uncache(table)
+        return {name: self._view(table, field) for name, field in states.items()}
 
     def reset_parameters(self) -> None:
         """Draws new standard normal rows, and starts the optimizer again."""
         self._storage.detach().normal_()
+        if self._host is not None:
+            self._discard_cache()
+            self._flat("storage", on_host=True).normal_()
         self._reset_optimizer()
+
+    def _flat(self, field: str, on_host: bool, for_cpu: bool = False) -> Tensor:
+        """The "storage" or a state, of the tables that lie there. It is empty if none does."""
+        own: Tensor = getattr(self, f"_{field}").detach().view(-1)
+        if not on_host:
+            return own
+        if self._host is None or field not in self._host.buffers:
+            return own.new_empty(0)
+        buffer = self._host.buffers[field]
+        return buffer.on_cpu if for_cpu else buffer.on_device
+
+    def _view(self, table: int, field: str, for_cpu: bool = False) -> Tensor:
+        rows, dim, start = self._layout.tables[table]
+        if field == "row_state":
+            return self._flat(field, False).narrow(0, self._first_rows[table], rows).detach()
+        start = start if field == "storage" else self._first_elements[table]
+        flat = self._flat(field, table in self._layout.host, for_cpu)
+        return flat[start : start + rows * dim].view(rows, dim).detach()
 
     def _exact_rate(self) -> float:
         """Waits for the device, since a view of the rate may have been written."""
@@ -180,9 +212,6 @@ class TableStore(torch.nn.Module):
     def _states(self) -> dict[str, str]:
         return {} if self._optimizer is None else self._optimizer._states
 
-    def _starts(self, field: str) -> tuple[int, ...]:
-        return self._first_rows if field == "row_state" else self._first_elements
-
     def _need_optimizer(self, name: str) -> Optimizer:
         if self._optimizer is None:
             raise _NoOptimizerError(f"with optimizer=None, EmbeddingTables has no {name}")
@@ -193,7 +222,7 @@ class TableStore(torch.nn.Module):
         self._layout_text = self._updater.layout = layout.encode()
 
     def _renew_updater(self) -> None:
-        self._updater = Updater(self._layout_text, self._buffers, self._parameters)
+        self._updater = Updater(self._layout_text, self._buffers, self._parameters, self._host)
 
     def _table_paths(self, table: int) -> SimpleNamespace:
         state = SimpleNamespace(**self.optimizer_state(table))
@@ -209,16 +238,15 @@ class TableStore(torch.nn.Module):
     def _reset_optimizer(self, rate: float | None = None) -> None:
         self._updater.discard()
         if self._optimizer is not None:
-            for state in self.flat_optimizer_state().values():
-                state.zero_()
+            for field, on_host in itertools.product(self._states().values(), (False, True)):
+                self._flat(field, on_host).zero_()
             self._step.zero_()
             self._seed.fill_(self._first_seed)
             self._write_rate(self._optimizer.lr if rate is None else rate)
 
-    def _materialize(self, device: Device) -> Tensor:
+    def _materialize(self, device: Device) -> None:
         """As `to_empty`, whose first call takes seconds to import PyTorch's meta kernels."""
         self._apply(lambda old: torch.empty(old.shape, dtype=old.dtype, device=device), False)
-        return self._storage
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Serves `to`, `half`, `to_empty` and the like. A cast takes the rows and the output."""
@@ -242,8 +270,9 @@ class TableStore(torch.nn.Module):
             converted = fn(bits)
             return tensor if converted is bits else converted.view(torch.float32)
 
+        host = self._host and self._host.applied(fn)
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        self._output_dtype = output_dtype
+        self._output_dtype, self._host = output_dtype, host
         if self._storage is not storage:
             self._updater.layout = ""
             self._renew_updater()
@@ -270,10 +299,11 @@ class TableStore(torch.nn.Module):
         if self._optimizer is not None:
             views |= {"step": self.step, "seed": self.seed}
             views["learning_rate"] = self._learning_rate.detach()
+        self._settle()
         for table in range(len(self._layout.tables)):
-            views[f"tables.{table}.weight"] = self.weight(table)
-            for name, state in self.optimizer_state(table).items():
-                views[f"tables.{table}.optimizer.{name}"] = state
+            views[f"tables.{table}.weight"] = self._view(table, "storage", for_cpu=True)
+            for name, field in self._states().items():
+                views[f"tables.{table}.optimizer.{name}"] = self._view(table, field, for_cpu=True)
         return views
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -307,7 +337,7 @@ class TableStore(torch.nn.Module):
             error_msgs.append(f"{prefix}tables are on the meta device: call to_empty first")
         else:
             if self._storage.is_meta:
-                self._materialize(given["tables.0.weight"].device)
+                self._materialize(given["step" if self._host else "tables.0.weight"].device)
             for key, view in self._checkpoint_views().items():
                 view.copy_(given[key].detach())
             if self._optimizer is not None:

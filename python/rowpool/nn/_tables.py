@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -16,11 +17,13 @@ from rowpool._faults import FaultRecord
 from rowpool._internals import is_exporting, is_forward_grad_enabled
 from rowpool._layout import Layout, Pooling, integer
 from rowpool._lookup import mark_changed
-from rowpool.nn._autograd import look_up, trained_lookup
-from rowpool.nn._blocks import Blocks, Grid, check_blocks, make_blocks
+from rowpool._placement import Placement
+from rowpool.nn._autograd import look_up_through, trained_lookup
+from rowpool.nn._blocks import Blocks, Grid, check_bags, check_blocks, make_blocks
 from rowpool.nn._compiled import TracedLookup
+from rowpool.nn._host_tables import leaves_compiler
 from rowpool.nn._rate_optimizer import RateOptimizer
-from rowpool.nn._serving import serve
+from rowpool.nn._serving import serve, serve_through
 from rowpool.nn._table_store import TableStore, state_in
 from rowpool.optim import SGD, Optimizer, _check_limit, _check_rate
 
@@ -67,6 +70,8 @@ class EmbeddingTables(TableStore):
             with no optimizer.
         on_fault: Whether a bad id or offset on a GPU is raised later, or only counted. "repair"
             makes FBGEMM's repairs and counts them, on the CPU too.
+        host_tables: The tables that lie in pinned host memory, or True for all.
+        cache_fraction: The share of their rows that a GPU caches. It may be given for each table.
         device: A CPU, CUDA or meta device.
     """
 
@@ -86,6 +91,8 @@ class EmbeddingTables(TableStore):
         seed: int | None = None,
         table_alignment: int | None = None,
         on_fault: Literal["raise", "count", "repair"] = "raise",
+        host_tables: bool | Iterable[int] = False,
+        cache_fraction: float | Sequence[float] = 0.0,
         device: Device = None,
     ) -> None:
         if not (optimizer is None or (isinstance(optimizer, Optimizer) and optimizer._kind)):
@@ -95,7 +102,10 @@ class EmbeddingTables(TableStore):
         _check_limit(max_gradient, "max_gradient")
         if table_alignment is None:  # A parameter has no gaps, which would count in its norm.
             table_alignment = 1 if optimizer is None else Layout.ALIGNMENT
-        layout = Layout.pack(shapes, feature_tables, pooling, table_alignment)
+        placement = Placement(host_tables, cache_fraction)
+        layout = Layout.pack(shapes, feature_tables, pooling, table_alignment, placement)
+        if layout.host and optimizer is None:
+            raise ValueError("host_tables needs an optimizer: a gradient would fill the device")
         layout = replace(
             layout,
             bounds="repair" if on_fault == "repair" else "report",
@@ -131,6 +141,16 @@ class EmbeddingTables(TableStore):
         buffers: Any = self._buffers  # Module.__getattr__ takes a microsecond.
         storage = self._storage if self._optimizer is None else buffers["_storage"]
         return self._look_up(storage, ids, offsets, per_sample_weights, blocks, out)
+
+    def prefetch(self, ids: Tensor, offsets: Tensor, *, blocks: Blocks | None = None) -> None:
+        """Brings a batch's rows into the cache on the current stream, and locks them there.
+
+        It starts after the work that is already on the streams that use these tables. The forward
+        of the same tensors waits for it; any other forward prefetches for itself.
+        """
+        table = None if blocks is None else check_bags(blocks, offsets, self._dims).tensor
+        if self._host is not None:
+            self._host.prefetch(self._layout_text, (ids, offsets, table))
 
     def blocks(
         self,
@@ -253,6 +273,8 @@ class EmbeddingTables(TableStore):
         dtype = self._output_dtype
         if blocks is not None or out is not None:
             check_blocks(blocks, out, offsets, self._dims, dtype)
+        if self._host is not None and leaves_compiler(ids):
+            return self._look_up_eagerly(storage, ids, offsets, weights, blocks, out)
         parameters: Any = self._parameters
         updater = None if self._optimizer is None else self._updater
         leaf = storage if updater is None else parameters["_grad_anchor"]
@@ -275,10 +297,12 @@ class EmbeddingTables(TableStore):
             return self._serve(storage.detach(), ids, offsets, weights, blocks, out)
         if trains and storage.dim() == 2:
             torch._dynamo.graph_break(msg="torch.compile cannot make a sparse gradient")
-            eagerly = torch.compiler.disable(self._look_up)
-            output: Tensor = eagerly(storage, ids, offsets, weights, blocks, out)
-            return output
+            return self._look_up_eagerly(storage, ids, offsets, weights, blocks, out)
         return self._trace(leaf, target, ids, offsets, weights, blocks, out)
+
+    def _look_up_eagerly(self, *arguments: Any) -> Tensor:
+        output: Tensor = torch.compiler.disable(self._look_up)(*arguments)
+        return output
 
     def _trace(
         self,
@@ -318,7 +342,8 @@ class EmbeddingTables(TableStore):
     ) -> Tensor:
         faults, layout, dtype = self._faults, self._layout_text, self._output_dtype
         if blocks is None:
-            return serve(faults, layout, storage, ids, offsets, weights, dtype, None)
+            route = serve if self._host is None else partial(serve_through, self._host)
+            return route(faults, layout, storage, ids, offsets, weights, dtype, None)
         output = blocks._new_output(dtype) if out is None else out
         batch = (layout, storage, ids, offsets, weights)
         if is_compiling():
@@ -326,7 +351,7 @@ class EmbeddingTables(TableStore):
             record = faults.traced_number()
             _tables_ops.traced_forward_blocks(*batch, blocks.tensor, output, False, record, False)
         else:
-            look_up(faults, *batch, dtype, blocks.tensor, output, False)
+            look_up_through(self._host, faults, *batch, dtype, blocks.tensor, output, False)
             mark_changed(output)
         return output
 

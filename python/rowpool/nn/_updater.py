@@ -15,6 +15,8 @@ from rowpool._capture import current_capture
 from rowpool._internals import backward_retains_graph, current_backward, graph_input
 from rowpool._lookup import raise_as_torch_does
 from rowpool._tables_ops import Piece, Target
+from rowpool.nn._cache_order import Fetched
+from rowpool.nn._host_tables import HostTables
 
 STALE = (
     "EmbeddingTables was cast or moved, or a table was frozen or thawed, between forward and "
@@ -39,7 +41,8 @@ def is_asked_for(leaf: Tensor) -> bool:
 class _Held:
     """A piece that waits for its update. With `copies`, its owners may reuse their buffers."""
 
-    def __init__(self, piece: Piece, copies: bool) -> None:
+    def __init__(self, piece: Piece, copies: bool, fetched: Fetched | None) -> None:
+        self.fetched = fetched
         if copies:
             piece = [None if tensor is None else tensor.detach().clone() for tensor in piece]
         self._piece, self._versions = piece, self._versions_of(piece)
@@ -97,9 +100,16 @@ class _Ticket:
 class Updater:
     """A call that is alone updates in its own backward. Others wait for the backward's end."""
 
-    def __init__(self, layout: str, buffers: dict[str, Any], parameters: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        layout: str,
+        buffers: dict[str, Any],
+        parameters: dict[str, Any],
+        host: HostTables | None,
+    ) -> None:
         self.layout = layout  # A call that was made with another is stale.
         self.buffers, self.parameters = buffers, parameters  # The module's own, for compiled calls.
+        self.host = host
         self.accumulating = False
         self.kept: list[_Held] = []
         self.holds = False  # Either of those two. Compiled code guards on it.
@@ -135,7 +145,14 @@ class Updater:
         """A checkpoint has run a call again inside backward, and may give it a nested one."""
         self.join().takes_nested = True
 
-    def receive(self, target: Target, piece: Piece, others: int, lasting: Target = ()) -> None:
+    def receive(
+        self,
+        target: Target,
+        piece: Piece,
+        others: int,
+        lasting: Target = (),
+        fetched: Fetched | None = None,
+    ) -> None:
         """Takes a call's piece in backward, while `others` more may follow.
 
         A compiled call's tensors are only lent, so it names the `lasting` target too.
@@ -152,11 +169,11 @@ class Updater:
             )
         if join is None and not (others or self.holds):
             self._updated_in = task
-            ops.update(*target, piece)
+            self._enqueue(target, piece, [fetched])
         else:
             join = self.join()
             join.target = lasting or target
-            join.pieces.append(_Held(piece, copies=self.accumulating or bool(lasting)))
+            join.pieces.append(_Held(piece, self.accumulating or bool(lasting), fetched))
 
     def finish(self, join: _Join) -> None:
         self._join = None
@@ -171,12 +188,21 @@ class Updater:
 
     def update(self, target: Target, *latest: _Held) -> None:
         """If it fails, the kept pieces stay."""
-        if pieces := [tensor for held in (*self.kept, *latest) for tensor in held.on_this_stream()]:
+        every = (*self.kept, *latest)
+        if pieces := [tensor for held in every for tensor in held.on_this_stream()]:
             try:
-                ops.update(*target, pieces)
+                self._enqueue(target, pieces, [held.fetched for held in every])
             except MemoryError as error:
                 raise_as_torch_does(error)
             self.discard()
+
+    def _enqueue(self, target: Target, pieces: Piece, batches: list[Fetched | None]) -> None:
+        if self.host is None:
+            ops.update(*target, pieces)
+            return
+        with self.host.using(batches):
+            ops.update(*target, pieces, *self.host.for_writing)
+        self.host.release(batches)
 
     def discard(self) -> None:
         self.kept, self.holds = [], self.accumulating

@@ -63,6 +63,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(
     def weights_dev(self, rows: Tensor) -> None:
         refuse("the new weights_dev", rows.dtype, "EmbeddingQuantizationUtils cannot recast rows")
 
+    def reset_cache_states(self) -> None:
+        """TorchRec calls it before it writes through its views, so no update need be lost."""
+        self.tables.flush(evict=True)
+
     def reset_embedding_weight_momentum(
         self,
         pruned_indices: Tensor,
@@ -74,7 +78,6 @@ class SplitTableBatchedEmbeddingBagsCodegen(
 
         TorchRec then writes new rows through its views, so no cache may hold the old ones.
         """
-        self.flush()
         self.reset_cache_states()
         ends, states = pruned_indices_offsets.tolist(), self.split_optimizer_states()
         for table, buffer in zip(logical_table_ids.tolist(), buffer_ids.tolist(), strict=True):

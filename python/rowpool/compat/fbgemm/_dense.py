@@ -61,7 +61,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(TrainingModule):
     def use_cpu(self) -> bool:
         return self.current_device.type == "cpu"
 
-    def _saved_tensors(self) -> dict[str, Tensor]:
+    def _saved_tensors(self, for_cpu: bool = False) -> dict[str, Tensor]:  # noqa: ARG002
         return _training_state.save_dense(self.tables)
 
     def _copies_from(self, given: _training_state.Given) -> list[_training_state.Copy]:

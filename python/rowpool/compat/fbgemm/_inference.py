@@ -68,8 +68,8 @@ def _inputs_beside(
 class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     """FBGEMM's class of this name, served by `rowpool.nn.QuantizedTables`.
 
-    An argument whose effect Rowpool lacks raises NotImplementedError. Those that only tune a cache
-    or a hash table are accepted, since there is neither.
+    An argument whose effect Rowpool lacks raises NotImplementedError. Those that only tune
+    FBGEMM's cache or its hash table are accepted.
     """
 
     __jit_unused_properties__: ClassVar[list[str]] = [
@@ -105,8 +105,8 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         use_array_for_index_remapping: bool = True,
         output_dtype: SparseType = SparseType.FP16,
         cache_algorithm: CacheAlgorithm = CacheAlgorithm.LRU,
-        cache_load_factor: float = 0.2,  # noqa: ARG002
-        cache_sets: int = 0,  # noqa: ARG002
+        cache_load_factor: float = 0.2,
+        cache_sets: int = 0,
         cache_reserved_memory: float = 0.0,  # noqa: ARG002
         enforce_hbm: bool = False,
         record_cache_metrics: RecordCacheMetrics | None = None,
@@ -114,7 +114,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         row_alignment: int | None = None,
         fp8_exponent_bits: int | None = None,
         fp8_exponent_bias: int | None = None,
-        cache_assoc: int = 32,  # noqa: ARG002
+        cache_assoc: int = 32,
         scale_bias_size_in_bytes: int = DEFAULT_SCALE_BIAS_SIZE_IN_BYTES,
         cacheline_alignment: bool = True,
         uvm_host_mapped: bool = False,  # noqa: ARG002
@@ -126,7 +126,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         torch.nn.Module.__init__(self)
         self.current_device = _options.read_device(device)
         self._specs = specs = [
-            _options.read_spec(spec, f"embedding_specs[{table}]", self.current_device, enforce_hbm)
+            _options.read_spec(spec, f"embedding_specs[{table}]", self.current_device)
             for table, spec in enumerate(embedding_specs)
         ]
         if not specs:
@@ -151,7 +151,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         self.row_alignment = usual_alignment if row_alignment is None else row_alignment
         self._pooled = self.pooling_mode.do_pooling()
         self._bounds = member_of(BoundsCheckMode, bounds_check_mode, "bounds_check_mode")
-        self._make_tables(feature_table_map, output_dtype, cacheline_alignment)
+        slots = cache_sets * cache_assoc
+        placement = _options.read_placement(specs, enforce_hbm, cache_load_factor, slots)
+        self._make_tables(feature_table_map, output_dtype, cacheline_alignment, placement)
         self.weight_initialized = False
         if index_remapping is not None:
             self.set_index_remappings(
@@ -161,7 +163,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
             self.assign_embedding_weights(weight_lists)
 
     def _make_tables(
-        self, features: list[int] | None, output_dtype: SparseType, cacheline_alignment: bool
+        self,
+        features: list[int] | None,
+        output_dtype: SparseType,
+        cacheline_alignment: bool,
+        placement: dict[str, Any],
     ) -> None:
         """On the meta device, until the weights are initialized."""
         specs, rules = self._specs, rules_of(self._bounds)
@@ -175,6 +181,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
             table_alignment=CACHE_LINE_BYTES if cacheline_alignment else 1,
             on_fault=on_fault_for(rules),
             device="meta",
+            **placement,
         )
         self._warnings = apply_mode(tables, rules)
         self.feature_table_map = list(tables.feature_tables)
@@ -219,15 +226,18 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
 
     @torch.jit.export
     def prefetch(self, indices: Tensor, offsets: Tensor) -> None:
-        """Does nothing: there is no cache to fill."""
+        """Brings a batch's rows into the cache, if there is one, on the current stream."""
+        if not is_scripting():
+            self.tables.prefetch(indices, offsets)
 
     def reset_cache_states(self) -> None:
-        """Does nothing: there is no cache to go stale."""
+        """Empties the cache. Call it after writing through views taken before a lookup."""
+        self.tables.flush(evict=True)
 
     def initialize_weights(self) -> None:
         """Allocates the tables, as zeros, unless that has been done."""
         if not self.weight_initialized:
-            self.tables._materialize(self.current_device).zero_()
+            self.tables._materialize(self.current_device, zeros=True)
             self.weight_initialized = True
 
     def fill_random_weights(self) -> None:
@@ -347,7 +357,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
 
     @property
     def weights_uvm(self) -> Tensor:
-        return self._storage_if(False)
+        return (
+            self.tables._flat(on_host=True) if self.weight_initialized else self._storage_if(False)
+        )
 
     @property
     def D_offsets(self) -> Tensor:  # noqa: N802
@@ -377,6 +389,8 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         self._require_weights()
         if table < 0 or table >= len(self._padded_shapes):
             raise IndexError(f"table is {table}; there are {len(self._padded_shapes)} tables")
+        if not is_scripting():
+            return self.tables.padded_rows(table)
         start, shape = self.weights_physical_offsets[table], self._padded_shapes[table]
         return self.tables._storage[start : start + shape[0] * shape[1]].view(shape)
 
@@ -398,6 +412,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         names = {key.removeprefix(prefix) for key in state_dict if key.startswith(prefix)}
         ours = filter(_state.is_fbgemms_key, names)
         given = {name: state_dict.pop(prefix + name) for name in ours}
+        self.reset_cache_states()  # The owner of the views may be loading rows through them.
         super()._load_from_state_dict(state_dict, prefix, *rest)
         missing_keys, _, error_messages = rest[-3:]
         missing_keys.extend(prefix + key for key in self._shapes() if key not in given)

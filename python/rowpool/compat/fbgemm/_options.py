@@ -42,7 +42,7 @@ class Spec(NamedTuple):
         return _FORMATS[self.kind].format(fp8_exponent_bits, fp8_exponent_bias)
 
 
-def read_spec(given: Any, name: str, device: torch.device, enforce_hbm: bool) -> Spec:
+def read_spec(given: Any, name: str, device: torch.device) -> Spec:
     try:
         table, rows, dim, kind, location = given
     except (TypeError, ValueError):
@@ -52,7 +52,7 @@ def read_spec(given: Any, name: str, device: torch.device, enforce_hbm: bool) ->
     if kind not in _FORMATS:
         refuse(f"{name}[3]", kind, f"a table is one of {', '.join(one.name for one in _FORMATS)}")
     location = member_of(EmbeddingLocation, location, f"{name}[4]")
-    check_location(location, f"{name}[4]", device, enforce_hbm)
+    check_location(location, f"{name}[4]", device)
     return Spec(table, integer(rows, f"{name}[1]"), integer(dim, f"{name}[2]"), kind, location)
 
 
@@ -64,7 +64,7 @@ class TrainingSpec(NamedTuple):
 
 
 def read_training_specs(
-    given: Iterable[Any], device: torch.device | str | int | None, enforce_hbm: bool
+    given: Iterable[Any], device: torch.device | str | int | None
 ) -> tuple[list[TrainingSpec], torch.device]:
     """Also returns the device, which by default is the tables' compute device."""
     specs = [_read_training_spec(one, f"embedding_specs[{k}]") for k, one in enumerate(given)]
@@ -78,7 +78,7 @@ def read_training_specs(
             raise ValueError(f"{name}[3] is {spec.compute_device!r}; all tables must have the same")
         if device.type != "meta" and on_cpu != (device.type == "cpu"):
             raise ValueError(f"{name}[3] is {spec.compute_device!r}, but the device is {device}")
-        check_location(spec.location, f"{name}[2]", device, enforce_hbm)
+        check_location(spec.location, f"{name}[2]", device)
     return specs, device
 
 
@@ -101,9 +101,9 @@ def check_cache_options(
 ) -> None:
     member_of(CacheAlgorithm, algorithm, "cache_algorithm")
     if any(metrics or ()):
-        refuse("record_cache_metrics", metrics, "there is no cache")
+        refuse("record_cache_metrics", metrics, "use tables.cache_counts()")
     if gathers_stats:
-        refuse("gather_uvm_cache_stats", gathers_stats, "there is no cache")
+        refuse("gather_uvm_cache_stats", gathers_stats, "use tables.cache_counts()")
 
 
 def check_index_type(dtype: torch.dtype, name: str) -> None:
@@ -111,16 +111,33 @@ def check_index_type(dtype: torch.dtype, name: str) -> None:
         raise TypeError(f"{name} is {dtype}; it must be int32 or int64")
 
 
-def check_location(
-    location: EmbeddingLocation, name: str, device: torch.device, enforce_hbm: bool
-) -> None:
+def check_location(location: EmbeddingLocation, name: str, device: torch.device) -> None:
     if location == EmbeddingLocation.MTIA:
         refuse(name, location, "tables lie on a CPU or a GPU")
     if device.type != "meta" and (location == EmbeddingLocation.HOST) != (device.type == "cpu"):
-        rule = "a CPU takes HOST, and a GPU DEVICE"
+        rule = "a CPU takes HOST, and a GPU DEVICE, MANAGED or MANAGED_CACHING"
         raise ValueError(f"{name} is {location!r}, but the device is {device}: {rule}")
-    if location.name.startswith("MANAGED") and not enforce_hbm:
-        refuse(name, location, "a GPU's tables lie in its own memory. Use DEVICE or enforce_hbm")
+
+
+def is_managed(location: EmbeddingLocation) -> bool:
+    return location in (EmbeddingLocation.MANAGED, EmbeddingLocation.MANAGED_CACHING)
+
+
+def read_placement(
+    specs: Sequence[Spec | TrainingSpec], enforce_hbm: bool, load_factor: float, slots: int
+) -> dict[str, Any]:
+    """The tables' `host_tables` and `cache_fraction`. `slots`, unless 0, sizes the cache."""
+    if enforce_hbm:
+        return {}
+    cached = [spec.rows * (spec.location == EmbeddingLocation.MANAGED_CACHING) for spec in specs]
+    if any(cached) and slots > 0:
+        load_factor = slots / sum(cached)
+    elif any(cached) and not load_factor > 0:
+        raise ValueError(f"cache_load_factor is {load_factor}; it must be above 0")
+    return {
+        "host_tables": [table for table, spec in enumerate(specs) if is_managed(spec.location)],
+        "cache_fraction": [min(load_factor, 1) if rows else 0 for rows in cached],
+    }
 
 
 def read_device(device: torch.device | str | int | None) -> torch.device:

@@ -27,6 +27,7 @@ from rowpool.compat.fbgemm._options import refuse
 from rowpool.compat.fbgemm._training import BatchSizes, TrainingModule
 
 _BOUNDS_VARIABLE = "FBGEMM_TBE_BOUNDS_CHECK_MODE"
+_CACHE_WAYS = 32
 _HYPER_PARAMETERS = ("lr", "eps", "beta1", "beta2", "weight_decay")
 
 
@@ -40,8 +41,8 @@ def _read_bounds(given: BoundsCheckMode) -> BoundsCheckMode:
 class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
     """FBGEMM's class of this name, served by `rowpool.nn.EmbeddingTables`.
 
-    An argument whose effect Rowpool lacks raises NotImplementedError. Those that only tune a cache,
-    or that only serve a refused argument, are accepted.
+    An argument whose effect Rowpool lacks raises NotImplementedError. Those that only tune
+    FBGEMM's cache, or that only serve a refused argument, are accepted.
     """
 
     def __init__(
@@ -49,8 +50,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
         embedding_specs: list[tuple[int, int, EmbeddingLocation, ComputeDevice]],
         feature_table_map: list[int] | None = None,
         cache_algorithm: CacheAlgorithm = CacheAlgorithm.LRU,
-        cache_load_factor: float = 0.2,  # noqa: ARG002
-        cache_sets: int = 0,  # noqa: ARG002
+        cache_load_factor: float = 0.2,
+        cache_sets: int = 0,
         cache_reserved_memory: float = 0.0,  # noqa: ARG002
         cache_precision: SparseType | None = None,  # noqa: ARG002
         weights_precision: SparseType = SparseType.FP32,
@@ -95,7 +96,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
         enable_raw_embedding_streaming: bool = False,
         res_params: Any = None,  # noqa: ARG002
     ) -> None:
-        specs, device = _options.read_training_specs(embedding_specs, device, enforce_hbm)
+        specs, device = _options.read_training_specs(embedding_specs, device)
         _options.check_cache_options(cache_algorithm, record_cache_metrics, gather_uvm_cache_stats)
         _options.check_index_type(embedding_table_index_type, "embedding_table_index_type")
         _options.check_index_type(embedding_table_offset_type, "embedding_table_offset_type")
@@ -137,10 +138,14 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
             max_gradient=max_gradient if gradient_clipping else None,
             stochastic_rounding=stochastic_rounding,
             on_fault=on_fault_for(bounds),
+            **_options.read_placement(
+                specs, enforce_hbm, cache_load_factor, cache_sets * _CACHE_WAYS
+            ),
         )
         if unused := sorted(set(range(len(specs))) - set(self.feature_table_map)):
             raise ValueError(f"feature_table_map gives the tables {unused} no feature")
-        self.tables.storage.detach().zero_()
+        for on_host in (False, True):
+            self.tables._flat("storage", on_host).zero_()
         self._warnings = apply_mode(self.tables, bounds)
         self._specs, self._kind, self._args, self._bounds = specs, kind, args, bounds
         self.embedding_specs = embedding_specs
@@ -177,16 +182,22 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
         self,
         indices: Tensor,
         offsets: Tensor,
-        forward_stream: torch.cuda.Stream | None = None,
+        forward_stream: torch.cuda.Stream | None = None,  # noqa: ARG002 - Forward says which.
         batch_size_per_feature_per_rank: BatchSizes | None = None,
     ) -> None:
-        """Does nothing: there is no cache to fill."""
+        """Brings a batch's rows into the cache, if there is one, on the current stream."""
+        if self.tables.cache_bytes:
+            sizes = batch_size_per_feature_per_rank
+            blocks = None if sizes is None else self.tables.blocks(sizes)
+            self.tables.prefetch(indices, offsets, blocks=blocks)
 
     def flush(self) -> None:
-        """Does nothing: the views are never stale."""
+        """Brings the views of cached tables up to date."""
+        self.tables.flush()
 
     def reset_cache_states(self) -> None:
-        """Does nothing: there is no cache to go stale."""
+        """Empties the cache, and so drops the updates that have not been flushed."""
+        self.tables._discard_cache()
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
         """Live views, one dict a table; for SGD the list is empty."""
@@ -267,7 +278,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
 
     @property
     def weights_physical_placements(self) -> list[EmbeddingLocation]:
-        return [self._location] * len(self.dims)
+        return _training_state.locations_of(self.tables, self._location)
 
     @property
     def weights_dev(self) -> Tensor:
@@ -279,8 +290,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
 
     @property
     def weights_uvm(self) -> Tensor:
-        """TorchRec looks here for a table whose spec says MANAGED, at the same offset."""
-        return self._storage_if(any(one.location.name.startswith("MANAGED") for one in self._specs))
+        """TorchRec looks here for a table whose spec says MANAGED, even with enforce_hbm."""
+        if self.tables.host_tables:
+            return self.tables._flat("storage", on_host=True)
+        return self._storage_if(any(_options.is_managed(one.location) for one in self._specs))
 
     @property
     def _location(self) -> EmbeddingLocation:
@@ -295,8 +308,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainingModule):
         if self._kind == EmbOptimType.NONE:
             raise NotImplementedError(f"the optimizer is NONE, so the module has no {what}")
 
-    def _saved_tensors(self) -> dict[str, Tensor]:
-        return _training_state.save_split(self.tables, self._location)
+    def _saved_tensors(self, for_cpu: bool = False) -> dict[str, Tensor]:
+        return _training_state.save_split(self.tables, self._location, for_cpu)
 
     def _copies_from(self, given: _training_state.Given) -> list[_training_state.Copy]:
         return _training_state.load_split(self.tables, given)

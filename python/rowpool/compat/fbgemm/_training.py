@@ -21,7 +21,7 @@ BatchSizes = list[list[int]]  # By feature, then by rank.
 
 
 class _Tables(WithoutState, EmbeddingTables):
-    pass
+    _caches_moments = False  # FBGEMM's callers read the optimizer's state without a flush.
 
 
 class TrainingModule(torch.nn.Module):
@@ -116,8 +116,8 @@ class TrainingModule(torch.nn.Module):
         """None draws it from PyTorch's generator."""
         return None
 
-    def _saved_tensors(self) -> dict[str, Tensor]:
-        """What a state_dict holds, besides a parameter."""
+    def _saved_tensors(self, for_cpu: bool = False) -> dict[str, Tensor]:
+        """What a state_dict holds, besides a parameter. `for_cpu` concerns the host's tables."""
         raise NotImplementedError
 
     def _copies_from(self, given: _training_state.Given) -> list[_training_state.Copy]:
@@ -163,7 +163,8 @@ class TrainingModule(torch.nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         self.tables._updater.refuse_pending("state_dict")
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for key, value in self._saved_tensors().items():
+        self.tables._settle()
+        for key, value in self._saved_tensors(for_cpu=True).items():
             destination.setdefault(prefix + key, value)
 
     def _load_from_state_dict(
@@ -196,6 +197,7 @@ class TrainingModule(torch.nn.Module):
                 given.refuse("tables", "are on the meta device: call to_empty first")
         error_msgs += given.mismatches
         if not given.mismatches:
+            self.tables._settle()
             for copy in copies:
                 copy()
 

@@ -93,6 +93,17 @@ def check_replacement(name: str, storage: Tensor, new: object) -> None:
         raise ValueError(f"{name} is {describe(new)}, but the module has {describe(storage)}")
 
 
+def locations_of(
+    tables: EmbeddingTables, usual: EmbeddingLocation, field: str = "storage"
+) -> list[EmbeddingLocation]:
+    """Of each table's rows, or of a state. `usual` is that of whatever is not on the host."""
+    locations = [usual] * len(tables.shapes)
+    for table, cached_rows in tables._layout.host.items() if field != "row_state" else ():
+        is_cached = cached_rows > 0 and field == "storage"
+        locations[table] = EmbeddingLocation["MANAGED_CACHING" if is_cached else "MANAGED"]
+    return locations
+
+
 def save_dense(tables: EmbeddingTables) -> dict[str, Tensor]:
     return {"weights": tables.storage.detach(), **_dense_shapes(tables, tables.storage.device)}
 
@@ -104,7 +115,9 @@ def load_dense(tables: EmbeddingTables, given: Given) -> list[Copy]:
     return copies
 
 
-def save_split(tables: EmbeddingTables, location: EmbeddingLocation) -> dict[str, Tensor]:
+def save_split(
+    tables: EmbeddingTables, usual: EmbeddingLocation, for_cpu: bool
+) -> dict[str, Tensor]:
     device = tables.storage.device
     tensor = partial(torch.tensor, device=device)
     saved = {
@@ -112,13 +125,14 @@ def save_split(tables: EmbeddingTables, location: EmbeddingLocation) -> dict[str
         "bounds_check_warning": tensor([0]),
         **_split_shapes(tables, device),
     }
-    for stem, flat, views in _flat_buffers(tables):
-        for place in _PLACES:
-            saved[f"{stem}_{place}"] = flat if place == _PLACE_OF[location] else flat.new_empty(0)
-        starts = [0, *accumulate(view.numel() for view in views)]
+    for stem, field in _fields(tables):
+        flat = tables._flat(field, on_host=False)
+        held = {_PLACE_OF[usual]: flat, "uvm": tables._flat(field, True, for_cpu)}
+        saved |= {f"{stem}_{place}": held.get(place, flat.new_empty(0)) for place in _PLACES}
+        starts = [int(view.storage_offset()) for view in _views(tables, field)]
         saved[f"{stem}_offsets"] = tensor(_by_feature(tables, starts))
-        locations = [location.value] * len(tables.feature_tables)
-        saved[f"{stem}_placements"] = tensor(locations, dtype=torch.int32)
+        locations = [one.value for one in locations_of(tables, usual, field)]
+        saved[f"{stem}_placements"] = tensor(_by_feature(tables, locations), dtype=torch.int32)
     return {**saved, **_progress(tables), _VERSION: torch.tensor(FORMAT_VERSION, device=_CPU)}
 
 
@@ -140,8 +154,8 @@ def load_split(tables: EmbeddingTables, given: Given) -> list[Copy]:
             copies.append(partial(tables._load_rate, given.tensors[_RATE]))
         except ValueError as error:
             given.refuse(_RATE, f"is bad: {error}")
-    for stem, _, views in _flat_buffers(tables):
-        copies += _copies_by_table(tables, given, stem, views)
+    for stem, field in _fields(tables):
+        copies += _copies_by_table(tables, given, stem, _views(tables, field))
     if not given.mismatches:
         copies += _copies_from_cache(tables, given)
     given.refuse_the_rest()
@@ -179,12 +193,15 @@ def _progress(tables: EmbeddingTables) -> dict[str, Tensor]:
     return {"iter": tables.step.view(1), _SEED: tables.seed, _RATE: tables._learning_rate.detach()}
 
 
-def _flat_buffers(tables: EmbeddingTables) -> Iterator[tuple[str, Tensor, list[Tensor]]]:
-    """FBGEMM's name for the rows and for each state, its flat tensor, and each table's view."""
-    numbers = range(len(tables.shapes))
-    yield "weights", tables.storage.detach(), [tables.weight(table) for table in numbers]
-    for order, (name, flat) in enumerate(tables.flat_optimizer_state().items(), 1):
-        yield f"momentum{order}", flat, [tables.optimizer_state(table)[name] for table in numbers]
+def _fields(tables: EmbeddingTables) -> Iterator[tuple[str, str]]:
+    """FBGEMM's name for the rows and for each state, and ours."""
+    yield "weights", "storage"
+    for order, field in enumerate(tables._states().values(), 1):
+        yield f"momentum{order}", field
+
+
+def _views(tables: EmbeddingTables, field: str) -> list[Tensor]:
+    return [tables._view(table, field, for_cpu=True) for table in range(len(tables.shapes))]
 
 
 def _copies_by_table(
@@ -231,7 +248,7 @@ def _copies_from_cache(tables: EmbeddingTables, given: Given) -> list[Copy]:
     ).items():
         if first_row < 0:
             continue
-        weight = tables.weight(table)
+        weight = tables._view(table, "storage", for_cpu=True)
         if cache.dim() != 2 or len(cache) != slots.numel() or cache.shape[1] < weight.shape[1]:
             given.refuse("lxu_cache_weights", f"is {describe(cache)}, which cannot hold its rows")
             return []
