@@ -116,6 +116,9 @@ TEST_P(Quantizing, TheTable) {
     EXPECT_UNSUPPORTED(with(table.dim, ROWPOOL_MAX_DIM + 1, call), "dim is 1048577");
     EXPECT_INVALID(with(table.row_stride, 7, call), "row_stride is 7");
     EXPECT_INVALID(with(table.float8.exponent_bits, 4, call), "float8 is set, but dtype is 9");
+    EXPECT_INVALID(with(table.location, ROWPOOL_LOCATION_HOST, call),
+                   "table.location is host, which is for descriptors only");
+    EXPECT_INVALID(with(table.cached_rows, 1, call), "cached_rows is 1, but the location is not");
   }
   for (const Call& call : {quantize, replace, dequantize}) {
     EXPECT_INVALID(with(table.storage_offset, 1, call), "storage_bytes is 32; this call needs 33");

@@ -1,11 +1,12 @@
 # One suite on the C interface, run on the CPU and on every GPU device that the library reports.
 
 add_library(rowpool_harness STATIC
-  harness/calls.cc harness/device.cc harness/embedding_calls.cc harness/embedding_reference.cc
-  harness/gradient_calls.cc harness/numbers.cc harness/optimizer_reference.cc
-  harness/quantize_calls.cc harness/reference.cc harness/rope_calls.cc harness/rope_reference.cc
-  harness/rows.cc harness/selection.cc harness/spoilers.cc harness/tester.cc harness/tester_data.cc
-  harness/tester_embedding.cc harness/verdicts.cc)
+  harness/cache_calls.cc harness/calls.cc harness/device.cc harness/embedding_calls.cc
+  harness/embedding_reference.cc harness/gradient_calls.cc harness/numbers.cc
+  harness/optimizer_reference.cc harness/quantize_calls.cc harness/reference.cc
+  harness/rope_calls.cc harness/rope_reference.cc harness/rows.cc harness/selection.cc
+  harness/spoilers.cc harness/tester.cc harness/tester_data.cc harness/tester_embedding.cc
+  harness/verdicts.cc)
 target_include_directories(rowpool_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(rowpool_harness PUBLIC rowpool::rowpool GTest::gtest)
 if(ROWPOOL_SANITIZE)
@@ -21,12 +22,12 @@ if(TARGET rowpool_emulator)
 endif()
 
 rowpool_add_test(conformance SHARDS ${shards} LIBRARIES rowpool_harness SOURCES
-  bad_input_test.cc bad_serving_input_test.cc blocks_test.cc embedding_bags_test.cc
-  embedding_test.cc gradient_test.cc grouping_test.cc index_select_test.cc int8_output_test.cc
-  known_faults_test.cc large_test.cc lookup_test.cc optimizer_test.cc quantize_test.cc
-  quantized_embedding_test.cc quantized_lookup_test.cc random_test.cc remapping_test.cc
-  renorm_test.cc repeatability_test.cc rope_fusion_test.cc rope_test.cc rounding_test.cc
-  update_test.cc workspace_test.cc)
+  bad_input_test.cc bad_serving_input_test.cc blocks_test.cc cache_test.cc embedding_bags_test.cc
+  embedding_test.cc gradient_test.cc grouping_test.cc host_tables_test.cc index_select_test.cc
+  int8_output_test.cc known_faults_test.cc large_test.cc lookup_test.cc optimizer_test.cc
+  quantize_test.cc quantized_embedding_test.cc quantized_lookup_test.cc random_test.cc
+  remapping_test.cc renorm_test.cc repeatability_test.cc rope_decode_test.cc rope_fusion_test.cc
+  rope_test.cc rounding_test.cc update_test.cc workspace_test.cc)
 
 if(ROWPOOL_GPU STREQUAL "cuda")
   find_package(CUDAToolkit REQUIRED)

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "conformance/harness/cache_calls.h"
 #include "conformance/harness/quantize_calls.h"
 #include "conformance/harness/rope_calls.h"
 #include "conformance/harness/selection.h"
@@ -53,13 +54,18 @@ Batch trimmed(const Model& model, Batch batch) {
 
 void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
   const std::vector<Tester::Step> steps = tester.make_steps();
-  const std::unique_ptr<Tables> eager = tester.make_tables(steps);
+  const std::unique_ptr<Tables> eager = Tester(tester).all_on_device().make_tables(steps);
   const std::unique_ptr<Tables> captured = tester.make_tables(steps);
   std::deque<Lookup> lookups;
   std::vector<const Lookup*> pieces;
   for (const Batch& batch : steps[0]) pieces.push_back(&lookups.emplace_back(*captured, batch));
   const Update update(*captured, pieces);
+  std::deque<Prefetch> prefetches;
+  for (const Lookup& lookup : lookups) {
+    if (captured->model.has_host_tables()) prefetches.emplace_back(lookup);
+  }
   const auto look_up = [&] {
+    for (const Prefetch& call : prefetches) require_ok(call.run());
     for (const Lookup& lookup : lookups) require_ok(lookup.forward());
   };
   const auto learn = [&] {
@@ -97,8 +103,9 @@ void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
       EXPECT_TRUE(same_bits(replayed, expected));
     }
     train(*eager, live);
-    EXPECT_TRUE(same_bits(captured->read(), eager->read()));
+    EXPECT_TRUE(same_bits(read_current(*captured), eager->read()));
   }
+  EXPECT_EQ(read_counts(*captured).write_backs > 0, captured->cache.size() > 0);
   EXPECT_EQ(captured->take_fault().count, 0);
 }
 
@@ -132,6 +139,25 @@ TEST_P(Capture, EveryOptimizersReplayFollowsTheRateAndTheStep) {
                                          .weight_decay(0.1)
                                          .steps(4),
                                      /*as_one_graph=*/true);
+  }
+}
+
+TEST_P(Capture, AReplayPrefetchesTheNewIdsOfHostTables) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  for (const rowpool_pooling pooling : kPoolings) {
+    Tester tester = Tester(GetParam())
+                        .table(9000, 32)
+                        .on_host(2000)
+                        .table(50, 32)
+                        .table(500, 32, ROWPOOL_FLOAT16)
+                        .on_host()
+                        .pooling(pooling)
+                        .inexact()
+                        .jagged(200, 12)
+                        .steps(5);
+    expect_replays_equal_eager_calls(tester.adagrad(), /*as_one_graph=*/true);
+    tester.optimizer(ROWPOOL_OPTIMIZER_ADAM).caches_moments().plan_in_forward().pieces(2);
+    expect_replays_equal_eager_calls(tester, /*as_one_graph=*/true);
   }
 }
 

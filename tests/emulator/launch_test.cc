@@ -1,10 +1,11 @@
-// How forward divides its work at 64 lanes, as ROWPOOL_LOG tells it. The tester checks the results,
-// so the blocks that are logged did all the work.
+// How forward and RoPE divide their work at 64 lanes, as ROWPOOL_LOG tells it. The results are
+// checked, so the blocks that are logged did all the work.
 
 #include <cstdlib>
 #include <string>
 #include <vector>
 
+#include "conformance/harness/rope_calls.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -18,14 +19,15 @@ class Launches : public testing::Test {
   // The library reads it once.
   static void SetUpTestSuite() { setenv("ROWPOOL_LOG", "1", 1); }  // NOLINT(concurrency-mt-unsafe)
 
-  static Tester tester() {
-    return Tester({ROWPOOL_BACKEND_GPU, 1, "emulator"}).forward_only().row_alignment(16);
-  }
+  static Device device() { return {ROWPOOL_BACKEND_GPU, 1, "emulator"}; }
+  static Tester tester() { return Tester(device()).forward_only().row_alignment(16); }
 
   void run(const Tester& problem) {
-    testing::internal::CaptureStderr();
-    problem.check();
-    log_ = testing::internal::GetCapturedStderr();
+    capture([&] { problem.check(); });
+  }
+
+  void run(const RopeProblem& problem) {
+    capture([&] { check_rope(device(), problem); });
   }
 
   // A launch is logged as "emulator NAME: N blocks of M".
@@ -46,6 +48,12 @@ class Launches : public testing::Test {
   }
 
  private:
+  void capture(const std::function<void()>& calls) {
+    testing::internal::CaptureStderr();
+    calls();
+    log_ = testing::internal::GetCapturedStderr();
+  }
+
   std::string log_;
 };
 
@@ -130,6 +138,49 @@ TEST_F(Launches, OnlyAnInt8OutputWiderThanAWarpTakesASecond) {
 TEST_F(Launches, AnEmptyBatchTakesNone) {
   run(tester().every_type(20, 1000).output(ROWPOOL_INT8_BACK).bags({}));
   EXPECT_EQ(kernels(), Names{});
+}
+
+RopeProblem decode_step() {
+  RopeProblem problem = plain_rope(ROWPOOL_BFLOAT16, ROWPOOL_PAIRING_HALVES, 128, 128);
+  problem.tensors = {{32, 128}, {8, 128}};
+  problem.batch_size = 4;
+  problem.length = 1;
+  return problem;
+}
+
+TEST_F(Launches, ADecodeStepTakesTheKernelForFewHeads) {
+  std::vector<RopeProblem> problems(7, decode_step());
+  problems[1].pairing = ROWPOOL_PAIRING_ADJACENT;
+  problems[1].table_dtype = ROWPOOL_BFLOAT16;
+  problems[2].tensors.resize(1);
+  problems[3] = in_place(problems[3]);
+  problems[3].rotary_dim = 64;
+  problems[4].of_inputs = Placement::packed(kSequenceAxis);
+  problems[5].length = 2;
+  problems[6].positions = {0, -1, 1, 2};
+  for (const RopeProblem& problem : problems) {
+    run(problem);
+    EXPECT_EQ(kernels(), Names{"rotate_few_heads"}) << problem;
+  }
+}
+
+TEST_F(Launches, AnyOtherRopeTakesTheKernelForAll) {
+  std::vector<RopeProblem> problems(9, decode_step());
+  problems[0].inverse = true;
+  problems[1] = with_frequencies(problems[1]);
+  problems[2].form = PositionForm::kAbsent;
+  problems[3].rotary_dim = 64;  // The rest of each head must be copied.
+  problems[4].tensors.push_back({1, 128});
+  problems[5].of_inputs = Placement::shifted(1);
+  problems[6].length = 2;
+  problems[6].of_outputs = Placement::gapped(kSequenceAxis, 8);
+  problems[7].tensors.resize(1);
+  problems[7].of_inputs = Placement::gapped(kSequenceAxis, int64_t{1} << 28);
+  problems[8] = filling(device(), problems[8]);
+  for (const RopeProblem& problem : problems) {
+    run(problem);
+    EXPECT_EQ(kernels(), Names{"rotate_heads"}) << problem;
+  }
 }
 
 }  // namespace

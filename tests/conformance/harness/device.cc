@@ -67,6 +67,19 @@ constexpr Runtime kCuda = {allocate_on_cuda,
                              check(cudaSetDevice(device));
                              check(cudaDeviceSynchronize());
                            }};
+
+constexpr Runtime kPinnedForCuda = {[](int device, size_t bytes) {
+                                      void* memory = nullptr;
+                                      check(cudaSetDevice(device));
+                                      check(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault));
+                                      return std::shared_ptr<void>(memory, cudaFreeHost);
+                                    },
+                                    nullptr,
+                                    [](void* to, const void* from, size_t bytes) {
+                                      check(cudaDeviceSynchronize());
+                                      std::memcpy(to, from, bytes);
+                                    },
+                                    nullptr, nullptr};
 #endif
 
 const Runtime& runtime_of(const Device& device) {
@@ -75,6 +88,13 @@ const Runtime& runtime_of(const Device& device) {
   if (device.is_cuda()) return kCuda;
 #endif
   throw std::runtime_error("the tests cannot allocate on " + device.backend_name + " devices");
+}
+
+const Runtime& pinned_runtime_of(const Device& device) {
+#ifdef ROWPOOL_TEST_CUDA
+  if (device.is_cuda()) return kPinnedForCuda;
+#endif
+  return runtime_of(device);
 }
 
 }  // namespace
@@ -109,9 +129,16 @@ Buffer::Buffer(const Device& device, int64_t bytes, int64_t shift)
     : Buffer(device, Bytes(bytes, kSentinel), shift) {}
 
 Buffer::Buffer(const Device& device, const Bytes& contents, int64_t shift)
-    : runtime_(&runtime_of(device)), size_(static_cast<int64_t>(contents.size())) {
+    : Buffer(runtime_of(device), device.index, contents, shift) {}
+
+Buffer Buffer::pinned(const Device& device, const Bytes& contents, int64_t shift) {
+  return {pinned_runtime_of(device), device.index, contents, shift};
+}
+
+Buffer::Buffer(const Runtime& runtime, int device, const Bytes& contents, int64_t shift)
+    : runtime_(&runtime), size_(static_cast<int64_t>(contents.size())) {
   if (contents.empty()) return;
-  owner_ = runtime_->allocate(device.index, shift + size_);
+  owner_ = runtime_->allocate(device, shift + size_);
   data_ = static_cast<uint8_t*>(owner_.get()) + shift;
   write(contents);
 }

@@ -52,6 +52,8 @@ class Buffer {
 
   // Zeros that cost the host nothing until they are touched.
   static Buffer zero_pages(const Device& device, int64_t bytes);
+  // Host memory that the device can reach.
+  static Buffer pinned(const Device& device, const Bytes& contents, int64_t shift = 0);
 
   template <class T = void>
   [[nodiscard]] T* data() const {
@@ -64,6 +66,8 @@ class Buffer {
   [[nodiscard]] Bytes read() const { return read(0, size_); }
 
  private:
+  Buffer(const Runtime& runtime, int device, const Bytes& contents, int64_t shift);
+
   const Runtime* runtime_ = nullptr;
   std::shared_ptr<void> owner_;
   uint8_t* data_ = nullptr;

@@ -50,7 +50,8 @@ WeightsGradient::WeightsGradient(const Lookup& lookup)
            tables.storage.data(),
            tables.storage.size(),
            output.buffer.data<float>(),
-           tables.max_gradient} {
+           tables.max_gradient,
+           tables.host_or_null()} {
   batch.weights = nullptr;
   piece.batch = &batch;
   piece.plan = nullptr;

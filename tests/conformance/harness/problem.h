@@ -18,6 +18,8 @@ struct Table {
   rowpool_float8 float8 = {};
   Integers remapping = {};  // Empty means none.
   bool frozen = false;
+  bool on_host = false;
+  int64_t cached_rows = 0;
 
   [[nodiscard]] int64_t id_limit() const {
     return remapping.empty() ? rows : static_cast<int64_t>(remapping.size());
@@ -36,6 +38,11 @@ struct Model {
     return std::any_of(tables.begin(), tables.end(), [](const Table& table) {
       return is_quantized(table.dtype) || !table.remapping.empty();
     });
+  }
+
+  [[nodiscard]] bool has_host_tables() const {
+    return std::any_of(tables.begin(), tables.end(),
+                       [](const Table& table) { return table.on_host; });
   }
 
   [[nodiscard]] bool has_one_dim() const {
@@ -195,6 +202,8 @@ struct Layout {
   int64_t first_moment_shift = 0;
   int64_t second_moment_shift = 0;
   bool plans_in_forward = false;
+  int64_t host_shift = 0;  // Of the host's storage and moments, in place of the other shifts.
+  bool caches_moments = false;
 };
 
 // Which of a batch's offsets a single embedding is given.

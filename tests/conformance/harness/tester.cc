@@ -4,10 +4,12 @@
 #include <deque>
 #include <sstream>
 
+#include "conformance/harness/cache_calls.h"
+
 namespace conformance {
 namespace {
 
-enum class Checks { kForward, kUpdate, kUpdateAndGradients };
+enum class Checks { kForward, kUpdate, kUpdateAndWeightsGradient, kUpdateAndGradients };
 
 // One problem on a device, from step to step.
 class Run {
@@ -22,19 +24,21 @@ class Run {
     if (checks != Checks::kForward) update_ = std::make_unique<Update>(tables, pieces_);
   }
 
-  void check_step(const Tester::Step& pieces) {
+  void check_step(const Tester::Step& pieces, bool prefetches) {
     for (size_t piece = 0; piece < pieces.size(); ++piece) {
       const Lookup& lookup = lookups_[piece];
       lookup.load(pieces[piece]);
+      if (prefetches) prefetch(lookup, /*locked_batches=*/static_cast<int64_t>(piece));
       check_forward(lookup, pieces[piece]);
-      if (checks_ == Checks::kUpdateAndGradients && model_.is_pooled()) {
+      if (checks_ >= Checks::kUpdateAndWeightsGradient && model_.is_pooled()) {
         check_weights_gradient(lookup, pieces[piece]);
       }
       if (!update_ || tables_.layout.plans_in_forward) continue;
       EXPECT_TRUE(
           reports_faults(tables_, pieces[piece], ROWPOOL_OPERATOR_TABLES_PLAN, lookup.plan()));
     }
-    ASSERT_TRUE(same_bits(tables_.read(), outcome_.parameters)) << "before the update";
+    outcome_.counts = read_counts(tables_);
+    ASSERT_TRUE(same_bits(read_current(tables_), outcome_.parameters)) << "before the update";
     if (update_) check_training(pieces);
     for (size_t piece = 0; piece < pieces.size(); ++piece) {
       EXPECT_TRUE(lookups_[piece].still_holds(pieces[piece])) << "an input was rewritten";
@@ -140,7 +144,7 @@ class Run {
         check_update(gradients);
       } else {
         EXPECT_TRUE(is_tolerated(update_->run())) << rowpool_last_error();
-        EXPECT_TRUE(same_bits(tables_.read(), outcome_.parameters)) << "after a bad batch";
+        EXPECT_TRUE(same_bits(read_current(tables_), outcome_.parameters)) << "after a bad batch";
       }
     }
     EXPECT_EQ(tables_.take_fault().count, 0) << "the update or a gradient recorded a fault";
@@ -176,7 +180,7 @@ class Run {
   // The reference starts from the device's own values, so that errors do not pile up over steps.
   void check_update(const RowGradients& gradients) {
     require_ok(update_->run());
-    const Parameters before = std::exchange(outcome_.parameters, tables_.read());
+    const Parameters before = std::exchange(outcome_.parameters, read_current(tables_));
     EXPECT_EQ(outcome_.parameters.step, before.step + 1);
     EXPECT_TRUE(is_updated(model_, outcome_.parameters,
                            reference_update(model_, optimizer_, before, gradients),
@@ -208,6 +212,7 @@ std::string Tester::describe() const {
     }
     if (!table.remapping.empty()) text << " remapped";
     if (table.frozen) text << " frozen";
+    if (table.on_host) text << " on the host with " << table.cached_rows << " cached";
   }
   text << "; features " << PrintToString(model_.feature_tables) << "; pooling "
        << kPoolingNames[model_.pooling] << "; weighted " << weighted_ << "; repairs "
@@ -230,6 +235,10 @@ std::string Tester::describe() const {
        << "; first step " << optimizer_.first_step << "; plan in forward "
        << layout_.plans_in_forward << "; rounding " << optimizer_.rounding << "; pieces " << pieces_
        << "; seed " << seed_;
+  if (model_.has_host_tables()) {
+    text << "\nhost shift " << layout_.host_shift << "; caches moments " << layout_.caches_moments
+         << "; prefetches " << PrintToString(prefetches_);
+  }
   return text.str();
 }
 
@@ -249,13 +258,26 @@ Outcome Tester::check() const {
   check_problem(describe(), [&] {
     const std::vector<Step> steps = make_steps();
     const std::unique_ptr<Tables> tables = make_tables(steps);
-    const Checks in_training = checks_gradients_ ? Checks::kUpdateAndGradients : Checks::kUpdate;
+    Checks in_training = Checks::kUpdate;
+    if (checks_weights_gradient_) in_training = Checks::kUpdateAndWeightsGradient;
+    if (checks_gradients_) in_training = Checks::kUpdateAndGradients;
     Run run(*tables, optimizer_, steps.front(), trains() ? in_training : Checks::kForward);
     for (size_t step = 0; step < steps.size() && !testing::Test::HasFailure(); ++step) {
       SCOPED_TRACE("step " + std::to_string(step));
-      run.check_step(steps[step]);
+      run.check_step(steps[step],
+                     model_.has_host_tables() && prefetches_[step % prefetches_.size()]);
     }
     outcome = run.outcome();
+  });
+  return outcome;
+}
+
+Outcome Tester::check_against_the_device() const {
+  const Outcome expected = Tester(*this).all_on_device().check();
+  Outcome outcome = check();
+  check_problem(describe(), [&] {
+    EXPECT_TRUE(same_bits(outcome.outputs, expected.outputs));
+    EXPECT_TRUE(same_bits(outcome.parameters, expected.parameters));
   });
   return outcome;
 }

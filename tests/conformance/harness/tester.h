@@ -31,6 +31,7 @@ void check_problem(const std::string& description, const std::function<void()>& 
 struct Outcome {
   Values outputs;  // Of every step and piece, gradients too, without those of spare ids.
   Parameters parameters;
+  rowpool_cache_counts counts = {};
 };
 
 // Makes up a problem, runs forward, plan and update on it, and checks each against the reference.
@@ -42,12 +43,17 @@ class Tester {
   // ---- The descriptor ----
   // A float64 table brings a float64 output and gradient.
   Tester& table(int64_t rows, int64_t dim, rowpool_dtype dtype = ROWPOOL_FLOAT32);
-  // These four are for the latest table.
+  // These five are for the latest table.
   Tester& frozen(bool frozen = true) { return set(model_.tables.back().frozen, frozen); }
   Tester& float8(rowpool_float8 format) { return set(model_.tables.back().float8, format); }
   Tester& remapping(const Integers& rows) { return set(model_.tables.back().remapping, rows); }
   // Some ids are pruned, and some share a row.
   Tester& remapped(int64_t num_ids);
+  Tester& on_host(int64_t cached_rows = 0) {
+    Table& table = model_.tables.back();
+    return set(table.on_host, true).set(table.cached_rows, cached_rows);
+  }
+  Tester& all_on_device();
   // A table of each row type.
   Tester& every_type(int64_t rows, int64_t dim);
   Tester& repairing() { return set(model_.bounds, rowpool_bounds{ROWPOOL_BOUNDS_REPAIR}); }
@@ -111,6 +117,8 @@ class Tester {
   Tester& moment_shifts(int64_t first, int64_t second) {
     return set(layout_.first_moment_shift, first).set(layout_.second_moment_shift, second);
   }
+  Tester& host_shift(int64_t elements) { return set(layout_.host_shift, elements); }
+  Tester& caches_moments(bool cached = true) { return set(layout_.caches_moments, cached); }
   // The rows start as zeros. Only for tests that make their own calls.
   Tester& huge() { return set(layout_.is_huge, true); }
   Tester& thread_pool(rowpool_parallel_for parallel_for) {
@@ -126,6 +134,10 @@ class Tester {
   Tester& plan_in_forward(bool at_once = true) { return set(layout_.plans_in_forward, at_once); }
   // Before each update, also checks each gradient that applies: dense, sparse and of the weights.
   Tester& gradients(bool checked = true) { return set(checks_gradients_, checked); }
+  // The last of those alone, as host tables have no other.
+  Tester& weights_gradient() { return set(checks_weights_gradient_, true); }
+  // Whether each step prefetches its batches for the host tables, repeated as needed.
+  Tester& prefetches(const std::vector<bool>& steps) { return set(prefetches_, steps); }
   Tester& adagrad() { return optimizer(ROWPOOL_OPTIMIZER_ROWWISE_ADAGRAD); }
   Tester& rounding(rowpool_rounding rounding) { return set(optimizer_.rounding, rounding); }
   Tester& steps(int count) { return set(steps_, count); }
@@ -133,6 +145,9 @@ class Tester {
   Tester& pieces(int count) { return set(pieces_, count); }
 
   Outcome check() const;  // NOLINT(modernize-use-nodiscard): the checks are the point.
+
+  // Also checks the same problem with all its tables on the device, and that no bit differs.
+  Outcome check_against_the_device() const;  // NOLINT(modernize-use-nodiscard): as above.
 
   // ---- The first table as a single embedding. Without pooling, it has no bags. ----
   Tester& offset_form(OffsetForm form) { return set(options_.offset_form, form); }
@@ -205,6 +220,8 @@ class Tester {
   double weight_factor_ = 1;
   bool forward_only_ = false;
   bool checks_gradients_ = false;
+  bool checks_weights_gradient_ = false;
+  std::vector<bool> prefetches_ = {true};
   bool alike_ids_ = false;
   bool weighted_ = false;
   bool inexact_ = false;

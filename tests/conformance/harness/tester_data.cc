@@ -45,6 +45,11 @@ Tester& Tester::remapped(int64_t num_ids) {
   return remapping(rows);
 }
 
+Tester& Tester::all_on_device() {
+  for (Table& table : model_.tables) set(table.on_host, false).set(table.cached_rows, int64_t{0});
+  return *this;
+}
+
 Tester& Tester::every_type(int64_t rows, int64_t dim) {
   for (const rowpool_dtype dtype : kRowTypes) table(rows, dim, dtype);
   return *this;
