@@ -20,6 +20,8 @@ using TablesOptions = detail::Sized<rowpool_tables_options>;
 using Blocks = detail::Sized<rowpool_blocks>;
 using Batch = detail::Sized<rowpool_batch>;
 using TablesSizes = detail::Sized<rowpool_tables_sizes>;
+using HostTables = detail::Sized<rowpool_host_tables>;
+using PrefetchArgs = detail::Sized<rowpool_prefetch_args>;
 using ForwardArgs = detail::Sized<rowpool_forward_args>;
 using PlanArgs = detail::Sized<rowpool_plan_args>;
 using Optimizer = detail::Sized<rowpool_optimizer>;
@@ -70,6 +72,27 @@ class Tables : public detail::Handle<rowpool_tables, rowpool_tables_destroy> {
     size_t bytes = 0;
     check(rowpool_tables_query_update_workspace(get(), num_pieces, num_ids, &bytes));
     return bytes;
+  }
+
+  [[nodiscard]] size_t query_cache(int32_t num_moments) const {
+    size_t bytes = 0;
+    check(rowpool_tables_query_cache(get(), num_moments, &bytes));
+    return bytes;
+  }
+
+  [[nodiscard]] size_t query_prefetch_workspace(int32_t num_moments, int64_t num_ids) const {
+    size_t bytes = 0;
+    check(rowpool_tables_query_prefetch_workspace(get(), num_moments, num_ids, &bytes));
+    return bytes;
+  }
+
+  void prefetch(const rowpool_prefetch_args& args, void* stream = nullptr) const {
+    check(rowpool_tables_prefetch(get(), &args, stream));
+  }
+
+  void flush(const rowpool_host_tables& host, rowpool_flush_mode mode,
+             void* stream = nullptr) const {
+    check(rowpool_tables_flush(get(), &host, mode, stream));
   }
 
   void forward(const rowpool_forward_args& args, void* stream = nullptr) const {

@@ -13,6 +13,7 @@ run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${SCRATCH}/build -
     -DCMAKE_CXX_FLAGS=${FLAGS} -Dhwy_DIR=${HIGHWAY_DIR} --no-warn-unused-cli)
 run(${CMAKE_COMMAND} --build ${SCRATCH}/build)
 run(${SCRATCH}/build/gradients)
+run(${SCRATCH}/build/host_tables)
 run(${SCRATCH}/build/look_up)
 run(${SCRATCH}/build/rotate)
 run(${SCRATCH}/build/serve)
