@@ -308,8 +308,6 @@ def construct(device, kind=SparseType.INT8, location=None, **options):
 @pytest.mark.parametrize(
     ("options", "name"),
     [
-        ({"location": EmbeddingLocation.MANAGED}, "MANAGED"),
-        ({"location": EmbeddingLocation.MANAGED_CACHING}, "MANAGED_CACHING"),
         ({"location": EmbeddingLocation.MTIA}, "MTIA"),
         ({"kind": SparseType.MX4}, "MX4"),
         ({"kind": SparseType.NFP8}, "NFP8"),

@@ -288,8 +288,6 @@ def test_a_module_made_on_the_meta_device_keeps_its_settings(device):
 
 def test_managed_tables_in_the_gpus_memory_are_in_the_buffer_that_their_spec_names():
     specs = [(3, 4, *ON_GPU), (2, 4, EmbeddingLocation.MANAGED, ComputeDevice.CUDA)]
-    with pytest.raises(NotImplementedError, match=r"embedding_specs\[1\]\[2\]"):
-        Split(specs, device="meta")
     module = Split(specs, device="meta", enforce_hbm=True)
     assert [len(module.weights_dev), len(module.weights_uvm), len(module.weights_host)] == [
         20,

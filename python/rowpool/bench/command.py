@@ -10,7 +10,17 @@ import torch
 from tqdm import tqdm
 
 import rowpool
-from rowpool.bench import bags, gather, quantized, rope, rope_fusion, sweep, tables, variants
+from rowpool.bench import (
+    bags,
+    gather,
+    host_tables,
+    quantized,
+    rope,
+    rope_fusion,
+    sweep,
+    tables,
+    variants,
+)
 from rowpool.bench.family import PHASES, Family, Options
 from rowpool.bench.limit import copy_bandwidth
 from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_text
@@ -27,6 +37,7 @@ FAMILIES: dict[str, Family[Any]] = {
     "F": rope_fusion.FAMILY,
     "C": variants.SHAPE_FAMILY,
     "O": variants.OPTIMIZER_FAMILY,
+    "H": host_tables.FAMILY,
     sweep.NAME: sweep.FAMILY,
 }
 FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.workloads}
@@ -49,8 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WORKLOAD",
         help="a name, or a family: T for tables, I for quantized inference, G for index_select and "
         "embedding, B for embedding_bag, R for RoPE, F for its fusion with a norm and a cache, C "
-        "for T2 in extreme shapes, O for T2 with a quarter of the rows under each optimizer "
-        f"(default: {' '.join(DEFAULT)}). {listing}",
+        "for T2 in extreme shapes, O for T2 with a quarter of the rows under each optimizer, H for "
+        f"tables in host memory (default: {' '.join(DEFAULT)}). {listing}",
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--phase", choices=PHASES, help="time only this; a step adds backward, and any update")

@@ -25,6 +25,18 @@ def copy_bandwidth(device: torch.device) -> float:
     return 2 * source.nbytes / Round([copy], device, capturable=False).microseconds()
 
 
+@cache
+def link_bandwidths(device: torch.device) -> tuple[float, float]:
+    """Bytes a microsecond from pinned host memory to a GPU, and back, one way at a time."""
+    host = torch.zeros(COPY_BYTES["cpu"], dtype=torch.uint8, pin_memory=True)
+    there = host.to(device)
+    inward, outward = (
+        host.nbytes / Round([partial(to.copy_, source, True)], device, False).microseconds()
+        for to, source in [(there, host), (host, there)]
+    )
+    return inward, outward
+
+
 def measure_limits(work: Workload, batches: list[Batch], device: torch.device) -> dict[str, float]:
     """Microseconds for a forward and for a step."""
     id_bytes = sum(bags.ids.nbytes for batch in batches for bags in batch) / len(batches)

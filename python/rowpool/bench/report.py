@@ -27,6 +27,21 @@ class Point:
 
 
 @dataclass(frozen=True)
+class CacheUse:
+    hit_rate: float
+    # Distinct rows a step.
+    hits: float
+    misses: float
+    overflows: float
+    write_backs: float
+    # In GB/s: the rows that crossed the host's link, and what a plain copy reaches.
+    read: float
+    written: float
+    link_read: float
+    link_written: float
+
+
+@dataclass(frozen=True)
 class Result:
     workload: str
     phase: str
@@ -39,6 +54,7 @@ class Result:
     note: str | None = None
     point: Point | None = None
     ids: int | None = None  # In a call, where times are compared by the id.
+    cache: CacheUse | None = None
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:

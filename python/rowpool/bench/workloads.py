@@ -160,11 +160,11 @@ def stack(work: Workload, batch: Batch, numbers: list[int]) -> Batch:
     return stacked
 
 
-def draw_batches(work: Workload, device: torch.device) -> list[Batch]:
+def draw_batches(work: Workload, device: torch.device, count: int = BATCHES) -> list[Batch]:
     """Different batches, whose hot rows are the same."""
     with device:
         per_table = [
-            _draw_bags(work, *one) for one in zip(work.tables, work.batch_sizes, strict=True)
+            _draw_bags(work, *one, count) for one in zip(work.tables, work.batch_sizes, strict=True)
         ]
     return [list(batch) for batch in zip(*per_table, strict=True)]
 
@@ -177,8 +177,8 @@ def draw_gradient(work: Workload, device: torch.device) -> torch.Tensor:
     return torch.randn(shape, device=device).half().float()
 
 
-def _draw_bags(work: Workload, table: Table, batch_size: int) -> list[Bags]:
-    shape = (BATCHES, batch_size)
+def _draw_bags(work: Workload, table: Table, batch_size: int, batches: int) -> list[Bags]:
+    shape = (batches, batch_size)
     if table.bag_length is None:
         lengths = torch.empty(shape).geometric_(1 / (1 + MEAN_JAGGED_LENGTH)).long() - 1
     else:

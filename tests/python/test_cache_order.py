@@ -1,0 +1,149 @@
+"""The order of a cache's calls across streams, on streams that only note what they await."""
+
+import itertools
+import random
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from rowpool.nn import _cache_order
+from rowpool.nn._cache_order import MOST_LOCKED_BATCHES, CacheOrder
+
+
+class Stream:
+    def __init__(self):
+        self.done = set()  # The calls that end before its next one starts.
+
+    def record_event(self):
+        return frozenset(self.done)
+
+    def wait_event(self, event):
+        self.done |= event
+
+    def wait_stream(self, other):
+        self.done |= other.done
+
+
+class Call(NamedTuple):
+    after: frozenset
+    batches: tuple  # The prefetches whose rows it uses, with None for any row.
+    locked: int | None  # Of a prefetch.
+
+
+class Device:
+    def __init__(self, monkeypatch):
+        self.stream, self.capture, self.calls, self.prefetches = Stream(), None, [], []
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: self.stream)
+        monkeypatch.setattr(_cache_order, "current_capture", lambda: self.capture)
+        self.order = CacheOrder(torch.device("cuda"))
+
+    def enqueue(self, batches=(), locked=None):
+        numbers = tuple(batch and batch.number for batch in batches)
+        self.calls.append(Call(self.stream.record_event(), numbers, locked))
+        self.stream.done.add(len(self.calls) - 1)
+
+    def _fetch(self, locked):
+        self.prefetches.append(len(self.calls))
+        self.enqueue(locked=locked)
+
+    def prefetch(self, inputs):
+        self.order.prefetch(inputs, self._fetch)
+        return self.calls[-1].locked
+
+    def forward(self, inputs):
+        with self.order.looking_up(inputs, self._fetch) as batch:
+            self.enqueue([batch])
+        return batch
+
+    def update(self, *batches):
+        with self.order.using(batches):
+            self.enqueue(batches)
+        self.order.release(batches)
+
+    def overlaps(self):
+        """Checks the contract of rowpool_tables_prefetch, and counts the calls beside one."""
+        count = 0
+        for number, at in enumerate(self.prefetches):
+            prefetch = self.calls[at]
+            for index, call in enumerate(self.calls):
+                if index == at or index in prefetch.after or at in call.after:
+                    continue
+                assert call.locked is None
+                for batch in call.batches:
+                    assert batch is not None
+                    assert 0 < number - batch <= prefetch.locked
+                    assert self.prefetches[batch] in call.after
+                count += 1
+        return count
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return Device(monkeypatch)
+
+
+def new_inputs():
+    return torch.zeros(1), torch.zeros(1), None
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_calls_on_any_streams_keep_the_contract(gpu, seed):
+    draw, streams = random.Random(seed), [gpu.stream, Stream(), Stream()]
+    waiting, open_batches = [], []
+    for _ in range(150):
+        gpu.stream, action = draw.choice(streams), draw.random()
+        if action < 0.3:
+            waiting.append(new_inputs())
+            gpu.prefetch(waiting[-1])
+        elif action < 0.65:
+            open_batches.append(gpu.forward(waiting.pop(0) if waiting else new_inputs()))
+        elif action < 0.95 and open_batches:
+            gpu.update(*(open_batches.pop() for _ in open_batches[: draw.randint(1, 2)]))
+        else:
+            gpu.update(draw.choice([None, *open_batches]))
+    assert gpu.overlaps() > 0
+
+
+def test_a_step_runs_beside_the_next_prefetch(gpu):
+    main, side, batches = gpu.stream, Stream(), [new_inputs() for _ in range(6)]
+    gpu.prefetch(batches[0])
+    for now, following in itertools.pairwise(batches):
+        gpu.stream = side
+        assert gpu.prefetch(following) == 1
+        gpu.stream = main
+        gpu.update(gpu.forward(now))
+    assert (len(gpu.prefetches), gpu.overlaps()) == (6, 10)
+
+
+def test_a_forward_of_copies_prefetches_again_and_its_update_overlaps(gpu):
+    main, side, batch = gpu.stream, Stream(), None
+    for _ in range(5):
+        batch = gpu.forward(new_inputs())
+        gpu.stream = side
+        assert gpu.prefetch(new_inputs()) == 1
+        gpu.stream = main
+        gpu.update(batch)
+    assert gpu.overlaps() == 5
+
+
+def test_a_batch_that_changed_is_prefetched_again(gpu):
+    gpu.prefetch(inputs := new_inputs())
+    inputs[0].add_(1)
+    assert gpu.forward(inputs).number == 1
+
+
+def test_a_batch_with_no_backward_loses_its_lock(gpu):
+    gpu.forward(new_inputs())
+    for _ in range(MOST_LOCKED_BATCHES + 1):
+        gpu.update(gpu.forward(new_inputs()))
+    locked = [gpu.calls[at].locked for at in gpu.prefetches]
+    assert locked == [*range(MOST_LOCKED_BATCHES + 1), 0]
+
+
+def test_nothing_waits_across_the_edge_of_a_capture(gpu):
+    gpu.prefetch(inputs := new_inputs())
+    for gpu.capture in (7, None):
+        gpu.stream, first = Stream(), len(gpu.calls)
+        gpu.forward(inputs)
+        assert gpu.stream.done == {first, first + 1}
