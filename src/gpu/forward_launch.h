@@ -18,7 +18,9 @@ void launch_pool(const PoolArgs& args, int64_t blocks, Stream stream) {
 
 template <class Family>
 void launch_copy(const CopyRowsArgs& args, int64_t blocks, Stream stream) {
-  launch(copy_rows<Family>, {"copy_rows", blocks, kCopyThreads}, stream, args);
+  const bool has_host_rows = args.cache.host.rows != nullptr;
+  launch(has_host_rows ? copy_rows<WithHostTables<Family>> : copy_rows<Family>,
+         {"copy_rows", blocks, kCopyThreads}, stream, args);
 }
 
 // These hold every row format, and compile slowly: they have their own files in any_type/.

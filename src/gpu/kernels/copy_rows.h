@@ -35,6 +35,7 @@ constexpr int64_t kZeroRow = -1;
 constexpr int64_t kOtherBlock = -2;
 
 // Each load that depends on another waits behind the other blocks' rows, so most start at once.
+template <class Family>
 ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, RowType type, bool is_first_type,
                                 int32_t position, int32_t& dim) {
   const BatchChecker& checker = args.checker;
@@ -52,7 +53,7 @@ ROWPOOL_DEVICE int64_t find_row(const CopyRowsArgs& args, RowType type, bool is_
   const ResolvedId found = batch.resolve(id, slice.rows, slice.remapping);
   if (found.faults > 0) checker.report(found, checker.table_of(feature), position, id);
   if (!is_row(found.row)) return kZeroRow;
-  if (args.cache.host.rows != nullptr) {
+  if constexpr (Family::kHasHostTables) {
     const Table table = checker.layout.table(checker.table_of(feature));
     if (table.on_host) {
       return reinterpret_cast<intptr_t>(args.cache.locate<false>(table, found.row).rows) +
@@ -208,7 +209,7 @@ ROWPOOL_DEVICE void prefetch_later_ids(const Batch& batch, uint32_t first, int c
 
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Family>
-ROWPOOL_KERNEL(kCopyThreads, 10)
+ROWPOOL_KERNEL(kCopyThreads, Family::kHasHostTables ? 8 : 10)
 void copy_rows(const CopyRowsArgs args) {
   ROWPOOL_SHARED FoundRowsOf<Family> found;
   const Batch& batch = args.checker.batch;
@@ -228,7 +229,7 @@ void copy_rows(const CopyRowsArgs args) {
     const bool exists = int64_t{range} * args.ids_per_block + i < batch.num_ids;
     int32_t dim = 0;
     const int64_t source =
-        exists ? find_row(args, type, type_index == 0, static_cast<int32_t>(first + i), dim)
+        exists ? find_row<Family>(args, type, type_index == 0, static_cast<int32_t>(first + i), dim)
                : kOtherBlock;
     found.sources[i] = source;
     if constexpr (Family::kPadsRows) found.dims[i] = dim;
