@@ -209,7 +209,7 @@ ROWPOOL_DEVICE void prefetch_later_ids(const Batch& batch, uint32_t first, int c
 
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Family>
-ROWPOOL_KERNEL(kCopyThreads, Family::kHasHostTables ? 8 : 10)
+ROWPOOL_KERNEL(kCopyThreads, Family::kHasHostTables ? 7 : 10)
 void copy_rows(const CopyRowsArgs args) {
   ROWPOOL_SHARED FoundRowsOf<Family> found;
   const Batch& batch = args.checker.batch;
