@@ -111,7 +111,7 @@ class TableStore(WithHostTables):
 
     @property
     def storage_offsets(self) -> tuple[int, ...]:
-        """The element at which each table starts, in `storage` or in the host's like of it."""
+        """The element at which each table starts, in `storage` or among the host tables."""
         return tuple(table.start for table in self._layout.tables)
 
     @property
