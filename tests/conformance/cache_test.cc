@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "conformance/harness/cache_calls.h"
 #include "conformance/harness/tester.h"
@@ -244,58 +245,65 @@ TEST_P(Cache, HoldsTheMomentsOnlyIfAsked) {
   }
 }
 
-TEST_P(Cache, RandomBatchesEvictTheOldestUnlockedRows) {
-  std::mt19937 random(GetParam().index);
-  std::map<int64_t, int64_t> last_use;
-  RowSet before;
-  RowSet changed;
-  Integers trained;
-  for (int64_t now = 0; now < (GetParam().is_emulator() ? 20 : 300) && !HasFailure(); ++now) {
-    SCOPED_TRACE(now);
-    Integers ids(random() % 36);
-    for (int64_t& id : ids) id = static_cast<int64_t>(random() % (random() % 2 == 0 ? 12 : kRows));
-    const auto locked_batches = static_cast<int64_t>(random() % 3);
+// What a cache of one set must do. Among rows of one age, it may evict any.
+class History {
+ public:
+  void check_prefetch(const CachedTable& table, const Integers& ids, int64_t locked_batches) {
+    ++now_;
     const auto is_locked = [&](int64_t row) {
-      return last_use.count(row) == 1 && now - last_use[row] <= locked_batches;
+      return last_use_.count(row) == 1 && now_ - last_use_[row] <= locked_batches;
     };
     uint64_t hits = 0;
-    uint64_t may_enter = 0;
+    RowSet may_enter;
     for (const int64_t row : set_of(ids)) {
-      hits += before.count(row);
-      if (before.count(row) == 0 && !is_locked(row)) ++may_enter;
+      hits += cached_.count(row);
+      if (cached_.count(row) == 0 && !is_locked(row)) may_enter.insert(row);
+      last_use_[row] = now_;
     }
     const Counts counts = table.bring(ids, locked_batches);
-    const RowSet after = table.cached();
-    for (const int64_t row : after) {
-      EXPECT_TRUE(before.count(row) == 1 || (set_of(ids).count(row) == 1 && !is_locked(row)));
-    }
-    for (const int64_t row : ids) last_use[row] = now;
+    const RowSet before = std::exchange(cached_, table.cached());
+    for (const int64_t row : cached_) EXPECT_EQ(before.count(row) + may_enter.count(row), 1);
 
-    uint64_t free_slots = kSlots;
     uint64_t write_backs = 0;
-    int64_t newest_evicted = -1;
-    int64_t oldest_kept = now;
     for (const int64_t row : before) {
-      if (is_locked(row)) --free_slots;
-      if (after.count(row) == 1) {
-        oldest_kept = std::min(oldest_kept, last_use[row]);
-        continue;
-      }
+      if (cached_.count(row) == 1) continue;
       EXPECT_FALSE(is_locked(row));
-      newest_evicted = std::max(newest_evicted, last_use[row]);
-      write_backs += changed.erase(row);
+      for (const int64_t kept : cached_) EXPECT_LE(last_use_[row], last_use_[kept]);
+      write_backs += changed_.erase(row);
     }
-    const uint64_t misses = std::min(may_enter, free_slots);
+    const int64_t free_slots = kSlots - std::count_if(before.begin(), before.end(), is_locked);
+    const uint64_t misses = std::min<uint64_t>(may_enter.size(), free_slots);
     EXPECT_EQ(counts, (Counts{hits, misses, set_of(ids).size() - hits - misses, write_backs}));
-    EXPECT_EQ(after.size(), std::min<uint64_t>(before.size() + misses, kSlots));
-    EXPECT_LE(newest_evicted, oldest_kept);
-    before = after;
-    if (random() % 2 == 0) continue;
-    table.add_one_to(ids);
-    trained = trained + ids;
+    EXPECT_EQ(cached_.size(), std::min<uint64_t>(before.size() + misses, kSlots));
+  }
+
+  void note_update(const Integers& ids) {
     for (const int64_t row : ids) {
-      if (after.count(row) == 1) changed.insert(row);
+      if (cached_.count(row) == 1) changed_.insert(row);
     }
+  }
+
+ private:
+  int64_t now_ = 0;
+  std::map<int64_t, int64_t> last_use_;
+  RowSet cached_;
+  RowSet changed_;
+};
+
+TEST_P(Cache, RandomBatchesEvictTheOldestUnlockedRows) {
+  std::mt19937 random(GetParam().index);
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+  History history;
+  Integers trained;
+  for (int step = 0; step < 200 && !HasFailure(); ++step) {
+    SCOPED_TRACE(step);
+    Integers ids(below(36));
+    for (int64_t& id : ids) id = below(below(2) == 0 ? 12 : kRows);
+    history.check_prefetch(table, ids, /*locked_batches=*/below(3));
+    if (below(2) == 0) continue;
+    table.add_one_to(ids);
+    history.note_update(ids);
+    trained = trained + ids;
   }
   flush(table, ROWPOOL_FLUSH_WRITE_BACK);
   EXPECT_EQ(table.on_host(), with_ones(trained));

@@ -60,10 +60,8 @@ void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
   std::vector<const Lookup*> pieces;
   for (const Batch& batch : steps[0]) pieces.push_back(&lookups.emplace_back(*captured, batch));
   const Update update(*captured, pieces);
-  std::deque<Prefetch> prefetches;
-  for (const Lookup& lookup : lookups) {
-    if (captured->model.has_host_tables()) prefetches.emplace_back(lookup);
-  }
+  // Without a cache, these launch nothing.
+  const std::deque<Prefetch> prefetches(lookups.begin(), lookups.end());
   const auto look_up = [&] {
     for (const Prefetch& call : prefetches) require_ok(call.run());
     for (const Lookup& lookup : lookups) require_ok(lookup.forward());
