@@ -230,6 +230,18 @@ TEST_P(Cache, EverySlotCanBeWrittenBackAtOnce) {
   EXPECT_EQ(table.look_up_all(), with_ones(first + second));
 }
 
+// The gaps change while the rows are cached, so that a copy of the old ones would show.
+TEST_P(Cache, NeverWritesTheGapsOnTheHost) {
+  const Bytes fresh = table.host_storage.read();
+  table.host_storage.write(Bytes(fresh.size()));
+  table.bring(range(0, 32));
+  table.host_storage.write(fresh);
+  table.add_one_to(range(0, 32));
+  EXPECT_EQ(table.bring(range(64, 80)), (Counts{0, 16, 0, 16}));
+  flush(table, ROWPOOL_FLUSH_WRITE_BACK);
+  EXPECT_EQ(table.on_host(), with_ones(range(0, 32)));  // It throws if a gap has changed.
+}
+
 TEST_P(Cache, HoldsTheMomentsOnlyIfAsked) {
   for (const bool caches_moments : {false, true}) {
     Layout layout;
