@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rowpool.nn import _cache_order
-from rowpool.nn._cache_order import MOST_LOCKED_BATCHES, CacheOrder
+from rowpool.nn._cache_order import MOST_LOCKED_BATCHES, PREFETCHES_BETWEEN_UNLOCKS, CacheOrder
 
 
 class Stream:
@@ -114,6 +114,21 @@ def test_a_step_runs_beside_the_next_prefetch(gpu):
         gpu.stream = main
         gpu.update(gpu.forward(now))
     assert (len(gpu.prefetches), gpu.overlaps()) == (6, 10)
+
+
+def test_the_pipeline_starts_itself_and_comes_back_after_each_unlock(gpu):
+    main, side, batch = gpu.stream, Stream(), new_inputs()
+    steps = PREFETCHES_BETWEEN_UNLOCKS + 10
+    for _ in range(steps):
+        gpu.stream = side
+        gpu.prefetch(following := new_inputs())
+        gpu.stream = main
+        gpu.update(gpu.forward(batch))
+        batch = following
+    locked = [gpu.calls[at].locked for at in gpu.prefetches]
+    assert len(locked) == steps + 2
+    assert [number for number, count in enumerate(locked) if count == 0] == [0, steps - 10]
+    assert gpu.overlaps() == 2 * (steps - 2)
 
 
 def test_a_forward_of_copies_prefetches_again_and_its_update_overlaps(gpu):

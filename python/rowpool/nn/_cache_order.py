@@ -1,10 +1,9 @@
 """Orders the calls on one cache across streams, and says which batches a prefetch must not move."""
 
 import contextlib
-import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,29 +13,35 @@ from rowpool._capture import current_capture
 
 # A batch whose backward never comes must not hold its rows for ever.
 MOST_LOCKED_BATCHES = 16
+# A row that every batch uses is always locked, so once on the host it could never come in.
+PREFETCHES_BETWEEN_UNLOCKS = 256
 
 Inputs = tuple[Tensor | None, ...]  # A batch's ids, offsets and blocks.
 
 
-def _versions(inputs: Inputs) -> list[int]:
-    return [one._version for one in inputs if not (one is None or one.is_inference())]
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
-@dataclass(eq=False)
 class Fetched:
     """A batch whose prefetch has been enqueued."""
 
-    number: int
-    ready: Any  # An event.
-    inputs: Inputs | None  # Until its forward.
-    versions: list[int]
+    def __init__(self, number: int, ready: Any, inputs: Inputs) -> None:
+        self.number, self.ready = number, ready
+        self.had_forward = False
+        self._inputs = [(weakref.ref(one), _version(one)) for one in inputs if one is not None]
 
     def is_for(self, inputs: Inputs) -> bool:
-        return (
-            self.inputs is not None
-            and all(own is given for own, given in zip(self.inputs, inputs, strict=True))
-            and self.versions == _versions(inputs)
-        )
+        given = [id(one) for one in inputs if one is not None]
+        own = [id(one) for one in self._unchanged_inputs()]
+        return not self.had_forward and given == own and len(own) == len(self._inputs)
+
+    def may_be_used(self) -> bool:
+        return self.had_forward or len(self._unchanged_inputs()) == len(self._inputs)
+
+    def _unchanged_inputs(self) -> list[Tensor]:
+        found = ((reference(), version) for reference, version in self._inputs)
+        return [one for one, version in found if one is not None and _version(one) == version]
 
 
 class CacheOrder:
@@ -54,12 +59,13 @@ class CacheOrder:
             for other in self._streams - {stream}:
                 stream.wait_stream(other)
             number = 0 if self._latest is None else self._latest.number + 1
-            self._locked = [
-                one for one in self._locked if number - one.number <= MOST_LOCKED_BATCHES
-            ]
+            if number % PREFETCHES_BETWEEN_UNLOCKS == 0:
+                self.release_all()
+            oldest = number - MOST_LOCKED_BATCHES
+            self._locked = [b for b in self._locked if b.number >= oldest and b.may_be_used()]
             enqueue(number - self._locked[0].number if self._locked else 0)
             self._streams.clear()
-            self._latest = Fetched(number, stream.record_event(), inputs, _versions(inputs))
+            self._latest = Fetched(number, stream.record_event(), inputs)
             self._locked.append(self._latest)
             return self._latest
 
@@ -70,9 +76,7 @@ class CacheOrder:
             self._follow_capture()
             found = next((one for one in self._locked if one.is_for(inputs)), None)
             batch = found or self.prefetch(inputs, enqueue)
-            # Those that it has overtaken were most likely prefetched as other tensors, or dropped.
-            self.forget_prefetched(before=batch.number)
-            batch.inputs = None
+            batch.had_forward = True
             with self.using([batch]):
                 yield batch
 
@@ -93,9 +97,9 @@ class CacheOrder:
         with self._mutex:
             self._locked = [one for one in self._locked if one not in batches]
 
-    def forget_prefetched(self, before: float = math.inf) -> None:
-        """Unlocks batches that have had no forward. If one comes, it prefetches again."""
-        self.release([one for one in self._locked if one.inputs and one.number < before])
+    def release_all(self) -> None:
+        """Their calls will wait for the latest prefetch, and their forwards make their own."""
+        self.release(self._locked)
 
     def _follow_capture(self) -> None:
         """No wait can cross the edge of a capture."""

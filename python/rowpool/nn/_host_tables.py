@@ -109,7 +109,7 @@ class HostTables:
             with self._order.using([None]):
                 ops.flush(self._layout, self._like, mode, *self.for_writing)
                 if mode != WRITE_BACK:
-                    self._order.forget_prefetched()
+                    self._order.release_all()
 
     def settle(self) -> None:
         """Lets the CPU read and write the buffers."""
