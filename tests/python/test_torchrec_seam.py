@@ -304,16 +304,17 @@ def test_state_dicts_and_prefetch_reach_the_table():
     cached = dict.fromkeys(TABLES, plans.table_wise(0, None, "fused_uvm_caching"))
     model = sharded_bags(OUR_SHARDERS[0]({"prefetch_pipeline": True}), cached)
     (table,), module = tables_in(model), model.module[0]
-    with mock.patch.object(table, "flush", wraps=table.flush) as flush:
-        state = model.state_dict()
-    with mock.patch.object(table, "reset_cache_states", wraps=table.reset_cache_states) as reset:
-        model.load_state_dict(state)
-    with mock.patch.object(table, "prefetch", wraps=table.prefetch) as prefetch:
-        features = next(batches()).sparse_features
+    with mock.patch.object(table.tables, "flush") as flush:
+        model.load_state_dict(model.state_dict())
+    assert flush.call_args_list == [mock.call(), mock.call(evict=True)]
+    features = next(batches()).sparse_features
+    with (
+        mock.patch.object(type(table.tables), "cache_bytes", 1),  # The CPU has no cache.
+        mock.patch.object(table.tables, "prefetch") as prefetch,
+    ):
         module.prefetch(module.input_dist(module.create_context(), features).wait().wait())
-    assert [spy.call_count for spy in (flush, reset, prefetch)] == [1, 1, 1]
-    for method in ("flush", "reset_cache_states", "prefetch"):
-        assert getattr(type(table), method) is getattr(getattr(adapters, SPLIT), method)
+    prefetch.assert_called_once()
+    assert torch.equal(prefetch.call_args.args[0], features.values())
 
 
 @pytest.mark.usefixtures("one_rank")

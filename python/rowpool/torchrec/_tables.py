@@ -17,6 +17,7 @@ from torchrec.distributed import quant_embedding_kernel
 
 from rowpool.compat import fbgemm as adapters
 from rowpool.compat.fbgemm._options import refuse
+from rowpool.torchrec._prefetched import RecognizesPrefetched
 
 Class = TypeVar("Class", bound=type)
 
@@ -52,7 +53,7 @@ class _SeededInPlace:
 @_without_fbgemms_methods
 class SplitTableBatchedEmbeddingBagsCodegen(
     _SeededInPlace,
-    adapters.SplitTableBatchedEmbeddingBagsCodegen,
+    RecognizesPrefetched,
     fbgemm_training.SplitTableBatchedEmbeddingBagsCodegen,
 ):
     @property
