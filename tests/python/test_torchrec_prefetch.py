@@ -1,4 +1,4 @@
-"""A batch that TorchRec has prefetched is not prefetched again by its forward."""
+"""TorchRec's prefetch reaches the tables, with the batch that its forward will bring."""
 
 from unittest import mock
 
@@ -11,9 +11,7 @@ import torch.distributed as dist
 from torchrec.distributed import sharding_plan as plans
 
 import torchrec_support as support
-from rowpool.compat.fbgemm import ComputeDevice, EmbeddingLocation
 from rowpool.nn import EmbeddingTables
-from rowpool.torchrec._tables import SplitTableBatchedEmbeddingBagsCodegen
 from torchrec_ranks import on_both_ranks
 
 pytestmark = pytest.mark.torchrec
@@ -29,8 +27,8 @@ def spy_on(method):
     return mock.patch.object(EmbeddingTables, method, autospec=True, side_effect=original)
 
 
-def are_same_tensors(call, other):
-    return call.args[1] is other.args[1] and call.args[2] is other.args[2]
+def batch_of(call):
+    return [tensor.tolist() for tensor in call.args[1:3]]
 
 
 def prefetch_and_look_up(kind, one_module_a_table):
@@ -48,51 +46,10 @@ def prefetch_and_look_up(kind, one_module_a_table):
     assert torch.equal(found, expected)
     if dist.get_rank() == 0:
         assert prefetch.call_count == (len(support.TABLES) if one_module_a_table else 1)
-    for calls in zip(prefetch.call_args_list, forward.call_args_list, strict=True):
-        assert are_same_tensors(*calls)
+    assert [*map(batch_of, prefetch.call_args_list)] == [*map(batch_of, forward.call_args_list)]
 
 
 @pytest.mark.parametrize("one_module_a_table", [False, True])
 @pytest.mark.parametrize("kind", ["bags", "sequences"])
-def test_the_forward_gets_the_tensors_of_the_prefetch(kind, one_module_a_table):
+def test_the_forward_gets_the_batch_of_the_prefetch(kind, one_module_a_table):
     on_both_ranks(prefetch_and_look_up, kind, one_module_a_table)
-
-
-def table_on(device):
-    place = (EmbeddingLocation.MANAGED_CACHING, ComputeDevice.CUDA)
-    if device == "cpu":
-        place = (EmbeddingLocation.HOST, ComputeDevice.CPU)
-    table = SplitTableBatchedEmbeddingBagsCodegen([(1000, 4, *place)], device=device)
-    table.init_embedding_weights_uniform(-1, 1)
-    return table
-
-
-@pytest.mark.parametrize("change", ["copied", "written", "shorter", "more bags", "overtaken"])
-def test_another_batch_keeps_its_own_offsets(change):
-    table, ids, offsets = table_on("cpu"), torch.arange(6), torch.tensor([0, 1, 6])
-    with with_a_cache():
-        table.prefetch(ids, torch.tensor([0, 3, 6]))
-    if change == "copied":
-        ids = ids.clone()
-    elif change == "written":
-        ids += 1
-    elif change == "shorter":
-        ids, offsets = ids[:4], torch.tensor([0, 1, 4])
-    elif change == "more bags":
-        offsets = torch.tensor([0, 1, 2, 6])
-    else:
-        table(ids.clone(), offsets)
-    rows = table.split_embedding_weights()[0]
-    expected = torch.nn.functional.embedding_bag(ids, rows, offsets[:-1], mode="sum")
-    support.assert_close(table(ids, offsets), expected)
-
-
-def test_the_cache_counts_each_row_once(cuda):
-    table, ids = table_on(cuda), torch.arange(12, device=cuda)
-    offsets = torch.tensor([0, 3, 6], dtype=torch.int32, device=cuda)
-    for start in (0, 6):
-        table.prefetch(ids[start : start + 6], offsets)
-    for start in (0, 6):
-        table(ids[start : start + 6], offsets.long()).sum().backward()
-    counts = table.tables.cache_counts()
-    assert (counts.hits, counts.misses + counts.overflows) == (0, 12)

@@ -17,7 +17,6 @@ from torchrec.distributed import quant_embedding_kernel
 
 from rowpool.compat import fbgemm as adapters
 from rowpool.compat.fbgemm._options import refuse
-from rowpool.torchrec._prefetched import RecognizesPrefetched
 
 Class = TypeVar("Class", bound=type)
 
@@ -53,7 +52,7 @@ class _SeededInPlace:
 @_without_fbgemms_methods
 class SplitTableBatchedEmbeddingBagsCodegen(
     _SeededInPlace,
-    RecognizesPrefetched,
+    adapters.SplitTableBatchedEmbeddingBagsCodegen,
     fbgemm_training.SplitTableBatchedEmbeddingBagsCodegen,
 ):
     @property
