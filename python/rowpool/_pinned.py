@@ -15,7 +15,7 @@ class _Registration:
     """Keeps memory pinned while a GPU's tensor points at it."""
 
     def __init__(self, memory: Tensor, device: torch.device) -> None:
-        runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+        runtime: Any = torch.cuda.cudart()
         address, size = memory.data_ptr(), memory.nbytes
         with torch.cuda.device(device):
             torch.cuda.check_error(runtime.cudaHostRegister(address, size, _PORTABLE_AND_MAPPED))
@@ -29,7 +29,7 @@ class _Registration:
 
 
 def _unregister(memory: Tensor, device: torch.device) -> None:
-    runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+    runtime: Any = torch.cuda.cudart()
     torch.cuda.synchronize(device)
     torch.cuda.check_error(runtime.cudaHostUnregister(memory.data_ptr()))
 

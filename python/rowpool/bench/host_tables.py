@@ -82,7 +82,7 @@ class _Training:
         rate = row_bytes / self.steps / self.microseconds / 1e3
         rates = (misses + 2 * overflows) * rate, (write_backs + overflows) * rate
         links = [one / 1e3 for one in link_bandwidths(self._device)]
-        return CacheUse(counts.hit_rate, *(count / self.steps for count in counts), *rates, *links)
+        return CacheUse(*[counts.hit_rate, *(n / self.steps for n in counts), *rates, *links])
 
     def _now(self) -> float:
         if self._device.type == "cuda":

@@ -47,6 +47,11 @@ class Fetched:
 class CacheOrder:
     """Only calls on locked batches run beside a prefetch. Any other waits, or is waited for."""
 
+    _capture: int | None
+    _latest: Fetched | None
+    _locked: list[Fetched]  # Oldest first.
+    _streams: set[Any]  # Those that have used the cache since the latest prefetch.
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._mutex = threading.RLock()
@@ -107,7 +112,4 @@ class CacheOrder:
             self._start(capture)
 
     def _start(self, capture: int | None) -> None:
-        self._capture = capture
-        self._latest: Fetched | None = None
-        self._locked: list[Fetched] = []
-        self._streams: set[Any] = set()  # Those that have used the cache since the latest.
+        self._capture, self._latest, self._locked, self._streams = capture, None, [], set()

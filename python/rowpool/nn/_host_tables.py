@@ -127,7 +127,7 @@ class HostTables:
         if (like.device, like.dtype) == (self._like.device, self._like.dtype):
             if like.is_cpu and like.is_shared():
                 for buffer in self.buffers.values():
-                    buffer.on_cpu.share_memory_()  # type: ignore[no-untyped-call]
+                    buffer.on_cpu.share_memory_()
             return self
         copy = type(self).__new__(type(self))
         copy.__setstate__(self.__getstate__() | {"like": like})

@@ -76,7 +76,7 @@ class QuantizedTables(WithHostTables):
         if on_fault not in _ON_FAULT:
             raise ValueError(f"on_fault is {on_fault!r}; it must be one of {_ON_FAULT}")
         device = torch.get_default_device() if device is None else torch.device(device)
-        self._layout = PackedLayout.pack(
+        self._layout: PackedLayout = PackedLayout.pack(
             shapes,
             formats,
             feature_tables,

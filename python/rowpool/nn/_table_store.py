@@ -35,6 +35,7 @@ def state_in(buffers: dict[str, Any]) -> tuple[Tensor | None, ...]:
 
 class TableStore(WithHostTables):
     _caches_moments: ClassVar[bool] = True
+    _layout: Layout
     _storage: Tensor
     _step: Tensor
     _seed: Tensor
