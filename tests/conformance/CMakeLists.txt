@@ -2,7 +2,7 @@
 
 add_library(rowpool_harness STATIC
   harness/cache_calls.cc harness/calls.cc harness/device.cc harness/embedding_calls.cc
-  harness/embedding_reference.cc harness/gradient_calls.cc harness/numbers.cc
+  harness/embedding_reference.cc harness/float64.cc harness/gradient_calls.cc harness/numbers.cc
   harness/optimizer_reference.cc harness/quantize_calls.cc harness/reference.cc
   harness/rope_calls.cc harness/rope_reference.cc harness/rows.cc harness/selection.cc
   harness/spoilers.cc harness/tester.cc harness/tester_data.cc harness/tester_embedding.cc

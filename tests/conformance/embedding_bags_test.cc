@@ -1,5 +1,6 @@
 // A single embedding with bags.
 
+#include "conformance/harness/float64.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -117,8 +118,12 @@ TEST_P(EmbeddingBags, WinnersAreTheFirstGreatest) {
   for (const rowpool_dtype dtype : kEmbeddingTypes) {
     const rowpool_dtype scalar = scalar_type_of(dtype);
     const Batch batch{{2, 1, 0, 1, 2}, {0, 1, 1, 5}, Values(15, 1)};
-    const EmbeddingCalls calls(GetParam(), {{3, 5, dtype}, ROWPOOL_POOLING_MAX}, batch,
-                               {scalar, scalar});
+    const auto make_calls = [&] {
+      return EmbeddingCalls(GetParam(), {{3, 5, dtype}, ROWPOOL_POOLING_MAX}, batch,
+                            {scalar, scalar});
+    };
+    if (refuses_type(GetParam(), dtype, make_calls)) continue;
+    const EmbeddingCalls calls = make_calls();
     calls.table.write({4, -3, kNan, kLow, 1,          //
                        4, -2, kInfinity, kLow, kNan,  //
                        4, -1, kNan, kLow, 9});

@@ -1,5 +1,6 @@
 // A single embedding without bags, and what holds with or without them.
 
+#include "conformance/harness/float64.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -55,6 +56,11 @@ TEST_P(SingleEmbedding, ThePaddingRowIsReadButNotTrained) {
         .check_embedding();
   }
   lookup(GetParam(), 12).runs({0, 9}).padding_id(1).check_embedding();
+}
+
+// Elsewhere the float64 problems may check a refusal. Here they must not.
+TEST_P(SingleEmbedding, TheCpuAndNvidiaHaveFloat64) {
+  EXPECT_TRUE(has_float64(GetParam()) || !(GetParam().is_cpu() || GetParam().is_cuda()));
 }
 
 TEST_P(SingleEmbedding, ASparseGradientOfNoRowNamesThePaddingRowOrRowZero) {

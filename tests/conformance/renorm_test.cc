@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "conformance/harness/float64.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -55,8 +56,9 @@ TEST_P(Renorm, ExtremeLimits) {
 }
 
 TEST_P(Renorm, ARowAtTheLimitStays) {
+  const rowpool_dtype widest = has_float64(GetParam()) ? ROWPOOL_FLOAT64 : ROWPOOL_FLOAT32;
   for (const auto& [p, norm] : {std::pair<double, double>{0, 2}, {1, 7}, {2, 5}, {kInfinity, 4}}) {
-    EmbeddingCalls calls(GetParam(), {{2, 3, ROWPOOL_FLOAT64}}, {{0, 1}, {0, 2}});
+    EmbeddingCalls calls(GetParam(), {{2, 3, widest}}, {{0, 1}, {0, 2}});
     const Values rows = {3, -0.0, -4, 0, 0, 0};
     calls.table.write(rows);
     require_ok(calls.renorm(norm, p));

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "conformance/harness/float64.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -566,6 +567,10 @@ RopeOutcome check_rope(const Device& device, const RopeProblem& problem) {
     std::optional<Queue> with_pool;
     const RopeCall call(device.parallel_for ? with_pool.emplace(device) : Queue::shared(device),
                         problem);
+    const bool needs_device = problem.tokens() > 0;
+    if (needs_device && refuses_type(device, problem.dtype, [&] { require_ok(call.run()); })) {
+      return;
+    }
     outcome = call.check([&] { return call.run(); });
   });
   return outcome;

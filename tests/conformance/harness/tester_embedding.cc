@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "conformance/harness/embedding_reference.h"
+#include "conformance/harness/float64.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -176,6 +177,9 @@ Outcome Tester::check_each_step(const EmbeddingCheck& check) const {
   Outcome outcome;
   check_problem(text.str(), [&] {
     const std::vector<Batch> batches = make_embedding_batches();
+    if (refuses_type(device_, model_.tables[0].dtype, [&] { (void)make_embedding(batches); })) {
+      return;
+    }
     const std::unique_ptr<EmbeddingCalls> calls = make_embedding(batches);
     for (size_t step = 0; step < batches.size() && !testing::Test::HasFailure(); ++step) {
       SCOPED_TRACE("step " + std::to_string(step));
