@@ -1,11 +1,22 @@
 // What the calls refuse of tables in host memory, and of their cache.
 
+#include "conformance/harness/host_tables.h"
 #include "api/refusals.h"
 #include "conformance/harness/cache_calls.h"
 #include "conformance/harness/gradient_calls.h"
 
 namespace conformance {
 namespace {
+
+ROWPOOL_ON_EVERY_DEVICE(HostSupport);
+
+TEST_P(HostSupport, ADeviceWithoutThemSaysSo) {
+  const rowpool_status status = try_host_table(GetParam());
+  if (status == ROWPOOL_OK) return;
+  EXPECT_UNSUPPORTED(status, "has no tables in host memory");
+  EXPECT_FALSE(GetParam().is_cpu() || GetParam().is_cuda() || GetParam().is_emulator())
+      << "these must have them";
+}
 
 Layout caching_moments() {
   Layout layout;
@@ -61,8 +72,7 @@ class HostArguments : public OnEveryDevice {
   };
 };
 
-INSTANTIATE_TEST_SUITE_P(, HostArguments, testing::ValuesIn(all_devices()),
-                         testing::PrintToStringParamName());
+ROWPOOL_WHERE_HOST_TABLES_ARE(HostArguments);
 
 TEST_P(HostArguments, TheDescriptor) {
   rowpool_table& cached = tables.shapes[1];

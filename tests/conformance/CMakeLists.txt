@@ -2,8 +2,8 @@
 
 add_library(rowpool_harness STATIC
   harness/cache_calls.cc harness/calls.cc harness/device.cc harness/embedding_calls.cc
-  harness/embedding_reference.cc harness/float64.cc harness/gradient_calls.cc harness/numbers.cc
-  harness/optimizer_reference.cc harness/quantize_calls.cc harness/reference.cc
+  harness/embedding_reference.cc harness/float64.cc harness/gradient_calls.cc harness/host_tables.cc
+  harness/numbers.cc harness/optimizer_reference.cc harness/quantize_calls.cc harness/reference.cc
   harness/rope_calls.cc harness/rope_reference.cc harness/rows.cc harness/selection.cc
   harness/spoilers.cc harness/tester.cc harness/tester_data.cc harness/tester_embedding.cc
   harness/verdicts.cc)
@@ -17,7 +17,7 @@ endif()
 
 # The emulator uses one core, so its tests run side by side. An odd count mixes its devices.
 set(shards 0)
-if(TARGET rowpool_emulator)
+if(TARGET rowpool_emulator OR TARGET rowpool_bang_model)
   set(shards 15)
 endif()
 

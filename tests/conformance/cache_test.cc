@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "conformance/harness/cache_calls.h"
+#include "conformance/harness/host_tables.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -112,8 +113,7 @@ class Cache : public OnEveryDevice {
   CachedTable table{GetParam()};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Cache, testing::ValuesIn(all_devices()),
-                         testing::PrintToStringParamName());
+ROWPOOL_WHERE_HOST_TABLES_ARE(Cache);
 
 TEST_P(Cache, CountsEachDistinctRowOnce) {
   Integers ids;

@@ -4,13 +4,15 @@
 #include <deque>
 
 #include "conformance/harness/cache_calls.h"
+#include "conformance/harness/host_tables.h"
 #include "conformance/harness/spoilers.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
 namespace {
 
-ROWPOOL_ON_EVERY_DEVICE(HostTables);
+using HostTables = OnEveryDevice;
+ROWPOOL_WHERE_HOST_TABLES_ARE(HostTables);
 
 // The least cache, which a second batch of about 25 ids already overfills.
 constexpr int64_t kFewRows = 32;
@@ -38,8 +40,7 @@ class HostTraining : public OnEveryDevice {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, HostTraining, testing::ValuesIn(all_devices()),
-                         testing::PrintToStringParamName());
+ROWPOOL_WHERE_HOST_TABLES_ARE(HostTraining);
 
 TEST_P(HostTraining, EachPoolingAndType) {
   int turn = 0;

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "conformance/harness/float64.h"
 #include "conformance/harness/rope_calls.h"
 #include "conformance/harness/tester.h"
 
@@ -364,7 +365,9 @@ TEST_P(Rope, TheInverseIsTheTranspose) {
       problem.tensors = {{dim, dim, offset}};
       problem.tensors[0].values = encode(dtype, identity);
       for (RopeProblem each : {problem, with_frequencies(problem)}) {
-        const Values forward = decode(dtype, check_rope(GetParam(), each).at(0));
+        const RopeOutcome outcome = check_rope(GetParam(), each);
+        if (dtype == ROWPOOL_FLOAT64 && !has_float64(GetParam())) continue;
+        const Values forward = decode(dtype, outcome.at(0));
         each.inverse = true;
         Values transposed(forward.size());
         for (size_t at = 0; at < forward.size(); ++at) {
