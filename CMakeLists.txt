@@ -46,7 +46,11 @@ set_property(SOURCE src/api/status.cc PROPERTY
 if(ROWPOOL_CPU)
   include(cmake/Cpu.cmake)
 endif()
-include(cmake/Gpu.cmake)
+if(ROWPOOL_GPU MATCHES "^bang(-model)?$")
+  include(cmake/Bang.cmake)
+else()
+  include(cmake/Gpu.cmake)
+endif()
 include(cmake/Install.cmake)
 
 if(ROWPOOL_TORCH)

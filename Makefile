@@ -28,7 +28,7 @@ apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
 .PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
-	test-wheel test-cpu-only lint lint-deep hip kernel-budget sanitize-gpu wheel clean
+	test-bang test-wheel test-cpu-only lint lint-deep hip kernel-budget sanitize-gpu wheel clean
 
 help:
 	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
@@ -65,12 +65,17 @@ test-emulator: setup-test
 	cmake --build --preset emulator
 	ctest --preset emulator
 
+test-bang: setup-test
+	cmake --preset bang-model $(addprefix -D,$(LAUNCHERS))
+	cmake --build --preset bang-model
+	ctest --preset bang-model
+
 # The workers share the cores, so idle threads must not spin. Each holds its own copy of torch.
 test-python: setup-test install
 	OMP_WAIT_POLICY=PASSIVE python -m pytest -m "not download" \
 		--numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal
 
-test-all: test test-model test-wheel test-cpu-only lint-deep
+test-all: test test-bang test-model test-wheel test-cpu-only lint-deep
 
 test-model: setup-test install
 	python -m pytest -m download

@@ -46,8 +46,9 @@ elseif(ROWPOOL_STATIC AND ROWPOOL_GPU STREQUAL "hip")
   target_link_libraries(rowpool INTERFACE $<INSTALL_INTERFACE:hip::host>)
 endif()
 
-# The emulator is a test fixture, so a static library that needs it has no package.
-if(NOT SKBUILD AND NOT (ROWPOOL_STATIC AND ROWPOOL_GPU STREQUAL "emulator"))
+# The emulator and the model are test fixtures, so a library that needs one beside it has no package.
+if(NOT SKBUILD AND NOT TARGET rowpool_bang_model
+    AND NOT (ROWPOOL_STATIC AND ROWPOOL_GPU STREQUAL "emulator"))
   set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rowpool)
   install(EXPORT rowpool NAMESPACE rowpool:: FILE rowpool-targets.cmake DESTINATION ${package_dir})
   set(dependencies "")

@@ -7,6 +7,8 @@ cd "$(dirname "$0")/.."
 
 sources() { find include src bindings tests examples -regextype egrep -regex ".*\.($1)" | sort; }
 tidy=(clang-tidy-22 --quiet --extra-arg="-I$PWD/include")
+# The Cambricon sources have no command, and find their SDK's headers in the model.
+tidy+=(--extra-arg="-I$PWD/src" --extra-arg="-I$PWD/tests" --extra-arg="-I$PWD/tests/bang_model")
 for flag in -analyzer-config "mode=$3"; do tidy+=(--extra-arg=-Xclang --extra-arg="$flag"); done
 status=0
 

@@ -28,6 +28,12 @@ if(TARGET rowpool_emulator)
   rowpool_add_test(emulator SOURCES emulator/emulator_test.cc LIBRARIES rowpool_emulator)
   rowpool_add_test(launch SOURCES emulator/launch_test.cc LIBRARIES rowpool_harness)
 endif()
+if(TARGET rowpool_bang_model)
+  rowpool_add_test(bang_kernels SOURCES bang_model/kernels_test.cc bang_model/sharing_test.cc
+    LIBRARIES rowpool_harness rowpool_bang_model)
+  rowpool_add_test(bang_model SOURCES bang_model/model_test.cc LIBRARIES rowpool_bang_model)
+  target_include_directories(bang_model_test PRIVATE ../include ../src)
+endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
 add_subdirectory(package)

@@ -82,11 +82,19 @@ constexpr Runtime kPinnedForCuda = {[](int device, size_t bytes) {
                                     nullptr, nullptr};
 #endif
 
+// An emulator, or a model of a card.
+bool runs_on_the_host(const Device& device) {
+  rowpool_backend_info info{sizeof(info), nullptr, nullptr, 0, 0};
+  require_ok(rowpool_backend_query(device.backend, &info));
+  return std::strcmp(info.targets, "host") == 0;
+}
+
 const Runtime& runtime_of(const Device& device) {
   if (device.is_cpu() || device.is_emulator()) return kHost;
 #ifdef ROWPOOL_TEST_CUDA
   if (device.is_cuda()) return kCuda;
 #endif
+  if (runs_on_the_host(device)) return kHost;
   throw std::runtime_error("the tests cannot allocate on " + device.backend_name + " devices");
 }
 
