@@ -34,7 +34,7 @@ class Placement(NamedTuple):
         if not isinstance(given, Iterable):
             raise TypeError(f"host_tables is {given!r}; it must be a bool, or tables' indices")
         indices = set()
-        for table in given:
+        for table in given.tolist() if hasattr(given, "tolist") else given:
             if isinstance(table, bool) or not hasattr(table, "__index__"):
                 raise TypeError(f"host_tables holds {table!r}; it must hold tables' indices")
             if not -count <= table < count:

@@ -36,6 +36,7 @@ class Device:
         self.stream, self.capture, self.calls, self.prefetches = Stream(), None, [], []
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: self.stream)
         monkeypatch.setattr(_cache_order, "current_capture", lambda: self.capture)
+        self.flushes = []
         self.order = CacheOrder(torch.device("cuda"))
 
     def enqueue(self, batches=(), locked=None):
@@ -61,14 +62,23 @@ class Device:
             self.enqueue(batches)
         self.order.release(batches)
 
+    def flush(self):
+        with self.order.alone():
+            self.flushes.append(len(self.calls))
+            self.enqueue([None])
+
+    def beside(self, at):
+        after = self.calls[at].after
+        others = (call for i, call in enumerate(self.calls) if i != at and i not in after)
+        return [call for call in others if at not in call.after]
+
     def overlaps(self):
         """Checks the contract of rowpool_tables_prefetch, and counts the calls beside one."""
+        assert not any(map(self.beside, self.flushes))
         count = 0
         for number, at in enumerate(self.prefetches):
             prefetch = self.calls[at]
-            for index, call in enumerate(self.calls):
-                if index == at or index in prefetch.after or at in call.after:
-                    continue
+            for call in self.beside(at):
                 assert call.locked is None
                 for batch in call.batches:
                     assert batch is not None
@@ -90,7 +100,8 @@ def new_inputs():
 @pytest.mark.parametrize("seed", range(20))
 def test_any_calls_on_any_streams_keep_the_contract(gpu, seed):
     draw, streams = random.Random(seed), [gpu.stream, Stream(), Stream()]
-    waiting, open_batches = [], []
+    waiting, open_batches = [new_inputs()], []
+    gpu.prefetch(waiting[0])
     for _ in range(150):
         gpu.stream, action = draw.choice(streams), draw.random()
         if action < 0.3:
@@ -98,8 +109,10 @@ def test_any_calls_on_any_streams_keep_the_contract(gpu, seed):
             gpu.prefetch(waiting[-1])
         elif action < 0.65:
             open_batches.append(gpu.forward(waiting.pop(0) if waiting else new_inputs()))
-        elif action < 0.95 and open_batches:
+        elif action < 0.9 and open_batches:
             gpu.update(*(open_batches.pop() for _ in open_batches[: draw.randint(1, 2)]))
+        elif action < 0.95:
+            gpu.flush()
         else:
             gpu.update(draw.choice([None, *open_batches]))
     assert gpu.overlaps() > 0
@@ -146,6 +159,22 @@ def test_a_batch_that_changed_is_prefetched_again(gpu):
     gpu.prefetch(inputs := new_inputs())
     inputs[0].add_(1)
     assert gpu.forward(inputs).number == 1
+
+
+@torch.inference_mode()
+def test_only_the_last_prefetch_of_a_refilled_buffer_counts(gpu):
+    gpu.prefetch(inputs := new_inputs())
+    inputs[0].add_(1)
+    gpu.prefetch(inputs)
+    assert [gpu.forward(inputs).number for _ in range(2)] == [1, 2]
+
+
+def test_each_prefetch_waits_for_the_work_that_may_make_its_ids(gpu):
+    main, gpu.stream = gpu.stream, Stream()
+    for work in ("first ids", "second ids"):
+        main.done.add(work)
+        gpu.prefetch(new_inputs())
+        assert work in gpu.calls[-1].after
 
 
 def test_a_batch_with_no_backward_loses_its_lock(gpu):

@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import itertools
+import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -200,7 +202,12 @@ def test_reset_parameters_forgets_the_cache(device):
 
 
 def test_share_memory_takes_the_host_tables():
-    assert support.make_tables("cpu", **CACHED).share_memory().weight(0).is_shared()
+    tables = support.make_tables("cpu", **CACHED).share_memory()
+    received = pickle.loads(ForkingPickler.dumps(tables))  # As another process does.
+    apart = copy.deepcopy(tables)
+    tables.weight(0).fill_(7)
+    assert received.weight(0).eq(7).all()
+    assert apart.weight(0).ne(7).all()
 
 
 def test_only_the_other_tables_are_in_the_storage():
@@ -216,6 +223,7 @@ def test_only_the_other_tables_are_in_the_storage():
     [
         ({"host_tables": 1}, TypeError, "host_tables is 1"),
         ({"host_tables": [True, False]}, TypeError, "host_tables holds True"),
+        ({"host_tables": torch.tensor([False, True])}, TypeError, "host_tables holds False"),
         ({"host_tables": [4]}, IndexError, "host_tables holds 4; there are 4"),
         ({"cache_fraction": 0.1}, ValueError, "there are no host_tables"),
         (CACHED | {"cache_fraction": 1.5}, ValueError, "cache_fraction is 1.5"),
@@ -229,6 +237,11 @@ def test_only_the_other_tables_are_in_the_storage():
 def test_a_bad_placement_is_named(options, error, message):
     with pytest.raises(error, match=message):
         EmbeddingTables(SHAPES, device="meta", **options)
+
+
+def test_a_prefetch_checks_its_arguments_without_a_cache_too(device):
+    with pytest.raises(TypeError, match="ids"):
+        support.make_tables(device, SHAPES, host_tables=True).prefetch("a", None)
 
 
 def test_a_bad_id_is_reported_once(device):

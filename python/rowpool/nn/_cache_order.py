@@ -50,7 +50,7 @@ class CacheOrder:
     _capture: int | None
     _latest: Fetched | None
     _locked: list[Fetched]  # Oldest first.
-    _streams: set[Any]  # Those that have used the cache since the latest prefetch.
+    _streams: set[Any]  # Those that have used the cache.
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -60,16 +60,15 @@ class CacheOrder:
 
     def prefetch(self, inputs: Inputs, enqueue: Callable[[int], None]) -> Fetched:
         """`enqueue` takes the number of the latest batches that are locked."""
-        with self.using([None]) as stream:
-            for other in self._streams - {stream}:
-                stream.wait_stream(other)
+        with self._after_all_calls() as stream:
             number = 0 if self._latest is None else self._latest.number + 1
             if number % PREFETCHES_BETWEEN_UNLOCKS == 0:
                 self.release_all()
             oldest = number - MOST_LOCKED_BATCHES
             self._locked = [b for b in self._locked if b.number >= oldest and b.may_be_used()]
+            # The tensors may have been refilled in a way that leaves their versions alone.
+            self.release([one for one in self._locked if one.is_for(inputs)])
             enqueue(number - self._locked[0].number if self._locked else 0)
-            self._streams.clear()
             self._latest = Fetched(number, stream.record_event(), inputs)
             self._locked.append(self._latest)
             return self._latest
@@ -97,6 +96,15 @@ class CacheOrder:
             yield stream
             self._streams.add(stream)
 
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """For a flush, or a write to the host's rows. Nothing runs beside it."""
+        with self._after_all_calls() as stream:
+            yield
+            done = stream.record_event()
+            for batch in filter(None, [*self._locked, self._latest]):
+                batch.ready = done
+
     def release(self, batches: Sequence[Fetched | None]) -> None:
         """Their last call has been enqueued."""
         with self._mutex:
@@ -105,6 +113,13 @@ class CacheOrder:
     def release_all(self) -> None:
         """Their calls will wait for the latest prefetch, and their forwards make their own."""
         self.release(self._locked)
+
+    @contextlib.contextmanager
+    def _after_all_calls(self) -> Iterator[Any]:
+        with self.using([None]) as stream:
+            for other in self._streams - {stream}:
+                stream.wait_stream(other)
+            yield stream
 
     def _follow_capture(self) -> None:
         """No wait can cross the edge of a capture."""

@@ -76,6 +76,7 @@ class HostTables:
 
     @uncompiled  # type: ignore[untyped-decorator]
     def prefetch(self, layout: str, inputs: Inputs, remapping: Tensor | None = None) -> None:
+        check_batch(inputs[0], inputs[1], None)
         if self._order is not None:
             self._order.prefetch(inputs, functools.partial(self._fetch, layout, inputs, remapping))
             for tensor in inputs:
@@ -99,6 +100,9 @@ class HostTables:
     def using(self, batches: Sequence[Fetched | None]) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if self._order is None else self._order.using(batches)
 
+    def alone(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._order is None else self._order.alone()
+
     def release(self, batches: Sequence[Fetched | None]) -> None:
         if self._order is not None:
             self._order.release(batches)
@@ -106,7 +110,7 @@ class HostTables:
     @uncompiled  # type: ignore[untyped-decorator]
     def flush(self, mode: int) -> None:
         if self._order is not None:
-            with self._order.using([None]):
+            with self._order.alone():
                 ops.flush(self._layout, self._like, mode, *self.for_writing)
                 if mode != WRITE_BACK:
                     self._order.release_all()
@@ -147,8 +151,11 @@ class HostTables:
         sizes = {name: len(value) for name, value in values.items()}
         HostTables.__init__(self, state["layout"], state["like"], sizes, state["caches_moments"])
         for name, value in values.items():
-            if not value.is_meta:
-                self.buffers[name].on_cpu.copy_(value)
+            own = self.buffers[name].on_cpu
+            if self._like.is_cpu and value.is_shared() and value.dtype == own.dtype:
+                own.set_(value)  # type: ignore[call-overload]  # Another process trains them too.
+            elif not value.is_meta:
+                own.copy_(value)
 
     def _fetch(self, layout: str, inputs: Any, remapping: Tensor | None, locked: int) -> None:
         check_batch(inputs[0], inputs[1], None)
@@ -196,6 +203,12 @@ class WithHostTables(torch.nn.Module):
     def _uncache(self, table: int) -> None:
         if self._layout.host.get(table):
             self.flush(evict=True)
+
+    def _alone_with(self, table: int) -> contextlib.AbstractContextManager[None]:
+        """Keeps other threads from caching a row between its eviction and a write to it."""
+        if self._host is None or not self._layout.host.get(table):
+            return contextlib.nullcontext()
+        return self._host.alone()
 
     def _discard_cache(self) -> None:
         if self._host is not None:

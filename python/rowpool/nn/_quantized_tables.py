@@ -320,8 +320,9 @@ class QuantizedTables(WithHostTables):
         Of the ids that name one row the last counts, and pruned ids are passed over.
         """
         table = check_table(table, self._layout)
-        rows, remapping = self.rows(table), self.remapping(table)
-        replace_rows(self._faults, rows, ids, values, recipe, remapping, table)
+        with self._alone_with(table):
+            rows, remapping = self.rows(table), self.remapping(table)
+            replace_rows(self._faults, rows, ids, values, recipe, remapping, table)
 
     def remapping(self, table: int) -> Tensor | None:
         """A live int32 view of one table's remapping, if it has one."""
