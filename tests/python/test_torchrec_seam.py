@@ -280,9 +280,6 @@ def test_tables_pass_torchrecs_tests_of_type_but_have_none_of_fbgemms_methods():
 
 @pytest.mark.usefixtures("one_rank")
 def test_the_sharders_own_options_are_passed_on():
-    model = support.Scorer(support.sequences())
-    model = support.shard(model, OUR_SHARDERS[1](use_index_dedup=True), ON_RANK_0)
-    assert model.module.collection._use_index_dedup
     order = ["row_wise", "table_wise"]
     sharder = OUR_SHARDERS[0](sharded_module_order_overwrite=order)
     model = sharded_bags(sharder, ON_RANK_0 | {"flags": plans.row_wise()})

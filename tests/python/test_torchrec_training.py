@@ -97,6 +97,35 @@ def test_sequences(sharding):
     like_stock(support.build_sequences, sharding)
 
 
+def unique_ids(_sizes, _groups, offsets, ids):
+    """FBGEMM has this operator only for GPUs. Each feature's distinct ids go in its first bag."""
+    counts = offsets[:: support.BATCH_SIZE].diff()
+    features = torch.arange(len(counts)).repeat_interleave(counts)
+    pairs, places = torch.stack([features, ids]).unique(dim=1, return_inverse=True)
+    lengths = torch.bincount(pairs[0] * support.BATCH_SIZE, minlength=len(offsets) - 1)
+    return (
+        lengths,
+        torch.ops.fbgemm.asynchronous_complete_cumsum(lengths),
+        pairs[1].contiguous(),
+        places,
+    )
+
+
+def check_deduplicated_sequences(sharding):
+    def make(ours):
+        return support.build_sequences(ours, sharding, use_index_dedup=ours)
+
+    with mock.patch.object(torch.ops.fbgemm, "jagged_unique_indices", create=True) as operator:
+        operator.side_effect = unique_ids
+        check_like_stock(make)
+    assert operator.call_count == support.STEPS
+
+
+@pytest.mark.parametrize("sharding", ["table_wise", "row_wise"])
+def test_deduplicated_sequences(sharding):
+    on_both_ranks(check_deduplicated_sequences, sharding)
+
+
 def check_data_parallel_sequences():
     """FBGEMM's dense module pools them on a CPU, so the reference is torch.nn.Embedding."""
     ours = support.build_sequences(True, "data_parallel")

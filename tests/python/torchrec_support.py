@@ -166,9 +166,9 @@ def build(ours, sharding, optimizer=ROWWISE_ADAGRAD, fused=None, dtensor=False, 
     return shard(dlrm(bags(**options)), sharder, sharding, optimizer, env=env)
 
 
-def build_sequences(ours, sharding):
+def build_sequences(ours, sharding, **options):
     torch.manual_seed(0)
-    sharder = (OUR_SHARDERS if ours else STOCK_SHARDERS)[1]()
+    sharder = (OUR_SHARDERS if ours else STOCK_SHARDERS)[1](**options)
     return shard(Scorer(sequences()), sharder, sharding)
 
 
