@@ -75,7 +75,7 @@ class HostTables:
         return self._cache.nbytes
 
     @uncompiled  # type: ignore[untyped-decorator]
-    def prefetch(self, layout: str, inputs: Inputs, remapping: Tensor | None = None) -> None:
+    def prefetch(self, layout: str, inputs: Any, remapping: Tensor | None = None) -> None:
         check_batch(inputs[0], inputs[1], None)
         if self._order is not None:
             self._order.prefetch(inputs, functools.partial(self._fetch, layout, inputs, remapping))
@@ -153,7 +153,7 @@ class HostTables:
         for name, value in values.items():
             own = self.buffers[name].on_cpu
             if self._like.is_cpu and value.is_shared() and value.dtype == own.dtype:
-                own.set_(value)  # type: ignore[call-overload]  # Another process trains them too.
+                own.set_(value)  # Another process trains them too.
             elif not value.is_meta:
                 own.copy_(value)
 

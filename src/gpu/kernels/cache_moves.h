@@ -48,7 +48,7 @@ struct CacheArgs {
     }
   }
 
-  // Calls visit(index) with each index below `count`. A lane group takes each, nearly in order.
+  // Calls visit(index) with each index below `count`. A lane group takes each.
   template <class Visitor>
   ROWPOOL_DEVICE void share_among_groups(uint32_t count, const Visitor& visit) const {
     const LaneGroup group(lanes_log2);
@@ -57,6 +57,20 @@ struct CacheArgs {
     for (int64_t index = (block_index() * per_block) + group.index(); index < count;
          index += block_count() * per_block) {
       visit(static_cast<uint32_t>(index));
+    }
+  }
+
+  // The same by ticket, from a `taken` of 0, so that no warp falls behind. The host's link is
+  // quickest when the accesses in flight lie close together.
+  template <class Visitor>
+  ROWPOOL_DEVICE void share_in_order(uint32_t count, uint32_t* taken, const Visitor& visit) const {
+    const auto per_warp = static_cast<uint32_t>(warp_size() >> lanes_log2);
+    ROWPOOL_NO_UNROLL
+    for (;;) {
+      const uint32_t first = shuffle(lane_in_warp() == 0 ? atomic_add(taken, per_warp) : 0, 0);
+      if (first >= count) return;
+      const uint32_t index = first + (lane_in_warp() >> lanes_log2);
+      if (index < count) visit(index);
     }
   }
 

@@ -22,6 +22,7 @@ struct PrefetchCounters {
   uint32_t misses;
   uint32_t victims;
   uint32_t moves;
+  uint32_t taken;
   uint32_t in_bucket[kMoveBuckets];
   uint32_t placed[kMoveBuckets];
 };
@@ -228,7 +229,7 @@ ROWPOOL_KERNEL(kBlockThreads, 4)
 void move_rows(const PrefetchArgs args) {
   const PrefetchWorkspace& workspace = args.workspace;
   if (!kIsFirst && workspace.counters->victims == 0) return;
-  args.share_among_groups(workspace.counters->moves, [&](uint32_t index) {
+  const auto make_move = [&](uint32_t index) {
     const uint32_t move = workspace.moves[index];
     const Miss miss = workspace.misses[move / 2];
     const bool leaves = move % 2 != 0;
@@ -241,7 +242,10 @@ void move_rows(const PrefetchArgs args) {
     RowStore to = args.cache.slot_of(table, miss.slot);
     if (is_staged) (kIsFirst ? to : from) = workspace.stage(miss.stage);
     args.copy(table, leaves ? from : to, leaves ? to : from, /*takes_gap=*/!leaves);
-  });
+  };
+  PrefetchCounters& counters = *workspace.counters;
+  kIsFirst ? args.share_in_order(counters.moves, &counters.taken, make_move)
+           : args.share_among_groups(counters.moves, make_move);
 }
 
 }  // namespace rowpool::gpu

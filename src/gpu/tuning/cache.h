@@ -21,8 +21,8 @@ constexpr uint32_t choose_stages(int32_t num_ids, uint32_t slots) {
   return smaller<uint32_t>(ceil_div(num_ids, 8), slots);
 }
 
-// A few blocks fill the link. More would only scatter its accesses, and hold up other streams.
-constexpr int64_t kBlocksOnTheLink = 32;
+// A few blocks fill the link. More would only hold up other streams.
+constexpr int64_t kBlocksOnTheLink = 64;
 
 inline int64_t blocks_to_move(int64_t rows, int lanes_log2, int64_t most) {
   return smaller(ceil_div<int64_t>(rows, kBlockThreads >> lanes_log2), most);
