@@ -16,7 +16,7 @@ constexpr int64_t kSortTile = 2048;
 constexpr int64_t kWiderThanNram = (512 * 1024 / 4) + 67;
 
 // Otherwise the suites would pass without running a kernel.
-TEST(BangModel, IsTheDeviceUnderTest) { EXPECT_EQ(all_devices().back().backend_name, "bang"); }
+TEST(BangModel, IsTheDeviceUnderTest) { EXPECT_TRUE(all_devices().back().is_bang()); }
 
 TEST_P(BangKernels, SelectRowsWiderThanNram) {
   check_selection(GetParam(), {2, 3, kWiderThanNram, 3});

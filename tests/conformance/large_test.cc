@@ -20,7 +20,7 @@ constexpr bool kSanitized = false;
 constexpr int64_t kTwoTo31 = int64_t{1} << 31;
 
 bool writes_quickly(const Device& device) {
-  return device.is_cuda() || (device.is_cpu() && !kSanitized);
+  return device.is_cuda() || device.is_bang() || (device.is_cpu() && !kSanitized);
 }
 
 Layout huge_layout(rowpool_dtype id_dtype) {

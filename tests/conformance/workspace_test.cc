@@ -79,7 +79,7 @@ TEST_P(Workspace, NoBadOffsetLeavesALongBagUnwritten) {
 
 // So many chunks that they must grow. The reference would take too long, so the sum is stated.
 TEST_P(Workspace, ABagOfAMillionWideRows) {
-  if (!GetParam().is_cpu() && !GetParam().is_cuda()) GTEST_SKIP() << "it takes too long here";
+  if (GetParam().is_emulator()) GTEST_SKIP() << "it takes too long here";
   constexpr int64_t kLength = 1000003;
   constexpr int64_t kDim = 264;
   Batch batch{Integers(kLength + 1, 0), {0, 1, kLength + 1}};

@@ -23,6 +23,7 @@ struct Device {
 
   [[nodiscard]] bool is_cpu() const { return backend == ROWPOOL_BACKEND_CPU; }
   [[nodiscard]] bool is_cuda() const { return backend_name == "cuda"; }
+  [[nodiscard]] bool is_bang() const { return backend_name == "bang"; }
   [[nodiscard]] bool is_emulator() const { return backend_name == "emulator"; }
   // About how many threads fill the device, past which a GPU divides its work differently.
   [[nodiscard]] int64_t resident_threads() const { return is_cuda() ? 280000 : 8200; }
