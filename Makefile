@@ -66,6 +66,7 @@ test-emulator: setup-test
 	ctest --preset emulator
 
 test-bang: setup-test
+	@scripts/apt-install.sh clang-19
 	cmake --preset bang-model $(addprefix -D,$(LAUNCHERS))
 	cmake --build --preset bang-model
 	ctest --preset bang-model

@@ -33,6 +33,8 @@ if(TARGET rowpool_bang_model)
     LIBRARIES rowpool_harness rowpool_bang_model)
   rowpool_add_test(bang_model SOURCES bang_model/model_test.cc LIBRARIES rowpool_bang_model)
   target_include_directories(bang_model_test PRIVATE ../include ../src)
+  add_test(NAME bang_build COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bang_model/stand_in/check_build.sh
+    ${CMAKE_CURRENT_BINARY_DIR}/bang_build $<TARGET_FILE:rowpool_bang_model>)
 endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)

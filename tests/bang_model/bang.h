@@ -6,9 +6,11 @@
 // host. Sizes and strides are in bytes, and the counts of vector calls in elements.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 
+#ifndef __BANG__
 #define __mlu_global__
 #define __mlu_func__
 #define __nram__
+#endif
 
 struct half {
   uint16_t bits;
