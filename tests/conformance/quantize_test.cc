@@ -122,15 +122,44 @@ TEST_P(Quantize, TransposedStridedAndBroadcastValues) {
 }
 
 // Those that float16 does not hold get a tiny scale, which may be negative.
-TEST_P(Quantize, ConstantAndNearlyConstantRows) {
+// Three rows of 9 columns for each value.
+Values nearly_constant_rows(const Values& firsts) {
   Values values;
-  for (const double value : {0.0, -0.0, 1.0, -3.5, 0.1, -0.1, 0.3, 1000.3, -2049.0, 1e-9, 1e-40}) {
+  for (const double value : firsts) {
     values.insert(values.end(), 9, value);
     for (const double step : {0x1p-23, 0x1p-12}) {
       for (int column = 0; column < 9; ++column) values.push_back(value * (1 + (column * step)));
     }
   }
-  check_every_type(GetParam(), 9, {values});
+  return values;
+}
+
+TEST_P(Quantize, ConstantAndNearlyConstantRows) {
+  check_every_type(
+      GetParam(), 9,
+      {nearly_constant_rows({0.0, -0.0, 1.0, -3.5, 0.1, -0.1, 0.3, 1000.3, -2049.0, 1e-9})});
+}
+
+bool flushes_subnormals(const Device& device) {
+  const Tables tables(device, {{{1, 1}}});
+  tables.write_rows(0, {0x1p-140});
+  return forward(tables, {{0, 0}, {0, 2}}) == Values{0};
+}
+
+TEST_P(Quantize, SubnormalRows) {
+  const NewRows rows{nearly_constant_rows({1e-40})};
+  if (GetParam().is_cpu() || GetParam().is_cuda() || !flushes_subnormals(GetParam())) {
+    check_every_type(GetParam(), 9, rows);
+    return;
+  }
+  // Such a chip may take any of them for zero, so the bytes are not fixed.
+  const auto tables = filled(Tester(GetParam()).every_type(3, 9));
+  for (int64_t table = 0; table < tables->options.num_tables; ++table) {
+    require_ok(Quantization(*tables, table, rows).run());
+    for (const double value : tables->read_rows(table, 0, 3)) {
+      EXPECT_TRUE(value >= 0 && value < 1.01e-40) << value << " in table " << table;
+    }
+  }
 }
 
 TEST_P(Quantize, TiesGoToTheEvenCode) {
