@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
+# Some vendors bring their own compiler, which must be known before project().
+set(vendor_toolchain ${CMAKE_CURRENT_LIST_DIR}/cmake/toolchains/${ROWPOOL_GPU}.cmake)
+if(EXISTS ${vendor_toolchain} AND NOT CMAKE_TOOLCHAIN_FILE)
+  set(CMAKE_TOOLCHAIN_FILE ${vendor_toolchain})
+endif()
 project(rowpool VERSION 0.1.0 LANGUAGES C CXX)
 
-set(ROWPOOL_GPU auto CACHE STRING "GPU vendor: auto (cuda if nvcc is found), cuda, hip, emulator or none")
+set(ROWPOOL_GPU auto CACHE STRING "GPU vendor: auto (cuda if nvcc is found), cuda, hip, maca, hpcc, musa, corex, bang, emulator, bang-model or none")
 option(ROWPOOL_CPU "Build the CPU back end, which needs Highway and OpenMP" ON)
 option(ROWPOOL_TORCH "Build the PyTorch binding" OFF)
 option(ROWPOOL_TESTS "Build the tests and the C example" OFF)

@@ -23,12 +23,13 @@ PIP_BUILD = --no-build-isolation $(addprefix -Ccmake.define.,$(DEFINES))
 # Git fetches Highway where it is not installed.
 apt_build := g++
 apt_demo := $(apt_build) git ca-certificates
-apt_test := $(apt_demo) ccache libboost-context-dev libgtest-dev python3-dev
+apt_test := $(apt_demo) ccache clang-22 libboost-context-dev libgtest-dev python3-dev
 apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
 .PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
-	test-bang test-wheel test-cpu-only lint lint-deep hip kernel-budget sanitize-gpu wheel clean
+	test-bang test-vendors test-wheel test-cpu-only emulator lint lint-deep hip hip-newer \
+	kernel-budget sanitize-gpu wheel clean
 
 help:
 	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
@@ -60,10 +61,19 @@ test: test-native test-emulator test-python
 test-native: native
 	ctest --preset native
 
-test-emulator: setup-test
+emulator: setup-test
 	cmake --preset emulator $(addprefix -D,$(LAUNCHERS))
 	cmake --build --preset emulator
+
+test-emulator: emulator
 	ctest --preset emulator
+
+# Each vendor, and the emulator's device that has its widest warp.
+test-vendors: emulator
+	for each in hip:1 maca:0 musa:1 corex:0; do \
+		ROWPOOL_EMULATOR_VENDOR=$${each%:*} GTEST_FILTER="*emulator$${each#*:}*" \
+			ctest --preset emulator --tests-regex '^(conformance|api)' || exit; \
+	done
 
 test-bang: setup-test
 	@scripts/apt-install.sh clang-19
@@ -76,7 +86,7 @@ test-python: setup-test install
 	OMP_WAIT_POLICY=PASSIVE python -m pytest -m "not download" \
 		--numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal
 
-test-all: test test-bang test-model test-wheel test-cpu-only lint-deep
+test-all: test test-bang test-vendors hip hip-newer test-model test-wheel test-cpu-only lint-deep
 
 test-model: setup-test install
 	python -m pytest -m download
@@ -101,10 +111,21 @@ lint lint-deep: setup-lint
 	cmake --preset lint
 	scripts/lint-cpp.sh build/lint $(JOBS) $(ANALYSIS)
 
-hip: setup-build
-	@scripts/apt-install.sh hipcc
-	cmake --preset hip
-	cmake --build --preset hip
+# The version is that of the preset's compiler.
+hip: LLVM := 15
+hip-newer: LLVM := 19
+hip-newer: build/rocm-device-libs
+hip hip-newer: setup-build
+	@scripts/apt-install.sh hipcc $(addsuffix -$(LLVM),clang clang-tools lld llvm)
+	cmake --preset $@
+	cmake --build --preset $@
+	python scripts/amd_kernels.py --llvm=$(LLVM) build/$@/librowpool.so
+
+# Debian's are older than these chips.
+build/rocm-device-libs:
+	@command -v micromamba >/dev/null || { echo "error: $@ needs micromamba." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels \
+		--channel conda-forge --no-deps rocm-device-libs=6.4.3
 
 kernel-budget: native
 	python scripts/kernel_budget.py build/native/librowpool.so

@@ -46,8 +46,24 @@ elseif(ROWPOOL_GPU STREQUAL "emulator")
   target_link_libraries(rowpool PRIVATE rowpool_emulator)
   set(gpu_targets host)
   set(vendor_header emulator/vendor)
+elseif(sdk_header)  # From the vendor's file in toolchains/.
+  list(TRANSFORM ROWPOOL_GPU_TARGETS PREPEND ${sdk_target_flag} OUTPUT_VARIABLE target_flags)
+  list(TRANSFORM sdk_includes PREPEND -isystem${ROWPOOL_SDK}/)
+  set_source_files_properties(${gpu_sources} PROPERTIES
+    LANGUAGE CXX COMPILE_OPTIONS "${sdk_flags};${target_flags};${sdk_includes}")
+  find_library(ROWPOOL_SDK_RUNTIME ${sdk_runtime} REQUIRED
+    PATHS ${ROWPOOL_SDK}/lib ${ROWPOOL_SDK}/lib64 NO_DEFAULT_PATH)
+  target_link_libraries(rowpool PRIVATE ${ROWPOOL_SDK_RUNTIME})
+  set_target_properties(rowpool PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set(gpu_targets ${ROWPOOL_GPU_TARGETS})
+  set(vendor_header gpu/vendor/${sdk_header})
+  set(gpu_qualifiers "__attribute__((host, device))")
+elseif(EXISTS ${CMAKE_CURRENT_LIST_DIR}/toolchains/${ROWPOOL_GPU}.cmake)
+  message(FATAL_ERROR "ROWPOOL_GPU is '${ROWPOOL_GPU}', which needs its own compiler. Use a new "
+                      "build folder, with cmake/toolchains/${ROWPOOL_GPU}.cmake as the toolchain.")
 else()
-  message(FATAL_ERROR "ROWPOOL_GPU is '${ROWPOOL_GPU}'; use auto, cuda, hip, emulator or none.")
+  message(FATAL_ERROR "ROWPOOL_GPU is '${ROWPOOL_GPU}'; use auto, cuda, hip, maca, hpcc, musa, "
+                      "corex, bang, emulator, bang-model or none.")
 endif()
 
 list(JOIN gpu_targets "," gpu_targets)

@@ -27,6 +27,7 @@ add_subdirectory(api)
 if(TARGET rowpool_emulator)
   rowpool_add_test(emulator SOURCES emulator/emulator_test.cc LIBRARIES rowpool_emulator)
   rowpool_add_test(launch SOURCES emulator/launch_test.cc LIBRARIES rowpool_harness)
+  include(emulator/Vendors.cmake)
 endif()
 if(TARGET rowpool_bang_model)
   rowpool_add_test(bang_kernels SOURCES bang_model/kernels_test.cc bang_model/sharing_test.cc

@@ -8,9 +8,10 @@ namespace rowpool {
 
 // A cap on the p-norm of a row. A back end joins the terms of the row's elements in any order,
 // starting from 0, and multiplies the row by the factor of the result.
-struct NormLimit {
-  double max_norm;
-  double p;
+template <class Setting>
+struct BasicNormLimit {
+  Setting max_norm;
+  Setting p;
 
   template <class Scalar>
   [[nodiscard]] ROWPOOL_HOST_DEVICE Scalar term(Scalar element) const {
@@ -39,5 +40,7 @@ struct NormLimit {
     return norm > limit ? limit / (norm + static_cast<Scalar>(1e-7)) : 1;
   }
 };
+
+using NormLimit = BasicNormLimit<double>;
 
 }  // namespace rowpool

@@ -21,15 +21,21 @@ ROWPOOL_HOST_DEVICE inline uint64_t phase_at(int64_t position, uint64_t frequenc
   return static_cast<uint64_t>(position) * frequency;
 }
 
+// A constant, so that no double reaches a float kernel whatever the optimizer does.
+template <int kPower, int kTerm>
+constexpr double kTaylorCoefficient =
+    -kTaylorCoefficient<kPower, kTerm - 1> / ((kPower + (2 * kTerm) - 1) * (kPower + (2 * kTerm)));
+template <int kPower>
+constexpr double kTaylorCoefficient<kPower, 0> = 1;
+
 // 1/n! - x^2/(n + 2)! + x^4/(n + 4)! and so on, for kTerms terms, times n!.
-template <int kTerms, int kPower, class Scalar>
-ROWPOOL_HOST_DEVICE inline Scalar taylor_series(Scalar square, double coefficient = 1) {
-  if constexpr (kTerms == 1) {
-    return static_cast<Scalar>(coefficient);
+template <int kTerms, int kPower, int kTerm = 0, class Scalar>
+ROWPOOL_HOST_DEVICE inline Scalar taylor_series(Scalar square) {
+  constexpr auto kCoefficient = static_cast<Scalar>(kTaylorCoefficient<kPower, kTerm>);
+  if constexpr (kTerm + 1 == kTerms) {
+    return kCoefficient;
   } else {
-    const double next = -coefficient / ((kPower + 1) * (kPower + 2));
-    return (taylor_series<kTerms - 1, kPower + 2>(square, next) * square) +
-           static_cast<Scalar>(coefficient);
+    return (taylor_series<kTerms, kPower, kTerm + 1>(square) * square) + kCoefficient;
   }
 }
 

@@ -13,6 +13,12 @@
 namespace rowpool::gpu {
 namespace {
 
+void check_served(FloatType type) {
+  if (type == FloatType::kFloat64 && !kHasDouble) {
+    fail(ROWPOOL_UNSUPPORTED, "this ", kVendorName, " device has no float64; use float32");
+  }
+}
+
 class GpuDevice final : public Device {
  public:
   explicit GpuDevice(int index) : index_(index), channel_(index) {
@@ -20,7 +26,11 @@ class GpuDevice final : public Device {
     check(ROWPOOL_RUNTIME(GetDeviceProperties)(&properties, index), "reading the device");
     name_ = properties.name;
     traits_ = {properties.warpSize, properties.multiProcessorCount,
-               properties.maxThreadsPerMultiProcessor};
+               properties.maxThreadsPerMultiProcessor, /*launches_early=*/false, kVendor};
+    if (traits_.warp_size < kVendor.narrowest_warp || traits_.warp_size > kVendor.widest_warp) {
+      fail(ROWPOOL_UNSUPPORTED, name_, " has warps of ", traits_.warp_size, " lanes, but the ",
+           kVendorName, " kernels serve ", kVendor.narrowest_warp, " to ", kVendor.widest_warp);
+    }
     const DeviceScope scope(index);
     check(query_early_launch(traits_.launches_early), "finding kernels for this device");
   }
@@ -32,17 +42,20 @@ class GpuDevice final : public Device {
   }
 
   void gather(const GatherProblem& problem, void* stream) const override {
+    if (problem.conversion) check_served(problem.conversion->from);
     const DeviceScope scope(index_);
     launch_gather(problem, traits_, static_cast<Stream>(stream));
   }
 
   void rope(const RopeProblem& problem, void* stream) const override {
+    check_served(problem.type);
     const DeviceScope scope(index_);
     launch_rope(problem, traits_, static_cast<Stream>(stream));
   }
 
   [[nodiscard]] std::unique_ptr<TableKernels> make_table_kernels(
       const TableLayout& layout) const override {
+    check_served(layout.tables[0].type);  // float64 mixes with no other type.
     return std::make_unique<GpuTables>(index_, traits_, channel_, layout);
   }
 

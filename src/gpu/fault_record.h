@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
 #include "gpu/primitives/fault_sink.h"
 #include "gpu/runtime.h"
@@ -18,6 +19,8 @@ class GpuFaultRecord final : public FaultRecord {
   static FaultSink sink_of(const FaultRecord* record);
 
  private:
+  [[nodiscard]] std::optional<Fault> read_mailbox() const;
+  void mark_mailbox(uint32_t full) const;
   [[nodiscard]] int64_t unreported() const;
 
   const SideChannel& channel_;

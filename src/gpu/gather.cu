@@ -58,7 +58,8 @@ template <class Visitor>
 void cut_into_words(const Selection& given, int32_t member, const Visitor& visit) {
   const int element = given.element_bytes;
   uint64_t bits = reinterpret_cast<uintptr_t>(given.input) |
-                  reinterpret_cast<uintptr_t>(given.output) | given.from.row | given.to.row;
+                  reinterpret_cast<uintptr_t>(given.output) | given.from.row | given.to.row |
+                  kWidestLoad;
   if (given.outer > 1) bits |= given.from.outer | given.to.outer;
   UnitSelection words{given, 0, member};
   if (given.from.inner == element && given.to.inner == element) {
@@ -112,19 +113,27 @@ class GatherLauncher {
 
   // A launch costs more with large arguments, so small groups have their own kernel.
   void copy_group(const std::vector<UnitSelection>& group) const {
-    constexpr size_t kSmall = 32;
-    constexpr size_t kLarge = sizeof(GatherGroupArgs<256>) <= kMostArgumentBytes ? 256 : kSmall;
-    for (size_t first = 0; first < group.size(); first += kLarge) {
-      const size_t count = std::min(group.size() - first, kLarge);
-      if (count <= kSmall) {
-        copy_members<kSmall>(&group[first], count);
+    visit_trait<&VendorTraits::most_argument_bytes>([&](auto most_bytes) {
+      constexpr bool kFits = sizeof(GatherGroupArgs<256>) <= decltype(most_bytes)::value;
+      this->copy_in_launches_of<kFits ? 256 : kSmallGroup>(group);
+    });
+  }
+
+ private:
+  static constexpr size_t kSmallGroup = 32;
+
+  template <size_t kCapacity>
+  void copy_in_launches_of(const std::vector<UnitSelection>& group) const {
+    for (size_t first = 0; first < group.size(); first += kCapacity) {
+      const size_t count = std::min(group.size() - first, kCapacity);
+      if (count <= kSmallGroup) {
+        copy_members<kSmallGroup>(&group[first], count);
       } else {
-        copy_members<kLarge>(&group[first], count);
+        copy_members<kCapacity>(&group[first], count);
       }
     }
   }
 
- private:
   static int64_t blocks_for(int64_t units, int in_flight) {
     return ceil_div(units, int64_t{gather_threads(in_flight)} * in_flight);
   }

@@ -15,7 +15,8 @@ void GpuTables::write_gradient(const UpdateArgs& shared, const GradientOutput& o
       (reinterpret_cast<uintptr_t>(shared.storage) | table.row_bytes()) % kPieceBytes == 0;
   // Repairs may leave ids unused at the start, and then the entries are not sorted as a whole.
   const bool by_rows = num_ids > 0 && is_one_matrix && is_wide && !sparse && !layout_.repairs;
-  const Zeroing zeroing = by_rows ? choose_zeroing(table.rows, table.row_bytes()) : Zeroing{};
+  const Zeroing zeroing =
+      by_rows ? choose_zeroing(table.rows, table.row_bytes(), traits_) : Zeroing{};
   if (zeroing.ranges == 0) fill_with_zeros(shared.storage, layout_.layers * layer_bytes, stream);
   if (layout_.layers == 0 || (num_ids == 0 && shared.faults.counter == nullptr)) return;
 

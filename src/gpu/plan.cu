@@ -10,10 +10,22 @@
 namespace rowpool::gpu {
 namespace {
 
+// Calls visit(the items of a sorting thread, as a constant).
+template <class Visitor>
+void visit_sort_items(const Visitor& visit) {
+  visit_trait<&VendorTraits::sort_items>(visit);
+}
+
 void launch_passes(const SortArgs& args, const DeviceTraits& traits, Stream stream) {
-  const int64_t blocks = int64_t{args.workspace.passes} * args.workspace.num_tiles;
-  launch(sort_passes<kSortThreads>, {"sort_passes", blocks, kSortThreads, traits.launches_early},
-         stream, args);
+  const int passes = args.workspace.passes;
+  const int at_once = traits.vendor.joins_sort_passes ? passes : 1;
+  const int64_t blocks = int64_t{at_once} * args.workspace.num_tiles;
+  visit_sort_items([&](auto items) {
+    for (int done = 0; done < passes; done += at_once) {
+      launch(sort_passes<decltype(items)::value>,
+             {"sort_passes", blocks, kSortThreads, traits.launches_early}, stream, args);
+    }
+  });
 }
 
 KeyRange joined(KeyRange range, const Table& table) {
@@ -67,13 +79,18 @@ void GpuTables::plan(const PlanProblem& problem, void* raw_stream) const {
                       device_segments_.get(),
                       segments_[0],
                       segments};
-  launch(list_bags<kSortThreads>,
-         {"list_bags", blocks_to_sort(batch.num_ids, segments, 0), kSortThreads}, stream, args);
-  launch(sort_ids<kSortThreads>,
-         {"sort_ids",
-          blocks_to_sort(batch.num_ids, segments, larger(batch.num_bags, batch.blocks.count)),
-          kSortThreads, traits_.launches_early},
-         stream, args);
+  const auto blocks_for = [&](int32_t bags_to_check) {
+    return blocks_to_sort(batch.num_ids, segments, bags_to_check, traits_);
+  };
+  visit_sort_items([&](auto items) {
+    constexpr int kItems = decltype(items)::value;
+    launch(list_bags<kSortThreads, kItems>, {"list_bags", blocks_for(0), kSortThreads}, stream,
+           args);
+    launch(sort_ids<kSortThreads, kItems>,
+           {"sort_ids", blocks_for(larger(batch.num_bags, batch.blocks.count)), kSortThreads,
+            traits_.launches_early},
+           stream, args);
+  });
   launch_passes(args, traits_, stream);
 }
 
@@ -103,7 +120,10 @@ void join_pieces(const JoinArgs& joined, const UpdateProblem& problem, uint64_t 
                            GpuFaultRecord::sink_of(problem.faults), index++});
     first_position += batch.num_ids;
   }
-  launch(sort_joined_keys<kSortThreads>, {"sort_joined_keys", tiles, kSortThreads}, stream, joined);
+  visit_sort_items([&](auto items) {
+    launch(sort_joined_keys<decltype(items)::value>, {"sort_joined_keys", tiles, kSortThreads},
+           stream, joined);
+  });
   launch_passes(joined, traits, stream);
 }
 

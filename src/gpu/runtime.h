@@ -83,7 +83,7 @@ template <class Args>
 void launch(void (*kernel)(Args), const Launch& settings, Stream stream, const Args& args) {
   if (settings.blocks == 0) return;
   log_line(kVendorName, ' ', settings.name, ": ", settings.blocks, " blocks of ", settings.threads);
-  if (settings.blocks > INT32_MAX) {
+  if (settings.blocks > smaller<int64_t>(INT32_MAX, kVendor.most_grid_threads / settings.threads)) {
     fail(ROWPOOL_UNSUPPORTED, settings.name, " needs ", settings.blocks,
          " blocks; split the batch");
   }

@@ -18,11 +18,17 @@ void GpuTables::renorm(const RenormProblem& problem, void* stream) const {
   const DeviceScope scope(device_);
   const int32_t num_ids = problem.batch.num_ids;
   const int lanes_log2 = quad_lanes_log2(layout_.widest_dim, traits_.warp_size);
-  const RenormArgs args{Grouping::in(problem.plan, problem.batch, fingerprint_), layout_.tables[0],
-                        problem.storage, problem.limit, lanes_log2};
-  visit_scalar(args.table.type, [&](auto zero) {
-    launch(renorm_rows<decltype(zero)>,
-           {"renorm_rows", ceil_div(num_ids, kBlockThreads >> args.lanes_log2), kBlockThreads},
+  visit_trait<&VendorTraits::has_double>([&](auto has_double) {
+    using Setting = std::conditional_t<decltype(has_double)::value, double, float>;
+    const RenormArgs<Setting> args{
+        Grouping::in(problem.plan, problem.batch, fingerprint_),
+        layout_.tables[0],
+        problem.storage,
+        {static_cast<Setting>(problem.limit.max_norm), static_cast<Setting>(problem.limit.p)},
+        lanes_log2};
+    launch(args.table.type == FloatType::kFloat64 ? renorm_rows<Setting, Setting>
+                                                  : renorm_rows<float, Setting>,
+           {"renorm_rows", ceil_div(num_ids, kBlockThreads >> lanes_log2), kBlockThreads},
            static_cast<Stream>(stream), args);
   });
 }

@@ -2,7 +2,7 @@
 
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 
-add_library(rowpool_emulator STATIC fiber.cc grid.cc runtime.cc)
+add_library(rowpool_emulator STATIC fiber.cc grid.cc runtime.cc traits.cc)
 target_include_directories(rowpool_emulator PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>

@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(, Emulator, testing::Values(0, 1, 2));
 
 template <bool kWithBarrier>
 void reverse_block(uint32_t* out) {
-  ROWPOOL_SHARED std::array<uint32_t, kThreads> staged;
+  ROWPOOL_SHARED(std::array<uint32_t, kThreads> staged);
   staged[thread_index()] = global_thread();
   if (kWithBarrier) sync_block();
   out[global_thread()] = staged[kThreads - 1 - thread_index()];
@@ -132,8 +132,8 @@ TEST_P(Emulator, TakesLaunchesFromSeveralHostThreads) {
 
 TEST_P(Emulator, RefusesAnEmptyGridAndAPartialWarp) {
   ASSERT_EQ(emulator::SetDevice(GetParam()), emulator::Success);
-  EXPECT_EQ(emulator::Launch(0, kThreads, false, [] {}), emulator::ErrorInvalidConfiguration);
-  EXPECT_EQ(emulator::Launch(1, width() / 2, false, [] {}), emulator::ErrorInvalidConfiguration);
+  EXPECT_EQ(emulator::Launch(0, kThreads, 0, false, [] {}), emulator::ErrorInvalidConfiguration);
+  EXPECT_EQ(emulator::Launch(1, width() / 2, 0, false, [] {}), emulator::ErrorInvalidConfiguration);
 }
 
 void shuffle_in_both_branches(uint32_t* out) {

@@ -11,11 +11,14 @@
 #include <random>
 #include <vector>
 
+#include "core/log.h"
 #include "emulator/fiber.h"
+#include "emulator/traits.h"
 
 namespace rowpool::emulator {
 
 Position position{};
+Usage usage{};
 
 namespace {
 
@@ -34,6 +37,15 @@ template <class... Parts>
       << position.grid.threads << " threads, warps of " << position.grid.warp_size
       << ", ROWPOOL_EMULATOR_SEED=" << seed() << ")\n";
   std::abort();
+}
+
+// As operands and as results. Each fiber has its own mode, so the host's is left alone.
+void flush_subnormals() {
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#else
+  fail("flushing subnormals needs an x86-64 host");
+#endif
 }
 
 // Where a thread has stopped, and what it brought.
@@ -65,6 +77,7 @@ class Scheduler {
     while (fibers_.size() < static_cast<size_t>(grid.threads)) fibers_.emplace_back(serve);
     arrivals_.resize(grid.threads);
     thread_body_ = &thread_body;
+    usage = {usage.launch + 1, 0, {}};
     std::vector<int> blocks(grid.blocks);
     std::iota(blocks.begin(), blocks.end(), 0);
     std::shuffle(blocks.begin(), blocks.end(), random_);
@@ -75,6 +88,9 @@ class Scheduler {
       host_.switch_to(next_lane());
       has_waited |= position.has_waited;
     }
+    const auto& loaded = usage.loaded_bytes;
+    log_line("emulator bytes loaded: ", loaded[0], " by 1, ", loaded[1], " by 2, ", loaded[2],
+             " by 4, ", loaded[3], " by 8, ", loaded[4], " by 16");
     if (grid.early && !has_waited) {
       fail("a kernel was launched early, but never called wait_for_previous_kernel()");
     }
@@ -176,6 +192,7 @@ Scheduler& scheduler() {
 }
 
 void Scheduler::serve() {
+  if (!traits().keeps_subnormals) flush_subnormals();
   for (;;) {
     // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a fiber only runs during a launch.
     (*scheduler().thread_body_)();
@@ -191,6 +208,20 @@ void run_grid(const Grid& grid, const std::function<void()>& thread_body) {
 
 uint32_t meet(Stop stop, uint32_t value, int lane, const char* file, int line) {
   return scheduler().meet({stop, file, line, value, lane, 0});
+}
+
+void claim_shared(size_t bytes) {
+  usage.shared_bytes += bytes;
+  if (usage.shared_bytes > traits().most_shared_bytes) {
+    fail(usage.shared_bytes, " bytes of shared memory, but the vendor has ",
+         traits().most_shared_bytes);
+  }
+}
+
+void check_vector_load(size_t bytes) {
+  if (bytes > static_cast<size_t>(traits().widest_load)) {
+    fail("a load of ", bytes, " bytes, but the vendor's widest has ", traits().widest_load);
+  }
 }
 
 void fail_misaligned(const char* access, const void* at, size_t bytes) {

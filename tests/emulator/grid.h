@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -30,6 +31,19 @@ struct Position {
 
 // Of the thread that is running.
 extern Position position;
+
+// What the running launch has used. ROWPOOL_LOG=1 prints its loads when it ends.
+struct Usage {
+  uint64_t launch;  // Its number, from 1.
+  size_t shared_bytes;
+  std::array<uint64_t, 5> loaded_bytes;  // By loads of 1, 2, 4, 8 and 16 bytes.
+};
+
+extern Usage usage;
+
+// These end the process if the vendor's limit is broken.
+void claim_shared(size_t bytes);
+void check_vector_load(size_t bytes);
 
 enum class Stop : uint8_t { kShuffle, kVote, kMatch, kBarrier, kExit };
 

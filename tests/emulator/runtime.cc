@@ -4,7 +4,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/arithmetic.h"
 #include "emulator/grid.h"
+#include "emulator/traits.h"
 
 namespace rowpool::emulator {
 namespace {
@@ -13,12 +15,24 @@ namespace {
 constexpr std::array<DeviceProperties, 3> kDevices = {{{"emulator, 32 lanes", 32, 4, 2048},
                                                        {"emulator, 64 lanes", 64, 4, 2048},
                                                        {"emulator, 128 lanes", 128, 4, 2048}}};
-constexpr uint32_t kMostThreads = 1024;
 constexpr size_t kAllocationAlignment = 256;
 
 thread_local int current_device = 0;
 
-bool exists(int device) { return device >= 0 && device < static_cast<int>(kDevices.size()); }
+bool has_vendor() { return &traits() != &kVendors[0]; }
+
+int count_devices() {
+  if (!has_vendor()) return kDevices.size();
+  return traits().narrowest_warp == traits().widest_warp ? 1 : 2;
+}
+
+bool exists(int device) { return device >= 0 && device < count_devices(); }
+
+const DeviceProperties& properties_of(int device) {
+  if (!has_vendor()) return kDevices.at(device);
+  const int lanes = device == 0 ? traits().narrowest_warp : traits().widest_warp;
+  return kDevices.at(ceil_log2(lanes / kDevices[0].warpSize));
+}
 
 }  // namespace
 
@@ -30,13 +44,13 @@ const char* GetErrorString(Status status) {
 }
 
 Status GetDeviceCount(int* count) {
-  *count = kDevices.size();
+  *count = count_devices();
   return Success;
 }
 
 Status GetDeviceProperties(DeviceProperties* properties, int device) {
   if (!exists(device)) return ErrorInvalidDevice;
-  *properties = kDevices.at(device);
+  *properties = properties_of(device);
   return Success;
 }
 
@@ -72,11 +86,13 @@ Status MemsetAsync(void* to, int value, size_t bytes, Stream /*stream*/) {
   return Success;
 }
 
-Status Launch(uint32_t blocks, uint32_t threads, bool early,
+Status Launch(uint32_t blocks, uint32_t threads, size_t argument_bytes, bool early,
               const std::function<void()>& thread_body) {
-  const int width = kDevices.at(current_device).warpSize;
-  if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > kMostThreads ||
-      threads % width != 0) {
+  const int width = properties_of(current_device).warpSize;
+  if (argument_bytes > traits().most_argument_bytes) return ErrorInvalidValue;
+  if (blocks == 0 || blocks > INT32_MAX || threads == 0 ||
+      int64_t{threads} > traits().most_threads ||
+      int64_t{blocks} * threads > traits().most_grid_threads || threads % width != 0) {
     return ErrorInvalidConfiguration;
   }
   run_grid({static_cast<int>(blocks), static_cast<int>(threads), width, early}, thread_body);

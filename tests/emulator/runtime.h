@@ -35,7 +35,8 @@ struct DeviceProperties {
 const char* GetErrorString(Status status);
 inline Status GetLastError() { return Success; }
 
-// Devices 0, 1 and 2 have warps of 32, 64 and 128 lanes.
+// By default, devices 0, 1 and 2 have warps of 32, 64 and 128 lanes. A vendor has a device with its
+// narrowest warp, and another with its widest if that differs.
 Status GetDeviceCount(int* count);
 Status GetDeviceProperties(DeviceProperties* properties, int device);
 Status GetDevice(int* device);
@@ -59,8 +60,8 @@ inline Status StreamDestroy(Stream /*stream*/) { return Success; }
 inline Status StreamSynchronize(Stream /*stream*/) { return Success; }
 inline Status ThreadExchangeStreamCaptureMode(StreamCaptureMode* /*mode*/) { return Success; }
 
-// Runs on the calling thread's current device.
-Status Launch(uint32_t blocks, uint32_t threads, bool early,
+// Runs on the calling thread's current device, if the vendor's limits allow it.
+Status Launch(uint32_t blocks, uint32_t threads, size_t argument_bytes, bool early,
               const std::function<void()>& thread_body);
 
 }  // namespace rowpool::emulator

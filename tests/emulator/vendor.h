@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "core/quantization.h"
 #include "emulator/grid.h"
 #include "emulator/runtime.h"
+#include "emulator/traits.h"
 
 // The names that src/gpu/vendor/cuda.h documents, for kernels compiled as host code.
 
@@ -17,9 +19,17 @@
 #define ROWPOOL_DEVICE inline
 #define ROWPOOL_KERNEL(threads, resident_blocks)
 // One block runs at a time. It finds what the block before it left.
-#define ROWPOOL_SHARED static
+#define ROWPOOL_SHARED(...)                             \
+  static __VA_ARGS__;                                   \
+  do {                                                  \
+    struct Declaration {                                \
+      __VA_ARGS__;                                      \
+    };                                                  \
+    ::rowpool::emulator::declare_shared<Declaration>(); \
+  } while (false)
 #define ROWPOOL_UNROLL
 #define ROWPOOL_NO_UNROLL
+#define ROWPOOL_SWITCHES_VENDORS
 
 namespace rowpool::emulator {
 
@@ -28,6 +38,22 @@ void check_aligned(const char* access, const Word* at) {
   if (reinterpret_cast<uintptr_t>(at) % sizeof(Word) != 0) {
     fail_misaligned(access, at, sizeof(Word));
   }
+}
+
+// A declaration counts once in each launch that reaches it.
+template <class Declaration>
+void declare_shared() {
+  static uint64_t counted_in = 0;
+  if (std::exchange(counted_in, usage.launch) != usage.launch) claim_shared(sizeof(Declaration));
+}
+
+template <class Word>
+Word load(const Word* at) {
+  check_aligned("load", at);
+  if constexpr (std::is_class_v<Word>) check_vector_load(sizeof(Word));
+  constexpr int kWidth = ceil_log2(sizeof(Word));
+  usage.loaded_bytes[kWidth] += sizeof(Word);
+  return *at;
 }
 
 template <class To, class From>
@@ -71,16 +97,15 @@ namespace rowpool::gpu {
 // ---- Host ----
 
 constexpr const char* kVendorName = "emulator";
-constexpr size_t kMostArgumentBytes = 32764;
-constexpr int kWidestWarp = 128;
-constexpr bool kKeepsSubnormals = true;
+inline constexpr const auto& kServedVendors = emulator::kVendors;
+const VendorTraits kVendor = emulator::traits();
 
 using Stream = emulator::Stream;
 using RuntimeStatus = emulator::Status;
 using DeviceProperties = emulator::DeviceProperties;
 
 inline RuntimeStatus allocate_mapped(void** pointer, size_t bytes) {
-  return emulator::Malloc(pointer, bytes);
+  return kVendor.has_system_fence ? emulator::Malloc(pointer, bytes) : emulator::ErrorInvalidValue;
 }
 
 inline RuntimeStatus free_mapped(void* pointer) { return emulator::Free(pointer); }
@@ -93,7 +118,7 @@ inline RuntimeStatus query_early_launch(bool& possible) {
 template <class Args>
 RuntimeStatus launch_kernel(void (*kernel)(Args), uint32_t blocks, uint32_t threads, bool early,
                             Stream /*stream*/, const Args& args) {
-  return emulator::Launch(blocks, threads, early, [&] { kernel(args); });
+  return emulator::Launch(blocks, threads, sizeof(Args), early, [&] { kernel(args); });
 }
 
 // ---- Device: where a thread is ----
@@ -156,7 +181,7 @@ bool atomic_replace(Word* at, Word expected, Word value) {
 }
 inline void read_memory_anew() {}
 inline void fence_device() {}
-inline void fence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void fence_for_host() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void release_next_kernel() {}
 inline void wait_for_previous_kernel() { emulator::position.has_waited = true; }
 
@@ -172,8 +197,12 @@ struct alignas(16) Word128 {
 
 template <class Word>
 Word load_read_only(const Word* at) {
-  emulator::check_aligned("load", at);
-  return *at;
+  return emulator::load(at);
+}
+
+template <class Word>
+Word load_mutable(const Word* at) {
+  return emulator::load(at);
 }
 
 template <class Word>

@@ -1,5 +1,5 @@
 set(tuning ${PROJECT_SOURCE_DIR}/src/gpu/tuning)
 rowpool_add_test(tuning
-  SOURCES backward_test.cc cache_test.cc gather_test.cc rope_test.cc tables_test.cc
+  SOURCES backward_test.cc cache_test.cc gather_test.cc rope_test.cc tables_test.cc vendors_test.cc
   ${tuning}/backward.cc ${tuning}/tables.cc)
 target_include_directories(tuning_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -6,12 +6,14 @@ namespace rowpool::gpu {
 namespace {
 
 constexpr DeviceTraits kH100{32, 132, 2048};
+constexpr int kSortTile = kSortThreads * kH100.vendor.sort_items;
+constexpr int kUpdateThreads = kH100.vendor.update_threads;
 
 TEST(SortTuning, HasABlockForEachTileOfEachSegment) {
   for (const int32_t each : {1, kSortTile - 1, kSortTile, kSortTile + 1, 5 * kSortTile}) {
-    EXPECT_GE(blocks_to_sort(7 * each, 7, 0), 7 * ceil_div(each, kSortTile));
+    EXPECT_GE(blocks_to_sort(7 * each, 7, 0, kH100), 7 * ceil_div(each, kSortTile));
   }
-  EXPECT_GT(blocks_to_sort(0, 1, 1 << 20), 1000);
+  EXPECT_GT(blocks_to_sort(0, 1, 1 << 20, kH100), 1000);
 }
 
 TEST(Stripes, AGroupCoversItsRowInItsSweeps) {
@@ -52,11 +54,11 @@ TEST(Sections, CoverTheSweepsAndOnlySplitWhenTilesAreFew) {
 }
 
 TEST(ZeroingTuning, ABlockHasAThreadForEachRowAndNarrowRowsAreLeftToAFill) {
-  EXPECT_EQ(choose_zeroing(1000, 64).ranges, 0U);
-  EXPECT_EQ(choose_zeroing(1000, 128).rows_each, uint32_t{kUpdateThreads});
-  EXPECT_EQ(choose_zeroing(1000, 8192).rows_each, 4U);
-  EXPECT_EQ(choose_zeroing(1000, 8192).ranges, 250U);
-  EXPECT_EQ(choose_zeroing(1000, 1 << 20).ranges, 0U);
+  EXPECT_EQ(choose_zeroing(1000, 64, kH100).ranges, 0U);
+  EXPECT_EQ(choose_zeroing(1000, 128, kH100).rows_each, uint32_t{kUpdateThreads});
+  EXPECT_EQ(choose_zeroing(1000, 8192, kH100).rows_each, 4U);
+  EXPECT_EQ(choose_zeroing(1000, 8192, kH100).ranges, 250U);
+  EXPECT_EQ(choose_zeroing(1000, 1 << 20, kH100).ranges, 0U);
 }
 
 TEST(FinishingBlocks, AreOddAndHaveAThreadForEachCandidate) {

@@ -107,8 +107,8 @@ class BagFinder {
                       : smaller(first + count, repaired_offset(batch, batch.num_bags))) {
     if (first >= live_end_) return;
     const int last = batch.num_bags - 1;
-    first_bag_ = last_where_in_block<kThreads>(0, last, StartsBy{batch, first});
-    last_bag_ = last_where_in_block<kThreads>(first_bag_, last, StartsBy{batch, live_end_ - 1});
+    first_bag_ = last_where_in_block(kThreads, 0, last, StartsBy{batch, first});
+    last_bag_ = last_where_in_block(kThreads, first_bag_, last, StartsBy{batch, live_end_ - 1});
   }
 
   [[nodiscard]] ROWPOOL_DEVICE bool is_live(int32_t position) const {

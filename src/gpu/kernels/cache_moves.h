@@ -86,7 +86,7 @@ struct CacheArgs {
     const auto allows = [&](int unit) {
       return is_multiple(to, bytes, unit) && is_multiple(from, 0, unit);
     };
-    if (allows(sizeof(Word128))) return copy_as(Word128{});
+    if (kWidestLoad >= int{sizeof(Word128)} && allows(sizeof(Word128))) return copy_as(Word128{});
     allows(sizeof(uint32_t)) ? copy_as(uint32_t{}) : copy_as(uint8_t{});
   }
 };

@@ -43,28 +43,30 @@ struct alignas(16) Sum {
 template <class Result, class Row>
 struct CodeSum {
   // Subnormal codes need a scale that is 2^100 times as large. Only a float16 always leaves room.
-  static constexpr bool kSubnormal = kKeepsSubnormals && Row::kHasHalfScales && !Result::kWeighted;
+  static constexpr bool kHasRoom = Row::kHasHalfScales && !Result::kWeighted;
 
   ServedValues scaled_codes;
   float bias;
 
   ROWPOOL_DEVICE void add(const LoadedRow<Row, float>& loaded) {
+    const bool subnormal = kHasRoom && kKeepsSubnormals;
     const Row& row = loaded.piece;
     const float weight = Result::kWeighted ? loaded.weight : 1;
-    const float scale = row.scale() * (kSubnormal ? 0x1p100F : weight);
+    const float scale = row.scale() * (subnormal ? 0x1p100F : weight);
     ROWPOOL_UNROLL
     for (int i = 0; i < kServedColumns; ++i) {
-      const float code = kSubnormal ? row.subnormal_code(i) : row.code(i);
+      const float code = subnormal ? row.subnormal_code(i) : row.code(i);
       scaled_codes.at[i] = multiply_add(code, scale, scaled_codes.at[i]);
     }
     bias = multiply_add(row.bias(), weight, bias);
   }
 
   ROWPOOL_DEVICE explicit operator Result() const {
+    const bool subnormal = kHasRoom && kKeepsSubnormals;
     Result result;
     ROWPOOL_UNROLL
     for (int i = 0; i < kServedColumns; ++i) {
-      const float unit = kSubnormal ? 0x1p49F / static_cast<float>(1 << Row::shift_of(i)) : 1;
+      const float unit = subnormal ? 0x1p49F / static_cast<float>(1 << Row::shift_of(i)) : 1;
       result.values.at[i] = multiply_add(scaled_codes.at[i], unit, bias);
     }
     return result;

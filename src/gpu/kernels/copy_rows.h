@@ -210,8 +210,9 @@ ROWPOOL_DEVICE void prefetch_later_ids(const Batch& batch, uint32_t first, int c
 // Forward without pooling. Work follows the ids, so the bags' lengths do not matter.
 template <class Family>
 ROWPOOL_KERNEL(kCopyThreads, Family::kHasHostTables ? 7 : 10)
-void copy_rows(const CopyRowsArgs args) {
-  ROWPOOL_SHARED FoundRowsOf<Family> found;
+void copy_rows(const CopyRowsArgs argument) {
+  const CopyRowsArgs& args = indexable(argument);
+  ROWPOOL_SHARED(FoundRowsOf<Family> found);
   const Batch& batch = args.checker.batch;
   const uint32_t range = args.num_types.quotient(block_index());
   const uint32_t type_index = block_index() - (range * args.num_types.divisor);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gpu/kernels/update_args.h"
+#include "gpu/primitives/settings.h"
 
 namespace rowpool::gpu {
 
@@ -19,13 +20,14 @@ struct GradientArgs : UpdateArgs {
 // A dense gradient's rows are each written once: a block past the last tile zeroes those of a range
 // that no id names. The rows are aligned to 16 bytes.
 ROWPOOL_DEVICE void zero_untouched_rows(const GradientArgs& args, uint32_t range) {
-  ROWPOOL_SHARED bool touched[kUpdateThreads];
+  ROWPOOL_SHARED(bool touched[kMostUpdateThreads]);
   const Table& table = args.layout.only_table;
   const uint32_t first = range * args.zeroing.rows_each;
   const auto count = static_cast<int>(smaller(table.rows - first, args.zeroing.rows_each));
   const int last_entry = args.grouping.num_ids - 1;
-  const int near = last_where_in_block<kUpdateThreads>(
-      0, last_entry, [&](int entry) { return args.grouping.key_at(entry) <= first; });
+  const int near = last_where_in_block(kUpdateThreads, 0, last_entry, [&](int entry) {
+    return args.grouping.key_at(entry) <= first;
+  });
   if (thread_index() < count) {
     const uint32_t row = first + thread_index();
     const int entry =
@@ -67,7 +69,7 @@ class GradientWriter {
       : args_(args), section_(section) {}
 
   [[nodiscard]] ROWPOOL_DEVICE Scalar prepare() const {
-    return static_cast<Scalar>(args_.output.scale);
+    return read_setting<Scalar>(args_.output.scale);
   }
   [[nodiscard]] ROWPOOL_HOST_DEVICE static int sections(const Args& args) {
     return args.sections.count;

@@ -48,18 +48,18 @@ void append_piece(const AppendPieceArgs args) {
   if (entry.key != kNoKey) joined.grouping.bags[position] = args.grouping.bags[entry.position];
 }
 
-template <int kThreads>
-ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
+template <int kItems>
+ROWPOOL_KERNEL(kSortThreads, kResidentSortBlocks)
 void sort_joined_keys(const JoinArgs args) {
-  ROWPOOL_SHARED SortStarter starter;
+  ROWPOOL_SHARED(SortStarter<kItems> starter);
   release_next_kernel();
   if (args.grouping.header->unsound != 0) return;
   const Range all{0, static_cast<uint32_t>(args.grouping.num_ids)};
   const SortTile tile = SortTile::of(0, {0, args.total_rows}, all, block_index());
-  for (int index = thread_index(); index < tile.count; index += kThreads) {
+  for (int index = thread_index(); index < tile.count; index += kSortThreads) {
     starter.entries()[index] = {args.keys[tile.begin + index], tile.begin + index};
   }
-  starter.start(args, tile, all.end <= kSortTile);
+  starter.start(args, tile, all.end <= static_cast<uint32_t>(kSortTile));
 }
 
 }  // namespace rowpool::gpu

@@ -46,7 +46,7 @@ struct SegmentTile {
   template <int kThreads>
   ROWPOOL_DEVICE static SegmentTile of_this_block(const PlanArgs& args) {
     const auto block = static_cast<uint32_t>(block_index());
-    const int index = last_where_in_block<kThreads>(0, args.num_segments - 1, [&](int later) {
+    const int index = last_where_in_block(kThreads, 0, args.num_segments - 1, [&](int later) {
       return later + (args.first_id_of(args.segments[later].first_feature) / kSortTile) <= block;
     });
     const Segment segment = args.segment(index);
@@ -90,11 +90,11 @@ ROWPOOL_DEVICE void list_ids_without_bags(const PlanArgs& args) {
 
 // Clears the header and the sort's workspace, finds each id's bag, and writes the entries of the
 // ids that have none.
-template <int kThreads>
+template <int kThreads, int kItems>
 ROWPOOL_KERNEL(kThreads, 2048 / kThreads)
 void list_bags(const PlanArgs args) {
   // A thread follows adjacent ids. The padding spreads the threads over the banks.
-  ROWPOOL_SHARED int32_t found[kThreads][kSortItems + 1];
+  ROWPOOL_SHARED(int32_t found[kThreads][kItems + 1]);
   release_next_kernel();
   args.clear<kThreads>();
   const Batch& batch = args.checker.batch;
@@ -104,8 +104,8 @@ void list_bags(const PlanArgs args) {
   const Range bags{static_cast<uint32_t>(batch.first_bag_of(segment.first_feature)),
                    static_cast<uint32_t>(batch.first_bag_of(segment.last_feature + 1))};
   if (tile.count == 0 || bags.begin >= bags.end) return;
-  const int first = thread_index() * kSortItems;
-  const int count = smaller(tile.count - first, kSortItems);
+  const int first = thread_index() * kItems;
+  const int count = smaller(tile.count - first, kItems);
   if (count > 0) {
     const auto last_bag = static_cast<int32_t>(bags.end - 1);
     int32_t bag = find_bag(batch, bags, ids, tile.begin + first);
@@ -124,15 +124,16 @@ void list_bags(const PlanArgs args) {
   }
   sync_block();
   ROWPOOL_UNROLL
-  for (int i = 0; i < kSortItems; ++i) {
+  for (int i = 0; i < kItems; ++i) {
     const uint32_t index = thread_index() + (i * kThreads);
     if (tile.has_own(i)) {
-      args.grouping.bags[tile.begin + index] = found[index / kSortItems][index % kSortItems];
+      args.grouping.bags[tile.begin + index] = found[index / kItems][index % kItems];
     }
   }
 }
 
 // One tile's ids, as entries.
+template <int kItems>
 class KeyLister {
  public:
   ROWPOOL_DEVICE KeyLister(const PlanArgs& args, const Segment& segment, const SortTile& tile)
@@ -163,13 +164,13 @@ class KeyLister {
     bool is_plain = table.remapping.size == 0;
     const auto list_as = [&](const auto* all_ids) {
       const auto* ids = all_ids + tile_.begin + thread_index();
-      int64_t own[kSortItems];
+      int64_t own[kItems];
       ROWPOOL_UNROLL
-      for (int i = 0; i < kSortItems; ++i) {
+      for (int i = 0; i < kItems; ++i) {
         own[i] = tile_.has_own(i) ? load_read_only(ids + (i * kSortThreads)) : 0;
       }
       ROWPOOL_UNROLL
-      for (int i = 0; i < kSortItems; ++i) {
+      for (int i = 0; i < kItems; ++i) {
         const uint32_t index = thread_index() + (i * kSortThreads);
         const uint32_t row = batch_.rule.row_of(own[i], table.rows);
         is_plain &= row != kBadRow;
@@ -190,18 +191,18 @@ class KeyLister {
 };
 
 // The sort's first kernel.
-template <int kThreads>
+template <int kThreads, int kItems>
 ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
 void sort_ids(const PlanArgs args) {
-  ROWPOOL_SHARED SortStarter starter;
-  ROWPOOL_SHARED SegmentTile share;  // To leave the registers to the ids.
+  ROWPOOL_SHARED(SortStarter<kItems> starter);
+  ROWPOOL_SHARED(SegmentTile share);  // To leave the registers to the ids.
   release_next_kernel();
   const SegmentTile found = SegmentTile::of_this_block<kThreads>(args);
   if (found.tile.count > 0) {
     if (thread_index() == 0) share = found;
-    KeyLister(args, found.segment, found.tile).list(starter.entries());
+    KeyLister<kItems>(args, found.segment, found.tile).list(starter.entries());
     sync_block();
-    starter.start(args, share.tile, share.ids.length() <= kSortTile);
+    starter.start(args, share.tile, share.ids.length() <= static_cast<uint32_t>(kSortTile));
   }
   const bool sound = args.checker.check_offsets<kThreads, true>();
   wait_for_previous_kernel();

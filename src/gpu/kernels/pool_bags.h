@@ -185,7 +185,8 @@ constexpr int resident_pool_blocks() {
 
 template <class Combiner>
 ROWPOOL_KERNEL(kPoolThreads, resident_pool_blocks<Combiner>())
-void pool_bags(const PoolArgs args) {
+void pool_bags(const PoolArgs argument) {
+  const PoolArgs& args = indexable(argument);
   if (block_index() >= args.first_long_bag_block) {
     if (args.runs_beside_plan && block_index() == block_count() - 1) {
       wait_for_previous_kernel();
@@ -196,13 +197,13 @@ void pool_bags(const PoolArgs args) {
   }
   using Family = typename Combiner::Family;
   if constexpr (Family::kHasBlocks) {
-    ROWPOOL_SHARED TileSlot<Family> slot;
+    ROWPOOL_SHARED(TileSlot<Family> slot);
     for (bool has_work = slot.find(args); has_work; has_work = slot.advance(args)) {
       pool_tile<Combiner>(args, slot.tile);
     }
   } else if constexpr (Family::kServes || Family::kHasHostTables) {
     // With so many formats or places, there are no registers left for it.
-    ROWPOOL_SHARED Tile<Family> tile;
+    ROWPOOL_SHARED(Tile<Family> tile);
     if (thread_index() == 0) tile = own_tile<Family>(args);
     sync_block();
     pool_tile<Combiner>(args, tile);

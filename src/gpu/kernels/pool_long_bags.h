@@ -91,7 +91,7 @@ class PartPooler {
 
   // A warp at a time: shared memory comes out of the cache that holds the hot rows.
   ROWPOOL_DEVICE void merge_across_block(Combiner& result) const {
-    group().template merge_across_block<kPoolThreads, kWidestWarp>(result);
+    group().template merge_across_block<kWidestWarp>(kPoolThreads, result);
   }
 
   [[nodiscard]] ROWPOOL_DEVICE Combiner combine_chunk() const {
@@ -172,7 +172,7 @@ struct LongBagQueue {
 template <class Combiner>
 ROWPOOL_DEVICE void pool_long_bags(const PoolArgs& args) {
   using Queue = LongBagQueue<typename Combiner::Family>;
-  ROWPOOL_SHARED Queue queue;
+  ROWPOOL_SHARED(Queue queue);
   const uint32_t per_section = args.long_bag_blocks.per_section;
   const auto block = static_cast<uint32_t>(block_index() - args.first_long_bag_block);
   const auto section = static_cast<int32_t>(block / per_section);

@@ -44,8 +44,8 @@ struct TileSlot {
   ROWPOOL_DEVICE bool find(const PoolArgs& args) {
     report_bad_blocks(args);
     const uint32_t slot = block_index() % args.slots.count;
-    const int owner = last_where_in_block<kPoolThreads>(
-        0, args.batch.blocks.count - 1, [&](int at) { return first_slot_of(args, at) <= slot; });
+    const int owner = last_where_in_block(kPoolThreads, 0, args.batch.blocks.count - 1,
+                                          [&](int at) { return first_slot_of(args, at) <= slot; });
     return count_in_block(thread_index() == 0 && start(args, owner, slot)) != 0;
   }
 

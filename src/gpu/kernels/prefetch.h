@@ -190,8 +190,8 @@ template <int kThreads>
 ROWPOOL_KERNEL(kThreads, 4)
 void order_moves(const PrefetchArgs args) {
   constexpr int kBucketsEach = kMoveBuckets / kThreads;
-  ROWPOOL_SHARED uint32_t starts[kMoveBuckets];  // Among the buckets of one thread.
-  ROWPOOL_SHARED uint32_t totals[kThreads];
+  ROWPOOL_SHARED(uint32_t starts[kMoveBuckets]);  // Among the buckets of one thread.
+  ROWPOOL_SHARED(uint32_t totals[kThreads]);
   PrefetchCounters& counters = *args.workspace.counters;
   const uint32_t first = static_cast<uint32_t>(block_index()) * kThreads;
   if (first == 0 && thread_index() == 0) ++args.cache.header->prefetches;

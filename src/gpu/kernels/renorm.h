@@ -10,18 +10,19 @@
 
 namespace rowpool::gpu {
 
+template <class Setting>
 struct RenormArgs {
   Grouping grouping;
   Table table;
   std::byte* storage;
-  NormLimit limit;
+  BasicNormLimit<Setting> limit;
   int32_t lanes_log2;
 };
 
 // A lane group for each sorted entry. Only a row's first entry acts, so the row is scaled once.
-template <class Scalar>
+template <class Scalar, class Setting>
 ROWPOOL_KERNEL(kBlockThreads, 2)
-void renorm_rows(const RenormArgs args) {
+void renorm_rows(const RenormArgs<Setting> args) {
   if (!args.grouping.is_usable()) return;
   const Table& table = args.table;
   const LaneGroup group(args.lanes_log2);

@@ -153,8 +153,8 @@ class HeadRotator {
         }
       }
       norm_factors_[i] = reciprocal_root(multiply_add(group_.sum(squares),
-                                                      static_cast<Scalar>(served_.share_of_mean),
-                                                      static_cast<Scalar>(tensor_.norm.epsilon)));
+                                                      read_setting<Scalar>(served_.share_of_mean),
+                                                      read_setting<Scalar>(tensor_.norm.epsilon)));
     }
   }
 

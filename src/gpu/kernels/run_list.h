@@ -11,7 +11,7 @@ namespace rowpool::gpu {
 // A block's runs, in shared memory: each is the terms of one row. A short run is summed by one lane
 // group, a longer one by a warp and the longest by the block, so that hot rows cost no more for
 // each hit than cold ones.
-template <class Updater, int kCapacity, uint32_t kLongestForWarp>
+template <class Updater, int kCapacity>
 class RunList {
  public:
   using Row = typename Updater::Row;
@@ -26,10 +26,10 @@ class RunList {
   }
 
   // Each run has its own `slot`, below kCapacity.
-  ROWPOOL_DEVICE void add(int slot, const Row& row, Range terms) {
+  ROWPOOL_DEVICE void add(int slot, const Row& row, Range terms, uint32_t longest_for_warp) {
     Kind kind = terms.length() <= kLongestTiny ? kTiny : kShort;
-    if (terms.length() > kLongestShort || row.shape.is_partial) kind = kForWarp;
-    if (terms.length() > kLongestForWarp) kind = kForBlock;
+    if (terms.length() > kLongestForGroup || row.shape.is_partial) kind = kForWarp;
+    if (terms.length() > longest_for_warp) kind = kForBlock;
     rows_[slot] = row;
     terms_[slot] = terms;
     atomic_max(&widest_dim_, row.shape.dim);
@@ -74,7 +74,7 @@ class RunList {
         auto total = sum(std::integral_constant<int, kQuads>{}, run,
                          TermRange{run.begin + way, run.end, ways}, spot, dim - spot.column);
         if (job.span > warp_size()) {
-          group.template merge_across_block<kUpdateThreads, kWidestWarp>(total);
+          group.template merge_across_block<kWidestWarp>(kUpdateThreads, total);
         } else {
           group.merge_across(job.span, total);
         }
@@ -92,7 +92,6 @@ class RunList {
   // Tiny runs are kept apart, so that the groups of a warp finish together.
   enum Kind : uint8_t { kForBlock, kForWarp, kShort, kTiny, kKinds };
   static constexpr uint32_t kLongestTiny = 2;
-  static constexpr uint32_t kLongestShort = 6;
 
   struct Job {
     int slot;

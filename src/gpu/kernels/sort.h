@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/kernels/backward_rules.h"
 #include "gpu/kernels/grouping.h"
 #include "gpu/primitives/tile_sorter.h"
 
@@ -139,6 +140,7 @@ struct SortArgs {
 };
 
 // The first kernel's work on one tile, in shared memory.
+template <int kItems>
 class SortStarter {
  public:
   // Each thread fills those at thread_index() and then every kSortThreads, with relative keys.
@@ -162,11 +164,11 @@ class SortStarter {
 
     Entry* const destination =
         args.entries_before(finishes ? 0 : passes) + tile.begin + thread_index();
-    Entry own[kSortItems];
+    Entry own[kItems];
     sorter_.read(own);
     uint32_t key_end = 0;
     ROWPOOL_UNROLL
-    for (int i = 0; i < kSortItems; ++i) {
+    for (int i = 0; i < kItems; ++i) {
       if (!tile.has_own(i)) continue;
       const Entry restored = tile.keys.restore(own[i]);
       destination[ptrdiff_t{i} * kSortThreads] = finishes ? restored : own[i];
@@ -176,7 +178,7 @@ class SortStarter {
     ROWPOOL_NO_UNROLL
     for (int pass = 0; !finishes && pass < passes; ++pass) {
       ROWPOOL_UNROLL
-      for (int i = 0; i < kSortItems; ++i) {
+      for (int i = 0; i < kItems; ++i) {
         atomic_add(&counts_[pass][tile.has_own(i) ? Sorter::digit_of(own[i], pass) : kDigits - 1],
                    1);
       }
@@ -196,7 +198,7 @@ class SortStarter {
   }
 
  private:
-  using Sorter = TileSorter<Entry>;
+  using Sorter = TileSorter<Entry, kItems>;
   static constexpr int kMostPasses = 32 / kDigitBits;
 
   Sorter sorter_;
@@ -240,14 +242,14 @@ class Progress {
 };
 
 // A block moves one tile in one pass. Tickets go pass by pass, so here too a block only waits for
-// earlier ones: its segment's, in the pass before.
-template <int kThreads>
-ROWPOOL_KERNEL(kThreads, kResidentSortBlocks)
+// earlier ones: its segment's, in the pass before. So the passes may also be launched apart.
+template <int kItems>
+ROWPOOL_KERNEL(kSortThreads, kResidentSortBlocks)
 void sort_passes(const SortArgs args) {
-  using Sorter = TileSorter<Entry>;
-  ROWPOOL_SHARED Sorter sorter;
-  ROWPOOL_SHARED uint32_t ticket;
-  ROWPOOL_SHARED uint32_t moves[kDigits];
+  using Sorter = TileSorter<Entry, kItems>;
+  ROWPOOL_SHARED(Sorter sorter);
+  ROWPOOL_SHARED(uint32_t ticket);
+  ROWPOOL_SHARED(uint32_t moves[kDigits]);
   release_next_kernel();
   wait_for_previous_kernel();
   const SortWorkspace& workspace = args.workspace;
@@ -277,13 +279,13 @@ void sort_passes(const SortArgs args) {
   sync_block();
 
   Entry* const destination = args.entries_before(to_go - 1);
-  Entry own[kSortItems];
+  Entry own[kItems];
   sorter.read(own);
   const auto write = [&](const auto& finish) {
     ROWPOOL_UNROLL
-    for (int i = 0; i < kSortItems; ++i) {
+    for (int i = 0; i < kItems; ++i) {
       const uint32_t index =
-          thread_index() + (i * kThreads) + moves[Sorter::digit_of(own[i], pass)];
+          thread_index() + (i * kSortThreads) + moves[Sorter::digit_of(own[i], pass)];
       if (tile.has_own(i)) destination[index] = finish(own[i]);
     }
   };

@@ -6,6 +6,7 @@
 #include "core/rotation.h"
 #include "gpu/kernels/head_unit.h"
 #include "gpu/primitives/indices.h"
+#include "gpu/primitives/settings.h"
 
 namespace rowpool::gpu {
 
@@ -105,7 +106,7 @@ class UnitAngles {
 
   ROWPOOL_DEVICE void compute(const Angles& angles, const int (&pairs)[kPairs],
                               const int64_t (&positions)[kPairs]) {
-    const auto amplitude = static_cast<Scalar>(angles.amplitude);
+    const auto amplitude = read_setting<Scalar>(angles.amplitude);
     ROWPOOL_UNROLL
     for (int i = 0; i < kPairs; ++i) {
       const uint64_t phase = phase_at(positions[i], load_read_only(angles.frequencies + pairs[i]));

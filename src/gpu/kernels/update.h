@@ -106,26 +106,29 @@ ROWPOOL_DEVICE void list_run(const Updater& updater, const SplitRowWorkspace& sp
     split_rows.starting_tables[part.tile] = table;
   }
   if (!part.has_run_at(slot)) return;
-  runs.add(slot, row, {static_cast<uint32_t>(slot), split_after ? kTileEntries : last + 1U});
+  runs.add(slot, row, {static_cast<uint32_t>(slot), split_after ? kTileEntries : last + 1U},
+           kLongestForWarp);
 }
 
 // Shortens the first wait of the block about a device's worth after this one.
 ROWPOOL_DEVICE void prefetch_later_entries(const Grouping& grouping, int32_t first) {
-  constexpr int32_t kAhead = 1024 * kTileEntries;
+  const int32_t ahead = 1024 * kTileEntries;
   constexpr int32_t kPerSector = 4;
   const int32_t own = kPerSector * thread_index();
-  if (own < smaller(grouping.num_ids - first - kAhead, kWindow)) {
-    prefetch(grouping.entries + first + kAhead + own);
+  if (own < smaller(grouping.num_ids - first - ahead, kWindow)) {
+    prefetch(grouping.entries + first + ahead + own);
   }
 }
 
 template <class Updater>
 ROWPOOL_KERNEL(kUpdateThreads, Updater::kResidentBlocks)
-void update_tiles(const typename Updater::Args args) {
-  constexpr int kEntriesEach = kWindow / kUpdateThreads;
-  ROWPOOL_SHARED uint32_t keys[kWindow];
-  ROWPOOL_SHARED TileTerms<Updater> terms;
-  ROWPOOL_SHARED RunList<Updater, kWindow, 64> runs;
+void update_tiles(const typename Updater::Args argument) {
+  const auto& args = indexable(argument);
+  constexpr int kMostEntriesEach = kWindow / kLeastUpdateThreads;
+  const int entries_each = kWindow / kUpdateThreads;
+  ROWPOOL_SHARED(uint32_t keys[kWindow]);
+  ROWPOOL_SHARED(TileTerms<Updater> terms);
+  ROWPOOL_SHARED(RunList<Updater, kWindow> runs);
   release_next_kernel();
   const SplitRowWorkspace& split = args.split_rows;
   const int sections = Updater::sections(args);
@@ -137,9 +140,9 @@ void update_tiles(const typename Updater::Args args) {
   const Updater updater(args, part.section, /*after_tiles=*/false);
   const Grouping& grouping = args.grouping;
   const int32_t first = part.first_entry();
-  Entry entries[kEntriesEach];
+  Entry entries[kMostEntriesEach];
   ROWPOOL_UNROLL
-  for (int i = 0; i < kEntriesEach; ++i) {
+  for (int i = 0; i < entries_each; ++i) {
     const int32_t index = first + thread_index() + (i * kUpdateThreads);
     entries[i] = index < grouping.num_ids ? grouping.entries[index] : Entry{kNoKey, 0};
   }
@@ -147,9 +150,9 @@ void update_tiles(const typename Updater::Args args) {
   prefetch_later_entries(grouping, first);
   if (!grouping.is_usable()) return;
 
-  int32_t bags[kEntriesEach];
+  int32_t bags[kMostEntriesEach];
   ROWPOOL_UNROLL
-  for (int i = 0; i < kEntriesEach; ++i) {
+  for (int i = 0; i < entries_each; ++i) {
     bags[i] = entries[i].key == kNoKey ? 0 : load_read_only(grouping.bags + entries[i].position);
     keys[thread_index() + (i * kUpdateThreads)] = entries[i].key;
   }
@@ -164,7 +167,7 @@ void update_tiles(const typename Updater::Args args) {
   sync_block();
 
   ROWPOOL_UNROLL
-  for (int i = 0; i < kEntriesEach; ++i) {
+  for (int i = 0; i < entries_each; ++i) {
     const int slot = thread_index() + (i * kUpdateThreads);
     if (entries[i].key == kNoKey) continue;
     const int32_t table = terms.find(args, slot, entries[i], bags[i]);
@@ -181,9 +184,10 @@ void update_tiles(const typename Updater::Args args) {
 // Here a run's terms are tiles. Each thread looks at one tile.
 template <class Updater>
 ROWPOOL_KERNEL(kUpdateThreads, kResidentFinishingBlocks)
-void update_split_rows(const typename Updater::Args args) {
+void update_split_rows(const typename Updater::Args argument) {
+  const auto& args = indexable(argument);
   using Scalar = typename Updater::Scalar;
-  ROWPOOL_SHARED RunList<Updater, kUpdateThreads, 24> runs;
+  ROWPOOL_SHARED(RunList<Updater, kMostUpdateThreads> runs);
   if (thread_index() == 0) runs.clear();
   sync_block();
   wait_for_previous_kernel();
@@ -204,7 +208,7 @@ void update_split_rows(const typename Updater::Args args) {
     const auto row = updater.target(table, key, (tile + 1) * kTileEntries);
     const int last = last_where_near(tile + 1, split.num_tiles - 1,
                                      [&](int later) { return split.reached_keys[later] == key; });
-    runs.add(thread_index(), row, {static_cast<uint32_t>(tile), last + 1U});
+    runs.add(thread_index(), row, {static_cast<uint32_t>(tile), last + 1U}, kMostTilesForWarp);
   }
   sync_block();
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/arena.h"
+#include "gpu/kernels/backward_rules.h"
 #include "gpu/kernels/batch_checks.h"
 #include "gpu/kernels/gradient_piece.h"
 #include "gpu/kernels/grouping.h"
@@ -16,12 +17,6 @@
 // An update is plain if every access is wide, nothing is clipped and the batches have no blocks.
 // Most are, and they have kernels of their own, which give the same bits.
 namespace rowpool::gpu {
-
-// A run that ends fewer than this many entries into the next tile is finished by its own tile, so
-// that only hot rows are split.
-constexpr int kOverhang = 16;
-constexpr int kWindow = 2 * kUpdateThreads;  // A tile and its overhang.
-constexpr int kTileEntries = kWindow - kOverhang;
 
 // Where a lane is along a row: its first column, in one of the table's layers.
 struct Spot {

@@ -81,8 +81,8 @@ ROWPOOL_DEVICE Scalar dot_in_lane(const WeightGradientProblem& problem, const Fa
 template <class Scalar>
 ROWPOOL_KERNEL(kBlockThreads, 4)
 void dot_rows_with_gradients(const WeightGradientArgs args) {
-  ROWPOOL_SHARED Factors factors[kBlockThreads];
-  ROWPOOL_SHARED Scalar dots[kBlockThreads];
+  ROWPOOL_SHARED(Factors factors[kBlockThreads]);
+  ROWPOOL_SHARED(Scalar dots[kBlockThreads]);
   const Batch& batch = args.problem.batch;
   const int32_t first = block_index() * args.ids_per_block;
   const int32_t count = smaller(args.ids_per_block, batch.num_ids - first);

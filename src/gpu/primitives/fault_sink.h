@@ -13,7 +13,8 @@ struct FaultCounter {
   uint32_t claimed;          // By the one thread that fills the mailbox.
 };
 
-// In host memory, so that polling an empty record costs one read.
+// In host memory, so that polling an empty record costs one read. Without a system fence it is in
+// device memory, and costs a copy.
 struct FaultMailbox {
   Fault fault;
   uint32_t full;
@@ -30,7 +31,7 @@ struct FaultSink {
     fence_device();
     if (atomic_max(&counter->claimed, 1) != 0) return;
     mailbox->fault = fault;
-    fence_system();
+    fence_for_host();
     *static_cast<volatile uint32_t*>(&mailbox->full) = 1;
   }
 };

@@ -70,14 +70,25 @@ void visit_format_below_64_bits(FloatType type, const Visitor& visit) {
   return type == FloatType::kFloat16 ? visit(Float16{}) : visit(BFloat16{});
 }
 
+// Without double, the device has refused the call by now, and no kernel is compiled for it.
+template <class Chosen, class Visitor>
+void visit_for_float64(const Visitor& visit) {
+  visit_trait<&VendorTraits::has_double>([&](auto has_double) {
+    // Named through the parameter, or the discarded call might still be instantiated.
+    using Dependent = std::conditional_t<decltype(has_double)::value, Chosen, void>;
+    if constexpr (!std::is_void_v<Dependent>) visit(Dependent{});
+  });
+}
+
 template <class Visitor>
 void visit_format(FloatType type, const Visitor& visit) {
-  return type == FloatType::kFloat64 ? visit(Float64{}) : visit_format_below_64_bits(type, visit);
+  if (type == FloatType::kFloat64) return visit_for_float64<Float64>(visit);
+  visit_format_below_64_bits(type, visit);
 }
 
 template <class Visitor>
 void visit_scalar(FloatType type, const Visitor& visit) {
-  return type == FloatType::kFloat64 ? visit(0.0) : visit(0.0F);
+  return type == FloatType::kFloat64 ? visit_for_float64<double>(visit) : visit(0.0F);
 }
 
 template <class Format>

@@ -55,18 +55,18 @@ class LaneGroup {
 
   // Merges, lane by lane, the parts of all the groups of a block, in a fixed order. The whole block
   // calls it, and group 0 gets the result. Shared memory holds kAtOnce parts: whole warps' worth.
-  template <int kThreads, int kAtOnce = kThreads, class Part>
-  ROWPOOL_DEVICE void merge_across_block(Part& part) const {
-    ROWPOOL_SHARED Part of_warps[kAtOnce];
+  template <int kAtOnce, class Part>
+  ROWPOOL_DEVICE void merge_across_block(int threads, Part& part) const {
+    ROWPOOL_SHARED(Part of_warps[kAtOnce]);
     merge_across(warp_size(), part);
-    for (int first = warp_size(); first < kThreads; first += kAtOnce) {
+    for (int first = warp_size(); first < threads; first += kAtOnce) {
       sync_block();  // An earlier round may still be reading.
       const int slot = thread_index() - first;
       if (slot >= 0 && slot < kAtOnce) of_warps[slot] = part;
       sync_block();
       if (index() != 0) continue;
       ROWPOOL_NO_UNROLL
-      for (int other = lane(); other < smaller(kAtOnce, kThreads - first); other += warp_size()) {
+      for (int other = lane(); other < smaller(kAtOnce, threads - first); other += warp_size()) {
         part.merge(of_warps[other]);
       }
     }

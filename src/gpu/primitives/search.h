@@ -38,10 +38,10 @@ ROWPOOL_DEVICE int last_where_near(int first, int last, const Predicate& holds) 
 }
 
 // The whole block calls it, and each thread probes once a round: three rounds cover millions.
-template <int kThreads, class Predicate>
-ROWPOOL_DEVICE int last_where_in_block(int first, int last, const Predicate& holds) {
+template <class Predicate>
+ROWPOOL_DEVICE int last_where_in_block(int threads, int first, int last, const Predicate& holds) {
   while (first < last) {
-    const int step = ceil_div(last - first, kThreads);
+    const int step = ceil_div(last - first, threads);
     const int distance = (thread_index() + 1) * step;
     first += step * count_in_block(distance <= last - first && holds(first + distance));
     last = first + smaller(last - first, step - 1);

@@ -7,12 +7,13 @@
 
 namespace rowpool::gpu {
 
-// Sorts up to kSortTile items by one byte of their `key`, stably. It lives in shared memory, and
-// the whole block calls it. Thread d, for each value d of a byte, keeps the accounts of that value.
-template <class Item>
+// Sorts up to kItems items a thread by one byte of their `key`, stably. It lives in shared memory,
+// and the whole block calls it. Thread d, for each value d of a byte, keeps the accounts of that
+// value.
+template <class Item, int kItems>
 class TileSorter {
  public:
-  Item items[kSortTile];
+  Item items[kSortThreads * kItems];
 
   ROWPOOL_DEVICE static uint32_t digit_of(const Item& item, int pass) {
     return with_low_byte(0, item.key, pass);
@@ -27,17 +28,17 @@ class TileSorter {
     const int rows = round_up(ceil_div(count, kSortThreads), kRowsAtOnce);
     const int first = (warp() * rows * warp_size()) + lane_in_warp();
     const int left = smaller(count - first, rows * warp_size());
-    Item own[kSortItems];
+    Item own[kItems];
     ROWPOOL_UNROLL
-    for (int i = 0; i < kSortItems; ++i) {
+    for (int i = 0; i < kItems; ++i) {
       own[i] = i * warp_size() < left ? source[first + (i * warp_size())] : Item{UINT32_MAX, 0};
     }
     uint16_t* const counts = counts_[warp()];
     ROWPOOL_UNROLL
     for (int digit = 0; digit < kDigits; digit += warp_size()) counts[digit + lane_in_warp()] = 0;
-    uint32_t ranks[kSortItems / 2] = {};  // Two in a word.
+    uint32_t ranks[kItems / 2] = {};  // Two in a word.
     ROWPOOL_UNROLL
-    for (int i = 0; i < kSortItems; ++i) {
+    for (int i = 0; i < kItems; ++i) {
       if (i % kRowsAtOnce == 0 && i >= rows) break;
       const uint32_t digit = digit_of(own[i], pass);
       const Peers peers = peers_of(digit);
@@ -51,7 +52,7 @@ class TileSorter {
 
     const uint32_t start = turn_counts_into_starts(counted);
     ROWPOOL_UNROLL
-    for (int done = 0; done < kSortItems; done += kRowsAtOnce) {
+    for (int done = 0; done < kItems; done += kRowsAtOnce) {
       if (done >= rows) break;
       uint32_t places[kRowsAtOnce];
       ROWPOOL_UNROLL
@@ -66,9 +67,9 @@ class TileSorter {
   }
 
   // Reads items thread_index(), and every kSortThreads after it. Some may be stale.
-  ROWPOOL_DEVICE void read(Item (&own)[kSortItems]) const {
+  ROWPOOL_DEVICE void read(Item (&own)[kItems]) const {
     ROWPOOL_UNROLL
-    for (int i = 0; i < kSortItems; ++i) own[i] = items[thread_index() + (i * kSortThreads)];
+    for (int i = 0; i < kItems; ++i) own[i] = items[thread_index() + (i * kSortThreads)];
   }
 
   // The sum of the lower threads' values. A barrier must lie between two calls.

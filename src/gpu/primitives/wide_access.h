@@ -30,7 +30,7 @@ struct ReadOnly {
 struct Mutable {
   template <class Word>
   ROWPOOL_DEVICE static Word load(const std::byte* at) {
-    return *reinterpret_cast<const Word*>(at);
+    return load_mutable(reinterpret_cast<const Word*>(at));
   }
   template <class Word>
   ROWPOOL_DEVICE static void store(std::byte* at, Word word) {
@@ -63,6 +63,11 @@ ROWPOOL_DEVICE Words<kCount> load_wide(const std::byte* at) {
   Words<kCount> words;
   if constexpr (kCount == 1) {
     words = {{Memory::template load<uint32_t>(at)}};
+  } else if (kWidestLoad < kWideBytes<kCount>) {
+    ROWPOOL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      words.at[i] = Memory::template load<uint32_t>(at + (i * sizeof(uint32_t)));
+    }
   } else if constexpr (kCount == 2) {
     const auto wide = Memory::template load<Word64>(at);
     words = {{wide.x, wide.y}};

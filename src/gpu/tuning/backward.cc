@@ -4,38 +4,41 @@
 
 namespace rowpool::gpu {
 
-int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags) {
-  return std::max((num_ids / kSortTile) + segments, ceil_div(num_bags, 2 * kSortThreads));
+int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags,
+                   const DeviceTraits& device) {
+  const int tile = kSortThreads * device.vendor.sort_items;
+  return std::max((num_ids / tile) + segments, ceil_div(num_bags, 2 * kSortThreads));
 }
 
 Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device) {
   // Each section finds its tile's gradients anew, so there are only enough to even out the tail.
-  const int64_t wanted_blocks = 2 * device.resident_threads() / kUpdateThreads;
+  const int64_t wanted_blocks = 2 * device.resident_threads() / device.vendor.update_threads;
   const int64_t each = ceil_div(sweeps, ceil_div<int64_t>(wanted_blocks, tiles));
   return {static_cast<int32_t>(ceil_div(sweeps, each)), static_cast<uint32_t>(each)};
 }
 
 int choose_row_shares_log2(int64_t blocks, const DeviceTraits& device) {
-  const int64_t wanted_blocks = int64_t{8} * device.multiprocessors;
+  const int64_t wanted_blocks = int64_t{device.vendor.sharing_blocks} * device.multiprocessors;
   int shares_log2 = 0;
   while (shares_log2 < 3 && (blocks << (shares_log2 + 1)) <= wanted_blocks) ++shares_log2;
   return shares_log2;
 }
 
-Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes) {
+Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes, const DeviceTraits& device) {
   constexpr int32_t kLeastRowBytes = 128;  // Skipping less than a cache line saves nothing.
   constexpr int32_t kBytesPerBlock = 1 << 15;
   if (row_bytes < kLeastRowBytes || row_bytes > kBytesPerBlock) return {};
-  const int64_t each = std::min(kBytesPerBlock / row_bytes, kUpdateThreads);
+  const int64_t each = std::min(kBytesPerBlock / row_bytes, device.vendor.update_threads);
   return {static_cast<uint32_t>(ceil_div<int64_t>(rows, each)), static_cast<uint32_t>(each)};
 }
 
 int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections) {
-  const int64_t resident = int64_t{kResidentFinishingBlocks} * device.multiprocessors;
+  const int64_t resident = int64_t{device.vendor.finishing_blocks} * device.multiprocessors;
   const int64_t filling = std::min(candidates, (resident / sections) - 1);
   // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
   // blocks deals it out evenly.
-  return static_cast<int>(std::max(filling, ceil_div<int64_t>(candidates, kUpdateThreads)) | 1);
+  return static_cast<int>(
+      std::max(filling, ceil_div<int64_t>(candidates, device.vendor.update_threads)) | 1);
 }
 
 }  // namespace rowpool::gpu

@@ -12,16 +12,16 @@ namespace rowpool::gpu {
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
 constexpr int kSortThreads = kDigits;
-constexpr int kSortItems = 16;  // For each thread.
-constexpr int kSortTile = kSortThreads * kSortItems;
 constexpr int kResidentSortBlocks = 4;
 
 // For a kernel that has a block for each tile of each segment, and checks `num_bags` on the side.
-int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags);
+int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags, const DeviceTraits& device);
 
 // ---- Update ----
 
-constexpr int kUpdateThreads = 128;
+// A tile of sorted ids and the start of the next. A byte numbers them.
+constexpr int kWindow = 256;
+constexpr int kLeastUpdateThreads = 128;
 
 // A lane holds several quads of a row, this many columns apart, so that eight lanes load adjacent
 // bytes and a warp still works on several rows at once.
@@ -58,11 +58,10 @@ struct Zeroing {
   uint32_t rows_each;
 };
 
-Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes);
+Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes, const DeviceTraits& device);
 
 // Blocks for a kernel that looks through `candidates` for the few that need work, in each
 // of `sections`.
-constexpr int kResidentFinishingBlocks = 4;
 int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections = 1);
 
 }  // namespace rowpool::gpu
