@@ -6,6 +6,8 @@
 namespace rowpool::bang {
 namespace {
 
+using Limit = BasicNormLimit<float>;  // A core has no float64.
+
 // The job that finds a row's norm in one pass, and scales it in another.
 class NormLimiter {
  public:
@@ -18,7 +20,7 @@ class NormLimiter {
 
   using Buffers = TileRows;
 
-  ROWPOOL_CORE explicit NormLimiter(const NormLimit& limit) : limit_(limit) {}
+  ROWPOOL_CORE explicit NormLimiter(const Limit& limit) : limit_(limit) {}
 
   template <class Tile>
   ROWPOOL_CORE static void load(Tile& /*tile*/) {}
@@ -48,7 +50,7 @@ class NormLimiter {
     joined_ = slice.begins_row() ? joined : limit_.join(joined_, joined);
   }
 
-  const NormLimit& limit_;
+  const Limit& limit_;
   float joined_ = 0;  // Of the slices so far.
 };
 
@@ -56,7 +58,7 @@ struct RenormArgs {
   Table table;
   Plan plan;
   std::byte* storage;
-  NormLimit limit;
+  Limit limit;
 };
 
 class LimitNorms {
@@ -89,10 +91,12 @@ class LimitNorms {
 }  // namespace
 
 void CardTables::renorm(const RenormProblem& problem, void* stream) const {
+  const Limit limit{static_cast<float>(problem.limit.max_norm),
+                    static_cast<float>(problem.limit.p)};
   Queue(card_, stream)
       .launch<LimitNorms>("limit_norms", RenormArgs{layout_.tables[0],
                                                     Plan::in(problem.plan, problem.batch, on_card_),
-                                                    problem.storage, problem.limit});
+                                                    problem.storage, limit});
 }
 
 }  // namespace rowpool::bang

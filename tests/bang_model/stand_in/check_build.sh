@@ -24,6 +24,9 @@ code=("$1"/build/bang/*.ll)
 for kernel in SelectRows RotateHeads LookUpRows TrainRows LimitNorms; do
   grep --quiet "^define.*run_kernel.*$kernel" "${code[@]}" || refuse "$kernel has no device code"
 done
+if grep -E '= (f[a-z]+|[su]itofp|call|load) [^@]*\bdouble\b' "${code[@]}"; then
+  refuse "a kernel uses double, which a core lacks"
+fi
 
 cat >"$1/too_large.mlu" <<'EOF'
 #include "bang/sdk.h"
