@@ -76,6 +76,7 @@ test-vendors: emulator
 	done
 
 test-bang: setup-test
+	@scripts/apt-install.sh clang-19
 	cmake --preset bang-model $(addprefix -D,$(LAUNCHERS))
 	cmake --build --preset bang-model
 	ctest --preset bang-model
