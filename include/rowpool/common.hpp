@@ -95,6 +95,9 @@ class Context : public detail::Handle<rowpool_context, rowpool_context_destroy> 
     return rowpool_context_device_name(get());
   }
 
+  // Null restores the built-in rules.
+  void load_profile(const char* path) { check(rowpool_context_load_profile(get(), path)); }
+
  private:
   static ContextOptions options_for(rowpool_backend backend, int32_t device) {
     ContextOptions options;

@@ -121,6 +121,13 @@ ROWPOOL_API void rowpool_context_destroy(rowpool_context* context);
 /* The card's model, or the instruction set that the CPU kernels use. Lives as long as `context`. */
 ROWPOOL_API const char* rowpool_context_device_name(const rowpool_context* context);
 
+/* Replaces the launch settings of a GPU context, and of all that is or was made from it, with those
+ * of a profile that `rowpool-selftest --tune` wrote. NULL restores the built-in rules. No result or
+ * workspace changes, and a captured graph keeps its launches. A profile that is damaged, or is for
+ * another device, is refused and changes nothing. A new GPU context loads the file that the
+ * environment variable ROWPOOL_PROFILE names, unless that is empty. */
+ROWPOOL_API rowpool_status rowpool_context_load_profile(rowpool_context* context, const char* path);
+
 /* ---- Fault records ---- */
 
 typedef int32_t rowpool_operator;

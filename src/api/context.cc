@@ -1,5 +1,9 @@
+#include <cstdlib>
+
 #include "api/boundary.h"
+#include "core/log.h"
 #include "ops/arguments.h"
+#include "ops/profile.h"
 
 using namespace rowpool;
 
@@ -16,6 +20,28 @@ const Backend& find_backend(rowpool_backend backend) {
 #endif
   fail(ROWPOOL_UNSUPPORTED, "this build of Rowpool has no ",
        backend == ROWPOOL_BACKEND_CPU ? "CPU" : "GPU", " back end");
+}
+
+void load_profile(const rowpool_context& context, const char* path) {
+  const char* backend = find_backend(context.backend).name;
+  Tuning* tuning = context.device->tuning();
+  if (tuning == nullptr) {
+    fail(ROWPOOL_UNSUPPORTED, "the ", backend, " back end has no settings, so it takes no profile");
+  }
+  const Settings& settings = tuning->settings();
+  tuning->choose(path == nullptr ? Choices(settings.size(), kByRule)
+                                 : read_profile(path, {backend, context.device->name(), settings}));
+  log_line(backend, " device ", context.index, " follows ", path == nullptr ? "the rules" : path);
+}
+
+void load_profile_of_environment(const rowpool_context& context) {
+  const char* path = std::getenv("ROWPOOL_PROFILE");
+  if (path == nullptr || *path == '\0' || context.device->tuning() == nullptr) return;
+  try {
+    load_profile(context, path);
+  } catch (const Error& error) {
+    fail(error.status(), "ROWPOOL_PROFILE: ", error.what());
+  }
 }
 
 }  // namespace
@@ -36,7 +62,9 @@ rowpool_status rowpool_context_create(const rowpool_context_options* options,
     const int devices = backend.count_devices();
     require(given.device >= 0 && given.device < devices, "device is ", given.device, ", but ",
             devices, ' ', backend.name, " devices were found");
-    *context = new rowpool_context{given.backend, given.device, backend.open(given)};
+    const rowpool_context opened{given.backend, given.device, backend.open(given)};
+    load_profile_of_environment(opened);
+    *context = new rowpool_context(opened);
   });
 }
 
@@ -44,4 +72,8 @@ void rowpool_context_destroy(rowpool_context* context) { delete context; }
 
 const char* rowpool_context_device_name(const rowpool_context* context) {
   return context == nullptr ? "" : context->device->name().c_str();
+}
+
+rowpool_status rowpool_context_load_profile(rowpool_context* context, const char* path) {
+  return guarded(__func__, [&] { load_profile(deref(context, "context"), path); });
 }

@@ -45,9 +45,11 @@ class CardDevice final : public Device {
       fail(ROWPOOL_UNSUPPORTED, "a core of device ", index, " has ", card_.nram_bytes,
            " bytes of NRAM, and the kernels need ", kNramBytes);
     }
+    card_.tuning = &tuning_;
   }
 
   [[nodiscard]] const std::string& name() const override { return name_; }
+  [[nodiscard]] Tuning* tuning() const override { return &tuning_; }
 
   [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
     return std::make_unique<CardFaultRecord>(card_);
@@ -67,6 +69,7 @@ class CardDevice final : public Device {
   }
 
  private:
+  mutable Tuning tuning_{list_settings()};
   Card card_;
   std::string name_;
 };

@@ -16,6 +16,7 @@ struct ForwardArgs {
   FaultLog* faults;
   rowpool_operator op;
   float scale;
+  int tile_elements;
 };
 
 ROWPOOL_CORE inline RowShape shape_of(const Table& table, int width, FloatType result_type) {
@@ -68,7 +69,9 @@ template <class Job>
 class ForwardKernel {
  public:
   ROWPOOL_CORE explicit ForwardKernel(const ForwardArgs& args)
-      : faults(args.faults), reader(args.layout, args.batch), args(args) {}
+      : faults(args.faults), reader(args.layout, args.batch), args(args) {
+    summer.limit_tiles(args.tile_elements);
+  }
 
   // Calls visit(positions) on each of this core's bags.
   template <class Visitor>
@@ -300,7 +303,8 @@ void CardTables::forward(const ForwardProblem& problem, void* stream) const {
                          chunks_in(arena, layout_, problem.batch),
                          CardFaultRecord::log_of(problem.faults),
                          problem.op,
-                         problem.scale};
+                         problem.scale,
+                         queue.tile_size(Knob::kPoolTile, layout_.widest_dim, kTileElements)};
   if (args.chunks.sums != nullptr) queue.launch<SumBagChunks>("sum_bag_chunks", args);
   if (layout_.pooling == Pooling::kMax) {
     queue.launch<FindMaxima>("find_maxima", args);

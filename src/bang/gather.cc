@@ -17,6 +17,7 @@ struct SelectArgs {
   FaultLog* faults;
   rowpool_operator op;
   int64_t member;
+  int tile_bytes;
 };
 
 // A selection is [layers, ids, runs], where a run is adjacent elements. A tile goes along the
@@ -56,7 +57,7 @@ class SelectRows {
     pipeline_.drain(*this);
   }
 
-  static constexpr int kTileBytes = kNramBytes / 8;
+  static constexpr int kTileBytes = kGatherTileBytes;
   static constexpr int kMostIds = 2048;
 
   struct Tile {
@@ -134,7 +135,7 @@ class SelectRows {
   }
 
   ROWPOOL_CORE void choose_tiles() {
-    const int capacity = kTileBytes / (args_.converts ? 4 : selection_.element_bytes);
+    const int capacity = args_.tile_bytes / (args_.converts ? 4 : selection_.element_bytes);
     const bool is_dense =
         selection_.from.inner == selection_.element_bytes && selection_.to.inner == to_bytes_;
     width_ = is_dense ? even_piece(selection_.inner, selection_.outer * selection_.num_ids,
@@ -222,7 +223,9 @@ void launch_gather(const GatherProblem& problem, const Queue& queue) {
         "select_rows",
         SelectArgs{problem.selections[member], problem.rule, problem.conversion.has_value(),
                    conversion.from, conversion.to, static_cast<float>(conversion.scale),
-                   CardFaultRecord::log_of(problem.faults), problem.op, member});
+                   CardFaultRecord::log_of(problem.faults), problem.op, member,
+                   queue.tile_size(Knob::kGatherTile, problem.selections[member].inner,
+                                   kGatherTileBytes)});
   }
 }
 

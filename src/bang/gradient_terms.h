@@ -27,6 +27,7 @@ struct GradientSums {
   // These two are for max pooling, which has one piece, whose lookups are in the terms' order.
   const int32_t* winners;
   const Lookup* lookups;
+  int tile_elements;
 };
 
 // One row of a table.
@@ -46,7 +47,9 @@ class GradientSummer {
       : summer(settings...),
         terms(sums.terms, *sums.is_stopped == 0 ? sums.num_terms : 0, sums.layout.total_rows),
         lookups_(sums.lookups, sums.num_terms),
-        sums_(sums) {}
+        sums_(sums) {
+    summer.limit_tiles(sums.tile_elements);
+  }
 
   ROWPOOL_CORE const KeyedRow& find_row(uint32_t key) {
     row_.key = key;

@@ -12,12 +12,12 @@ namespace {
 struct RopeArgs {
   RopeProblem problem;
   FaultLog* faults;
+  int tile_elements;
   // The host rounds these, since a core has no float64.
   float amplitude;
   float epsilons[ROWPOOL_MAX_ROPE_TENSORS];
 };
 
-constexpr int kTileElements = 8192;
 constexpr int kMostWidth = 2048;
 static_assert(kMostWidth / 2 <= kMostTileAngles &&
               ROWPOOL_MAX_MULTI_AXIS_DIM / 2 * ROWPOOL_MAX_POSITION_AXES <= kMostTileAngles);
@@ -70,9 +70,9 @@ class RotateHeads {
   }
 
   struct Tile {
-    alignas(kVectorAlignment) std::byte data[kTileElements * sizeof(float)];
+    alignas(kVectorAlignment) std::byte data[kRopeTileElements * sizeof(float)];
     alignas(kVectorAlignment) std::byte weights[kMostWidth * sizeof(float)];
-    std::byte codes[kTileElements];
+    std::byte codes[kRopeTileElements];
     AngleRows angles;
     Block block;
     Piece piece;
@@ -181,7 +181,7 @@ class RotateHeads {
 
   // The cores share the tokens, and the heads too if there are few tokens.
   ROWPOOL_CORE void visit_tensor(const RopeTensor& tensor, float epsilon) {
-    const int rows = kTileElements / padded(smaller<int>(tensor.dim, kMostWidth));
+    const int rows = larger(args_.tile_elements / padded(smaller<int>(tensor.dim, kMostWidth)), 1);
     const int64_t tokens = rules_.tokens;
     // A piece in two parts holds one head, so that their copies do not interleave in NRAM.
     const bool is_cut = tensor.rotary_dim > kMostWidth && !rules_.adjacent_pairs;
@@ -318,14 +318,14 @@ class RotateHeads {
   }
 
   Pipeline<Tile> pipeline_;
-  alignas(kVectorAlignment) float floats_[kTileElements];
-  alignas(kVectorAlignment) float partners_[kTileElements];
+  alignas(kVectorAlignment) float floats_[kRopeTileElements];
+  alignas(kVectorAlignment) float partners_[kRopeTileElements];
   alignas(kVectorAlignment) float own_factors_[kMostWidth];
   alignas(kVectorAlignment) float partner_factors_[kMostWidth];
   AngleDecoder angles_;
   FaultReporter faults_;
-  float squares_[kTileElements / kLanes];  // Of each head of the block that is being computed.
-  int64_t positions_[AngleRows::kRows];    // Of the block that is being loaded.
+  float squares_[kRopeTileElements / kLanes];  // Of each head of the block that is being computed.
+  int64_t positions_[AngleRows::kRows];        // Of the block that is being loaded.
   const RopeArgs& args_;
   const TokenRules& rules_;
   FloatType type_;
@@ -337,6 +337,7 @@ void launch_rope(const RopeProblem& problem, const Queue& queue) {
   refuse_float64(problem.type);
   RopeArgs args{problem,
                 problem.rules.can_be_wrong() ? CardFaultRecord::log_of(problem.faults) : nullptr,
+                queue.tile_size(Knob::kRopeTile, problem.tensors[0].dim, kRopeTileElements),
                 static_cast<float>(problem.rules.angles.amplitude),
                 {}};
   for (int index = 0; index < problem.num_tensors; ++index) {

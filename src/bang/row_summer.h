@@ -11,8 +11,6 @@
 // first half: it loads rows of any format, decodes them a tile at a time, and adds them in order.
 namespace rowpool::bang {
 
-// The update has most buffers of this size. A wider row is cut into slices.
-constexpr int kTileElements = kNramBytes / 24 / sizeof(float);
 constexpr int kTileRows = kTileElements / kLanes;
 
 using TileRows = ScatteredRows<kTileElements * sizeof(float), kTileRows>;
@@ -236,6 +234,9 @@ class RowSummer {
 
   [[nodiscard]] ROWPOOL_CORE const Job& job() const { return job_; }
 
+  // Has later tiles hold no more than so many elements, or one row.
+  ROWPOOL_CORE void limit_tiles(int elements) { tile_elements_ = elements; }
+
   // Of what follows. Within a sum, the width and the result's type must not change.
   ROWPOOL_CORE void set_shape(const RowShape& shape) {
     if (shape == pipeline_.next().shape) return;
@@ -289,7 +290,7 @@ class RowSummer {
     Tile& tile = pipeline_.next();
     tile.shape = shape;
     tile.num_terms = tile.num_sums = 0;
-    capacity_ = kTileElements / larger<int>(shape.pitch(), kLanes);
+    capacity_ = larger(tile_elements_ / larger<int>(shape.pitch(), kLanes), 1);
   }
 
   ROWPOOL_CORE void push() {
@@ -302,6 +303,7 @@ class RowSummer {
   Pipeline<Tile> pipeline_;
   TileAdder adder_;
   Job job_;
+  int tile_elements_ = kTileElements;
   int capacity_ = 0;
 };
 

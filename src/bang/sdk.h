@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "bang/settings.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -158,9 +159,6 @@ ROWPOOL_CORE inline void narrow(std::byte* to, FloatType type, const float* from
 
 // ---- Kernels ----
 
-// What the compiler leaves of an MLU590's 512 KiB.
-constexpr int kNramBytes = 384 << 10;
-
 ROWPOOL_CORE inline int core_index() { return taskId; }
 ROWPOOL_CORE inline int core_count() { return taskDim; }
 
@@ -211,6 +209,7 @@ struct Card {
   int clusters = 0;
   int cores_per_cluster = 0;
   int nram_bytes = 0;
+  const Tuning* tuning = nullptr;
 
   explicit Card(int device) : index(device) {
     const char* action = "reading the device";
@@ -282,6 +281,15 @@ class Queue {
 
   void fill_with_zeros(void* memory, size_t bytes) const {
     if (bytes > 0) check(cnrtMemsetAsync(memory, 0, bytes, queue_), "zeroing");
+  }
+
+  // How much of a tile to use for rows of so many columns. The rule is all of it.
+  [[nodiscard]] int tile_size(Knob knob, int64_t columns, int whole) const {
+    if (card_.tuning == nullptr) return whole;
+    const size_t setting = static_cast<size_t>(knob) + (columns > kNarrowColumns ? 1 : 0);
+    const int size = card_.tuning->choice_or(setting, whole);
+    log_line("bang ", card_.tuning->settings()[setting].name, ": ", size);
+    return size;
   }
 
   // Runs Kernel(args).run() on every core.

@@ -203,7 +203,8 @@ void CardTables::update(const UpdateProblem& problem, void* stream) const {
                           first.gradient.type,
                           problem.max_gradient,
                           layout_.pooling == Pooling::kMax ? first.batch.winners : nullptr,
-                          Plan::in(first.plan, first.batch, on_card_).lookups};
+                          Plan::in(first.plan, first.batch, on_card_).lookups,
+                          queue.tile_size(Knob::kUpdateTile, layout_.widest_dim, kTileElements)};
   if (sums.chunks.sums != nullptr) queue.launch<SumGradientChunks>("sum_gradient_chunks", sums);
   if (problem.gradient_output) {
     launch_gradient(layout_, sums, problem, *problem.gradient_output, queue);

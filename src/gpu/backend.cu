@@ -25,8 +25,12 @@ class GpuDevice final : public Device {
     DeviceProperties properties{};
     check(ROWPOOL_RUNTIME(GetDeviceProperties)(&properties, index), "reading the device");
     name_ = properties.name;
-    traits_ = {properties.warpSize, properties.multiProcessorCount,
-               properties.maxThreadsPerMultiProcessor, /*launches_early=*/false, kVendor};
+    traits_ = {properties.warpSize,
+               properties.multiProcessorCount,
+               properties.maxThreadsPerMultiProcessor,
+               /*launches_early=*/false,
+               kVendor,
+               &tuning_};
     if (traits_.warp_size < kVendor.narrowest_warp || traits_.warp_size > kVendor.widest_warp) {
       fail(ROWPOOL_UNSUPPORTED, name_, " has warps of ", traits_.warp_size, " lanes, but the ",
            kVendorName, " kernels serve ", kVendor.narrowest_warp, " to ", kVendor.widest_warp);
@@ -36,6 +40,7 @@ class GpuDevice final : public Device {
   }
 
   [[nodiscard]] const std::string& name() const override { return name_; }
+  [[nodiscard]] Tuning* tuning() const override { return &tuning_; }
 
   [[nodiscard]] std::unique_ptr<FaultRecord> make_fault_record() const override {
     return std::make_unique<GpuFaultRecord>(channel_);
@@ -63,6 +68,7 @@ class GpuDevice final : public Device {
   int index_;
   SideChannel channel_;
   std::string name_;
+  mutable Tuning tuning_{list_settings()};
   DeviceTraits traits_{};
 };
 

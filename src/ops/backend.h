@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/fault.h"
+#include "core/tuning.h"
 #include "ops/gather.h"
 #include "ops/rope.h"
 #include "ops/tables.h"
@@ -64,6 +65,8 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] virtual const std::string& name() const = 0;
+  // Null if it has no settings.
+  [[nodiscard]] virtual Tuning* tuning() const { return nullptr; }
   [[nodiscard]] virtual std::unique_ptr<FaultRecord> make_fault_record() const = 0;
   virtual void gather(const GatherProblem& problem, void* stream) const = 0;
   virtual void rope(const RopeProblem& problem, void* stream) const = 0;

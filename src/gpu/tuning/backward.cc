@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace rowpool::gpu {
+namespace {
+
+// `each` is the rule's number for a multiprocessor.
+int64_t blocks_on_device(Knob knob, int each, int64_t tiles, const DeviceTraits& device) {
+  const bool is_large = tiles > int64_t{kMostSmallTiles} * device.multiprocessors;
+  return int64_t{device.tuned(knob, is_large ? 1 : 0, each)} * device.multiprocessors;
+}
+
+}  // namespace
 
 int blocks_to_sort(int32_t num_ids, int32_t segments, int32_t num_bags,
                    const DeviceTraits& device) {
@@ -18,7 +27,8 @@ Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& devi
 }
 
 int choose_row_shares_log2(int64_t blocks, const DeviceTraits& device) {
-  const int64_t wanted_blocks = int64_t{device.vendor.sharing_blocks} * device.multiprocessors;
+  const int64_t wanted_blocks =
+      blocks_on_device(Knob::kSharingBlocks, device.vendor.sharing_blocks, blocks, device);
   int shares_log2 = 0;
   while (shares_log2 < 3 && (blocks << (shares_log2 + 1)) <= wanted_blocks) ++shares_log2;
   return shares_log2;
@@ -33,7 +43,8 @@ Zeroing choose_zeroing(uint32_t rows, int32_t row_bytes, const DeviceTraits& dev
 }
 
 int choose_finishing_blocks(int64_t candidates, const DeviceTraits& device, int64_t sections) {
-  const int64_t resident = int64_t{device.vendor.finishing_blocks} * device.multiprocessors;
+  const int64_t resident =
+      blocks_on_device(Knob::kFinishingBlocks, device.vendor.finishing_blocks, candidates, device);
   const int64_t filling = std::min(candidates, (resident / sections) - 1);
   // A thread looks at one candidate. Work tends to lie a power of two apart, so an odd number of
   // blocks deals it out evenly.

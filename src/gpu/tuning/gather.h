@@ -28,7 +28,8 @@ constexpr int widest_word(uint64_t bits) {
 // A gather that the device can hold at once is bound by its latency, which is least when each
 // thread has one unit.
 inline bool is_small_gather(int64_t units, const DeviceTraits& device) {
-  return units <= device.resident_threads();
+  const int size = size_class(units, device.resident_threads());
+  return device.tuned(Knob::kGatherInFlight, size, size == 0 ? 1 : kUnitsInFlight) == 1;
 }
 
 }  // namespace rowpool::gpu

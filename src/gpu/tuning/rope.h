@@ -48,16 +48,19 @@ inline int head_lanes_log2(const HeadUnits& units, const DeviceTraits& device) {
   return ceil_log2(smaller(units.all, device.warp_size));
 }
 
-// A small batch is bound by its latency, which is least when each thread has one head.
-inline bool is_small_rope(int64_t lanes, const DeviceTraits& device) {
-  return lanes <= device.resident_threads() / 2;
-}
-
 // In a large batch, a thread's heads share its angles and keep the memory busy while those are
 // found. The fusion's weights take the registers of two heads.
 constexpr int rope_heads_in_flight(RopeForm form) {
   if (form == RopeForm::kGeneral) return 1;
   return form == RopeForm::kFused ? 2 : 4;
+}
+
+// A small batch is bound by its latency, which is least when each thread has one head.
+inline bool is_small_rope(int64_t lanes, const DeviceTraits& device) {
+  if (lanes > INT32_MAX) return false;  // The kernel for few heads counts them in 31 bits.
+  const int size = size_class(lanes, device.resident_threads() / 2);
+  const int rule = size == 0 ? 1 : rope_heads_in_flight(RopeForm::kPlain);
+  return device.tuned(Knob::kRopeInFlight, size, rule) == 1;
 }
 
 constexpr int kRopeThreads = 128;

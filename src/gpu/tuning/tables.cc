@@ -30,6 +30,13 @@ PoolTuning choose_pool_tuning(const PoolShape& shape, const DeviceTraits& device
   if (mean_length < 10 && threads >= 16 * device.resident_threads()) {
     tuning.bags_per_group = kRowsInFlight;
   }
+  // A smaller batch may spread its bags over groups, which then cannot take several.
+  if (threads >= device.resident_threads()) {
+    const int bags = bag_class(mean_length);
+    tuning.bags_per_group = device.tuned(Knob::kWideBags, bags, tuning.bags_per_group);
+    tuning.bags_per_narrow_group =
+        device.tuned(Knob::kNarrowBags, bags, tuning.bags_per_narrow_group);
+  }
   return tuning;
 }
 
@@ -69,10 +76,11 @@ int choose_ids_per_copy_block(int32_t num_ids, int lanes_log2, int64_t output_ro
                               const DeviceTraits& device) {
   // A block finds all its rows first, which several rounds of copying repay. But memory takes the
   // output fastest in the order of its addresses, which long blocks lose.
-  constexpr int64_t kBytesPerBlock = 1 << 14;
+  const int64_t block_bytes =
+      device.tuned(Knob::kCopyBlockBytes, output_row_bytes > kNarrowRowBytes ? 1 : 0, 1 << 14);
   const int per_round = (kCopyThreads >> lanes_log2) * kRowsInFlight;
   const int64_t filling = num_ids / (device.resident_threads() / kCopyThreads);
-  const int64_t rounds = std::min(filling, kBytesPerBlock / output_row_bytes) / per_round;
+  const int64_t rounds = std::min(filling, block_bytes / output_row_bytes) / per_round;
   return per_round *
          static_cast<int>(std::clamp<int64_t>(rounds, 1, kMostIdsPerCopyBlock / per_round));
 }
