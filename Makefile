@@ -21,9 +21,9 @@ LAUNCHERS = $(foreach language,C CXX CUDA,CMAKE_$(language)_COMPILER_LAUNCHER=$(
 PIP_BUILD = --no-build-isolation $(addprefix -Ccmake.define.,$(DEFINES))
 
 # Git fetches Highway where it is not installed.
-apt_build := g++
+apt_build := g++ libgtest-dev
 apt_demo := $(apt_build) git ca-certificates
-apt_test := $(apt_demo) ccache clang-22 libboost-context-dev libgtest-dev python3-dev
+apt_test := $(apt_demo) ccache clang-22 libboost-context-dev python3-dev
 apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:

@@ -10,15 +10,17 @@ tidy=(clang-tidy-22 --quiet --extra-arg="-I$PWD/include")
 # The Cambricon sources have no command, and find their SDK's headers in the model.
 tidy+=(--extra-arg="-I$PWD/src" --extra-arg="-I$PWD/tests" --extra-arg="-I$PWD/tests/bang_model")
 for flag in -analyzer-config "mode=$3"; do tidy+=(--extra-arg=-Xclang --extra-arg="$flag"); done
+for_cards=tests/conformance/harness/card_gpu.cu # The emulator has no graphs.
 status=0
 
 sources 'c|cc|cu|h|hpp' | xargs clang-format-22 --dry-run --Werror || status=1
 
 if command -v nvcc >/dev/null; then
   cuda=$(realpath "$(dirname "$(realpath "$(command -v nvcc)")")/..")
-  tidy+=(--extra-arg="-isystem$cuda/include" --extra-arg=-DROWPOOL_TEST_CUDA)
+  tidy+=(--extra-arg="-isystem$cuda/include")
   parsable=(cat)
-  "${tidy[@]}" src/gpu/vendor/cuda.h -- -x cuda -std=c++17 --cuda-host-only -I"$PWD/src" \
+  "${tidy[@]}" src/gpu/vendor/cuda.h $for_cards -- -x cuda -std=c++17 --cuda-host-only \
+    -I"$PWD/src" '-DROWPOOL_VENDOR_HEADER="gpu/vendor/cuda.h"' \
     --cuda-path="$cuda" -isystem "$cuda/include/cccl" "-DROWPOOL_HOST_DEVICE=__host__ __device__" \
     -Wno-unknown-cuda-version -Wno-pragma-once-outside-header || status=1
 else
@@ -28,6 +30,7 @@ fi
 
 # The emulator's commands compile the kernels as plain C++. A file that has no command borrows its
 # neighbour's, and a header is checked where it is included.
-sources 'cc|cu' | "${parsable[@]}" | xargs -P "$2" -I{} "${tidy[@]}" -p "$1" {} || status=1
+sources 'cc|cu' | grep --invert-match --fixed-strings $for_cards | "${parsable[@]}" |
+  xargs -P "$2" -I{} "${tidy[@]}" -p "$1" {} || status=1
 sources c | "${parsable[@]}" | xargs -I{} "${tidy[@]}" {} -- -Wall -Wextra || status=1
 exit $status

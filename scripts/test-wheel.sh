@@ -19,10 +19,11 @@ if ! grep --quiet --fixed-strings "${2:-}" info.txt; then
   echo "error: 'python -m rowpool info' does not say '${2:-}'" >&2
   exit 1
 fi
+venv/bin/python -m rowpool selftest --filter Remapping
 venv/bin/python -m rowpool bench --shrink 100 --no-peers --no-limit
 
 # The checkout's build folders still exist, so running alone would not show a dependence on them.
-if ldd venv/lib/python*/site-packages/rowpool/lib/librowpool.so* |
+if ldd venv/lib/python*/site-packages/rowpool/{lib/librowpool.so*,bin/*} |
   grep '=>' | grep --invert-match --extended-regexp "=> (/usr)?/lib|=> $folder"; then
   echo "error: the wheel needs the libraries above, which are neither its own nor the system's" >&2
   exit 1

@@ -1,4 +1,4 @@
-find_package(GTest REQUIRED)
+include(../cmake/GoogleTest.cmake)
 find_package(Threads REQUIRED)
 
 # The build folder then works wherever it is copied, such as to a machine with a GPU.
@@ -23,6 +23,13 @@ function(rowpool_add_test name)
 endfunction()
 
 add_subdirectory(conformance)
+if(ROWPOOL_SELFTEST)
+  add_subdirectory(selftest)
+endif()
+if(NOT ROWPOOL_TESTS)
+  return()
+endif()
+
 add_subdirectory(api)
 if(TARGET rowpool_emulator)
   rowpool_add_test(emulator SOURCES emulator/emulator_test.cc LIBRARIES rowpool_emulator)

@@ -41,6 +41,21 @@ cnrtRet_t cnrtMemsetAsync(void* pointer, int value, size_t bytes, cnrtQueue_t qu
 cnrtRet_t cnrtQueueSync(cnrtQueue_t queue);
 cnrtRet_t cnrtSyncDevice();
 
+// Only declared, so that the harness's code for a card compiles.
+enum cnrtQueueCaptureMode_t : uint8_t { cnrtQueueCaptureModeGlobal };
+using cnrtTaskTopo_t = struct cnrtTaskTopo*;
+using cnrtTaskTopoEntity_t = struct cnrtTaskTopoEntity*;
+using cnrtTaskTopoNode_t = struct cnrtTaskTopoNode*;
+cnrtRet_t cnrtQueueCreate(cnrtQueue_t* queue);
+cnrtRet_t cnrtQueueDestroy(cnrtQueue_t queue);
+cnrtRet_t cnrtQueueBeginCapture(cnrtQueue_t queue, cnrtQueueCaptureMode_t mode);
+cnrtRet_t cnrtQueueEndCapture(cnrtQueue_t queue, cnrtTaskTopo_t* topo);
+cnrtRet_t cnrtTaskTopoInstantiate(cnrtTaskTopoEntity_t* entity, cnrtTaskTopo_t topo,
+                                  cnrtTaskTopoNode_t* error_node, char* log, size_t log_bytes);
+cnrtRet_t cnrtTaskTopoEntityInvoke(cnrtTaskTopoEntity_t entity, cnrtQueue_t queue);
+cnrtRet_t cnrtTaskTopoEntityDestroy(cnrtTaskTopoEntity_t entity);
+cnrtRet_t cnrtTaskTopoDestroy(cnrtTaskTopo_t topo);
+
 // NOLINTEND(readability-identifier-naming)
 
 namespace bang_model {

@@ -1,12 +1,10 @@
-// Graph capture, on real CUDA devices only.
-
-#include <cuda_runtime_api.h>
+// Graph capture, on cards only.
 
 #include <deque>
 #include <numeric>
-#include <stdexcept>
 
 #include "conformance/harness/cache_calls.h"
+#include "conformance/harness/host_tables.h"
 #include "conformance/harness/quantize_calls.h"
 #include "conformance/harness/rope_calls.h"
 #include "conformance/harness/selection.h"
@@ -15,33 +13,21 @@
 namespace conformance {
 namespace {
 
-ROWPOOL_ON_EVERY_DEVICE(Capture);
-
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-}
-
-class Graph {
- public:
-  // In the global mode, any wait or allocation by the calls fails the capture.
-  Graph(const Queue& queue, const std::function<void()>& calls)
-      : stream_(static_cast<cudaStream_t>(queue.stream.get())) {
-    queue.device.wait();
-    cudaGraph_t graph = nullptr;
-    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
-    EXPECT_NO_THROW(calls());
-    check(cudaStreamEndCapture(stream_, &graph));
-    cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, graph, 0));
-    executable_ = {executable, cudaGraphExecDestroy};
-    check(cudaGraphDestroy(graph));
+class Capture : public OnEveryDevice {
+ protected:
+  void SetUp() override {
+    if (!GetParam().is_card()) GTEST_SKIP() << "only a card has graphs";
   }
+};
 
-  void replay() const { check(cudaGraphLaunch(executable_.get(), stream_)); }
+INSTANTIATE_TEST_SUITE_P(, Capture, testing::ValuesIn(all_devices()),
+                         testing::PrintToStringParamName());
 
- private:
-  cudaStream_t stream_;
-  std::shared_ptr<CUgraphExec_st> executable_;
+struct Graph {
+  Graph(const Queue& queue, const std::function<void()>& calls)
+      : replay(queue.device.capture(queue.stream.get(), calls)) {}
+
+  std::function<void()> replay;
 };
 
 // The same batch in a buffer that holds its live ids only.
@@ -108,7 +94,6 @@ void expect_replays_equal_eager_calls(const Tester& tester, bool as_one_graph) {
 }
 
 TEST_P(Capture, AReplayFollowsNewIdsAndANewLearningRate) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   for (const rowpool_pooling pooling : kPoolings) {
     Tester tester = Tester(GetParam())
                         .table(500, 32)
@@ -125,7 +110,6 @@ TEST_P(Capture, AReplayFollowsNewIdsAndANewLearningRate) {
 }
 
 TEST_P(Capture, EveryOptimizersReplayFollowsTheRateAndTheStep) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   for (const rowpool_optimizer_kind kind : kOptimizers) {
     SCOPED_TRACE(kind);
     expect_replays_equal_eager_calls(Tester(GetParam())
@@ -141,7 +125,7 @@ TEST_P(Capture, EveryOptimizersReplayFollowsTheRateAndTheStep) {
 }
 
 TEST_P(Capture, AReplayPrefetchesTheNewIdsOfHostTables) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
+  if (try_host_table(GetParam()) == ROWPOOL_UNSUPPORTED) GTEST_SKIP() << rowpool_last_error();
   for (const rowpool_pooling pooling : kPoolings) {
     Tester tester = Tester(GetParam())
                         .table(9000, 32)
@@ -160,7 +144,6 @@ TEST_P(Capture, AReplayPrefetchesTheNewIdsOfHostTables) {
 }
 
 TEST_P(Capture, AReplayPlansInForwardAndFollowsNewBlocks) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   for (const bool as_one_graph : {true, false}) {
     Tester tester = Tester(GetParam())
                         .table(500, 32)
@@ -177,7 +160,6 @@ TEST_P(Capture, AReplayPlansInForwardAndFollowsNewBlocks) {
 }
 
 TEST_P(Capture, AReplayOfGradientsFollowsNewIds) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   const Tester tester = Tester(GetParam())
                             .table(500, 32)
                             .table(3, 32)
@@ -211,7 +193,6 @@ TEST_P(Capture, AReplayOfGradientsFollowsNewIds) {
 }
 
 TEST_P(Capture, HandlesCanBeMadeMeanwhileAndReplaysReportFaults) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   Tables tables(GetParam(), {{{2, 1}}}, {ROWPOOL_OPTIMIZER_SGD, 1});
   tables.write_rows(0, {10, 20});
   Lookup lookup(tables, {{0, 1}, {0, 2}, {1}});
@@ -274,7 +255,6 @@ void expect_served_replays_equal_eager_calls(const Tester& tester) {
 }
 
 TEST_P(Capture, AReplayReplacesAndServesQuantizedRows) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   for (const rowpool_pooling pooling : kPoolings) {
     for (const int64_t dim : {32, 600}) {
       SCOPED_TRACE(testing::Message() << "pooling " << pooling << ", dim " << dim);
@@ -323,7 +303,6 @@ void expect_embedding_replays_equal_eager_calls(const Tester& tester) {
 }
 
 TEST_P(Capture, AnEmbeddingsReplayFollowsNewIds) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   for (const rowpool_pooling pooling : kEmbeddingPoolings) {
     SCOPED_TRACE(pooling);
     Tester tester = Tester(GetParam())
@@ -341,7 +320,6 @@ TEST_P(Capture, AnEmbeddingsReplayFollowsNewIds) {
 }
 
 TEST_P(Capture, AGroupsReplayFollowsNewIds) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   constexpr int64_t kMembers = 300;
   const Queue& queue = Queue::shared(GetParam());
   const Buffer input(GetParam(), encode(ROWPOOL_FLOAT32, {10, 20}));
@@ -365,7 +343,6 @@ TEST_P(Capture, AGroupsReplayFollowsNewIds) {
 }
 
 TEST_P(Capture, RopesReplayFollowsNewPositionsSlotsAndScales) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "only CUDA has graphs";
   RopeProblem fused =
       fused_rope(ROWPOOL_BFLOAT16, ROWPOOL_PAIRING_HALVES, 128, 128, ROWPOOL_FLOAT8_E4M3);
   fused.length = 20;

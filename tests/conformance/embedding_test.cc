@@ -122,7 +122,7 @@ TEST_P(SingleEmbedding, Layers) {
       .table(2, 1)
       .pooling(ROWPOOL_POOLING_NONE)
       .bags({2})
-      .outer(GetParam().is_cuda() ? 70000 : 2100)
+      .outer(GetParam().is_card() ? 70000 : 2100)
       .check_embedding();
 }
 

@@ -128,7 +128,7 @@ TEST_P(HostTraining, BagsOfOneId) { check(mixed(GetParam(), 32).bags(Integers(24
 TEST_P(HostTraining, SeveralPieces) { check(mixed(GetParam(), 8).adagrad().pieces(3)); }
 
 TEST_P(HostTraining, ACacheOfManySets) {
-  const int64_t scale = GetParam().is_cuda() ? 40 : 1;
+  const int64_t scale = GetParam().is_card() ? 40 : 1;
   check(three_steps(GetParam())
             .table(2500 * scale, 4)
             .on_host(300 * scale)
@@ -192,7 +192,7 @@ TEST_P(HostTables, BadOffsetsAndBlocks) {
 }
 
 TEST_P(HostTables, RandomProblems) {
-  for (uint32_t turn = 0; turn < (GetParam().is_cuda() ? 150 : 8); ++turn) {
+  for (uint32_t turn = 0; turn < (GetParam().is_card() ? 150 : 8); ++turn) {
     std::mt19937 random((turn * 4) + GetParam().index);
     const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
     Tester tester = three_steps(GetParam()).seed(random()).weights_gradient();
@@ -220,7 +220,7 @@ TEST_P(HostTables, RandomProblems) {
 
 // Only a real GPU runs the two streams at once. The prefetch goes before or after forward.
 TEST_P(HostTables, TheNextBatchIsPrefetchedDuringAStep) {
-  const int64_t scale = GetParam().is_cuda() ? 300 : 1;
+  const int64_t scale = GetParam().is_card() ? 300 : 1;
   const Tester tester = Tester(GetParam())
                             .table(200 * scale, 16)
                             .on_host(60 * scale)
@@ -231,7 +231,7 @@ TEST_P(HostTables, TheNextBatchIsPrefetchedDuringAStep) {
                             .optimizer(ROWPOOL_OPTIMIZER_ADAM)
                             .caches_moments()
                             .plan_in_forward()
-                            .steps(GetParam().is_cuda() ? 12 : 6);
+                            .steps(GetParam().is_card() ? 12 : 6);
   const std::vector<Tester::Step> steps = tester.make_steps();
   const std::unique_ptr<Tables> tables = tester.make_tables(steps);
   const std::shared_ptr<void> second_stream = GetParam().make_stream();

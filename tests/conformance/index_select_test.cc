@@ -44,7 +44,7 @@ TEST_P(IndexSelect, EachSizeIsZeroOrOne) {
 
 TEST_P(IndexSelect, EachSizeIsTheLargeOne) {
   // Past 65535, the most blocks that a grid has in its later dimensions.
-  const int64_t large = GetParam().is_cuda() ? 1200007 : 66001;
+  const int64_t large = GetParam().is_card() ? 1200007 : 66001;
   for (const int64_t small : {1, 2}) {
     check_selection(GetParam(), {large, 2, small, 1, 2});
     check_selection(GetParam(), {small, 1000, 1, large, 4, ROWPOOL_INT32});
@@ -65,7 +65,7 @@ TEST_P(IndexSelect, BatchesThatFillTheDevice) {
 TEST_P(IndexSelect, ShortRowsInLayersOfGrowingSize) {
   for (const int64_t kib : {1, 4, 8, 16, 24, 32, 48, 64, 100}) {
     const int64_t rows = kib * 1024 / 8;
-    const int64_t outer = GetParam().is_cuda() ? 150 : 3;
+    const int64_t outer = GetParam().is_card() ? 150 : 3;
     for (const int64_t extra : {0, 1}) {
       Selection selection{outer, rows + extra, 1 + extra, (rows / 2) + 3, 8 >> extra};
       selection.fixed_ids = {{0, selection.rows - 1}, {1, 0}};

@@ -20,7 +20,7 @@ constexpr bool kSanitized = false;
 constexpr int64_t kTwoTo31 = int64_t{1} << 31;
 
 bool writes_quickly(const Device& device) {
-  return device.is_cuda() || device.is_bang() || (device.is_cpu() && !kSanitized);
+  return device.is_card() || device.is_bang() || (device.is_cpu() && !kSanitized);
 }
 
 Layout huge_layout(rowpool_dtype id_dtype) {
@@ -164,7 +164,7 @@ TEST_P(Large, StridesPastTwoTo31Elements) {
 TEST_P(Large, OutputPastTwoTo31Elements) {
   if (!writes_quickly(GetParam())) GTEST_SKIP() << "writing 4 GiB takes too long here";
   check_last_sample(GetParam(), ROWPOOL_POOLING_SUM, (kTwoTo31 / 1024) + 1, 1024, 0);
-  if (GetParam().is_cuda()) {
+  if (GetParam().is_card()) {
     check_last_sample(GetParam(), ROWPOOL_POOLING_NONE, (kTwoTo31 / 1024) + 1, 1024, 0);
   }
 }
@@ -220,7 +220,7 @@ TEST_P(Large, SelectionStridesPastTwoTo32Bytes) {
 TEST_P(Large, SelectionIntoPastTwoTo32Bytes) {
   if (!writes_quickly(GetParam())) GTEST_SKIP() << "writing 4 GiB takes too long here";
   check_last_selected(GetParam(), {1, 2, 1024, (kTwoTo31 / 1024) + 1, 2, ROWPOOL_INT32});
-  if (!GetParam().is_cuda()) return;
+  if (!GetParam().is_card()) return;
   check_last_selected(GetParam(), {1, 2, (2 * kTwoTo31) + 3, 2, 1});
   check_last_selected(GetParam(), {(kTwoTo31 / 1024) + 1, 8, 1, 1024, 2});
   check_last_selected(GetParam(), {kTwoTo31 + 1, 2, 1, 2, 1});
@@ -409,7 +409,7 @@ TEST_P(Large, RopeAtOffsetsPastTwoTo31Elements) {
 
 // Each tensor of a token takes a whole warp, so there are more than 2^31 lanes.
 TEST_P(Large, RopeOfMoreTokensThanOneLaunchCanCount) {
-  if (!GetParam().is_cuda()) GTEST_SKIP() << "it takes too long here";
+  if (!GetParam().is_card()) GTEST_SKIP() << "it takes too long here";
   constexpr int64_t kTokens = (1 << 24) + 2;
   constexpr int64_t kChecked = 1026;
   RopeProblem problem{ROWPOOL_FLOAT16, ROWPOOL_PAIRING_HALVES, 2, {}, 1, 1};

@@ -102,8 +102,9 @@ void choose_layout(Dice& dice, Tester& tester) {
 // Devices get different problems, which widens the search at no cost.
 void for_each_seed(const Device& device, uint32_t count,
                    const std::function<void(Dice&, uint32_t)>& check) {
-  const uint32_t first = count * (device.backend + device.index);
-  for (uint32_t seed = first; seed < first + count; ++seed) {
+  // An odd factor takes neighbouring sessions far apart.
+  const uint32_t first = (count * (device.backend + device.index)) + (session().seed * 0x9E3779B1);
+  for (uint32_t seed = first; seed != first + count; ++seed) {
     Dice dice(seed);
     check(dice, seed);
   }

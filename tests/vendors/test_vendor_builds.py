@@ -31,8 +31,12 @@ SDKS = {
     "musa": Sdk("MUSA_HOME", "bin/mcc", "musa", "lib/libmusart.so", "musa_fp16.h"),
     "corex": Sdk("COREX_HOME", "bin/clang++", "ivcore", "lib64/libcudart.so", "cuda_fp16.h"),
 }
+SELFTEST_OBJECTS = {
+    "card_gpu.cu": "tests/conformance/CMakeFiles/rowpool_card.dir/harness/card_gpu.cu.o",
+    "probe_gpu.cu": "tests/selftest/CMakeFiles/rowpool_probe.dir/probe_gpu.cu.o",
+}
 # Between them, these use the host runtime, the launch, the collectives and the conversions.
-SAMPLE = ["runtime.cu", "plan.cu"]
+SAMPLE = ["runtime.cu", "plan.cu", *SELFTEST_OBJECTS]
 EVERY_SOURCE = sorted(str(path.relative_to(GPU)) for path in GPU.rglob("*.cu"))
 DOUBLE_ARITHMETIC = re.compile(
     r"^\s+(?:%\S+ = )?(?:tail )?(?:f[a-z]+|[su]itofp|call|load|store)\b[^@\n]*\bdouble\b.*",
@@ -70,7 +74,10 @@ def device_code(tmp_path, monkeypatch):
         monkeypatch.setenv(SDKS[vendor].variable, str(tmp_path / "sdk"))
         status, log = configure(tmp_path / "build", f"-DROWPOOL_GPU={vendor}", *options)
         assert status == 0, log
-        objects = [f"CMakeFiles/rowpool.dir/src/gpu/{source}.o" for source in sources]
+        objects = [
+            SELFTEST_OBJECTS.get(source, f"CMakeFiles/rowpool.dir/src/gpu/{source}.o")
+            for source in sources
+        ]
         status, log = run("ninja", "-j1", "-C", tmp_path / "build", *objects)
         assert status == 0, log
         return "".join((tmp_path / "build" / name).read_text() for name in objects)
@@ -95,6 +102,7 @@ def warp_size_in(code):
 def test_the_header_compiles_with_the_sort(device_code, vendor, options, lanes):
     code = device_code(vendor, SAMPLE, *options)
     assert "sort_passes" in code
+    assert "probe_load" in code
     assert warp_size_in(code) == lanes
     assert not re.search(r'\basm\b[^"\n]*"[^"]', code), "inline assembly"
 

@@ -29,7 +29,7 @@ Prefetch::Prefetch(const Lookup& lookup, int64_t locked_batches)
            locked_batches} {}
 
 rowpool_status Prefetch::run() const {
-  return rowpool_tables_prefetch(tables.handle.get(), &args, stream);
+  return noted(rowpool_tables_prefetch(tables.handle.get(), &args, stream));
 }
 
 void prefetch(const Lookup& lookup, int64_t locked_batches) {

@@ -433,11 +433,11 @@ bool Lookup::still_holds(const Batch& contents) const {
 }
 
 rowpool_status Lookup::forward() const {
-  return rowpool_tables_forward(tables.handle.get(), &forward_args, stream);
+  return noted(rowpool_tables_forward(tables.handle.get(), &forward_args, stream));
 }
 
 rowpool_status Lookup::plan() const {
-  return rowpool_tables_plan(tables.handle.get(), &plan_args, stream);
+  return noted(rowpool_tables_plan(tables.handle.get(), &plan_args, stream));
 }
 
 rowpool_update_piece Lookup::piece() const {
@@ -471,7 +471,7 @@ Update::Update(const Tables& tables, const std::vector<const Lookup*>& lookups)
            tables.max_gradient, tables.host_or_null()} {}
 
 rowpool_status Update::run() const {
-  return rowpool_tables_update(tables.handle.get(), &args, tables.stream.get());
+  return noted(rowpool_tables_update(tables.handle.get(), &args, tables.stream.get()));
 }
 
 Values forward(const Tables& tables, const Batch& batch) {

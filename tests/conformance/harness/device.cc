@@ -3,23 +3,12 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <exception>
 #include <stdexcept>
 
-#ifdef ROWPOOL_TEST_CUDA
-#include <cuda_runtime_api.h>
-#endif
+#include "conformance/harness/runtime.h"
 
 namespace conformance {
-
-// What the harness needs of the memory behind a device.
-struct Runtime {
-  std::shared_ptr<void> (*allocate)(int device, size_t bytes);
-  std::shared_ptr<void> (*allocate_zeros)(int device, size_t bytes);
-  void (*copy)(void* to, const void* from, size_t bytes);
-  std::shared_ptr<void> (*make_stream)(int device);
-  void (*wait)(int device);
-};
-
 namespace {
 
 constexpr Runtime kHost = {
@@ -33,79 +22,48 @@ constexpr Runtime kHost = {
       madvise(pages, bytes, MADV_HUGEPAGE);  // Fewer page faults when an output is filled.
       return std::shared_ptr<void>(pages, [bytes](void* at) { munmap(at, bytes); });
     },
-    [](void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); },
+    [](void* to, const void* from, size_t bytes, Runtime::Way) { std::memcpy(to, from, bytes); },
     [](int) { return std::shared_ptr<void>(); }, [](int) {}};
 
-#ifdef ROWPOOL_TEST_CUDA
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-}
-
-std::shared_ptr<void> allocate_on_cuda(int device, size_t bytes) {
-  void* memory = nullptr;
-  check(cudaSetDevice(device));
-  check(cudaMalloc(&memory, bytes));
-  return {memory, cudaFree};
-}
-
-constexpr Runtime kCuda = {allocate_on_cuda,
-                           [](int device, size_t bytes) {
-                             std::shared_ptr<void> memory = allocate_on_cuda(device, bytes);
-                             check(cudaMemset(memory.get(), 0, bytes));
-                             return memory;
-                           },
-                           [](void* to, const void* from, size_t bytes) {
-                             check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
-                           },
-                           [](int device) {
-                             cudaStream_t stream = nullptr;
-                             check(cudaSetDevice(device));
-                             check(cudaStreamCreate(&stream));
-                             return std::shared_ptr<void>(stream, cudaStreamDestroy);
-                           },
-                           [](int device) {
-                             check(cudaSetDevice(device));
-                             check(cudaDeviceSynchronize());
-                           }};
-
-constexpr Runtime kPinnedForCuda = {[](int device, size_t bytes) {
-                                      void* memory = nullptr;
-                                      check(cudaSetDevice(device));
-                                      check(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault));
-                                      return std::shared_ptr<void>(memory, cudaFreeHost);
-                                    },
-                                    nullptr,
-                                    [](void* to, const void* from, size_t bytes) {
-                                      check(cudaDeviceSynchronize());
-                                      std::memcpy(to, from, bytes);
-                                    },
-                                    nullptr, nullptr};
+#ifdef ROWPOOL_TEST_CARD
+constexpr bool kIsForACard = true;
+#else
+constexpr bool kIsForACard = false;
 #endif
 
-// An emulator, or a model of a card.
-bool runs_on_the_host(const Device& device) {
-  rowpool_backend_info info{sizeof(info), nullptr, nullptr, 0, 0};
-  require_ok(rowpool_backend_query(device.backend, &info));
-  return std::strcmp(info.targets, "host") == 0;
-}
-
-const Runtime& runtime_of(const Device& device) {
-  if (device.is_cpu() || device.is_emulator()) return kHost;
-#ifdef ROWPOOL_TEST_CUDA
-  if (device.is_cuda()) return kCuda;
-#endif
-  if (runs_on_the_host(device)) return kHost;
-  throw std::runtime_error("the tests cannot allocate on " + device.backend_name + " devices");
-}
-
-const Runtime& pinned_runtime_of(const Device& device) {
-#ifdef ROWPOOL_TEST_CUDA
-  if (device.is_cuda()) return kPinnedForCuda;
-#endif
-  return runtime_of(device);
+const Runtime& runtime_of(const Device& device, bool pinned = false) {
+  if constexpr (kIsForACard) {
+    if (device.is_card()) return pinned ? card::pinned_runtime() : card::runtime();
+  }
+  return kHost;
 }
 
 }  // namespace
+
+bool Device::is_card() const { return kIsForACard && !is_cpu(); }
+
+std::function<void()> Device::capture(void* stream, const std::function<void()>& calls) const {
+  if (!is_card()) throw std::logic_error(backend_name + " has no graphs");
+  std::function<void()> replay;
+  if constexpr (kIsForACard) {
+    // The capture must end, and the calls' own failure says more than that of the capture.
+    std::exception_ptr failure;
+    wait();
+    try {
+      replay = card::capture(stream, [&] {
+        try {
+          calls();
+        } catch (...) {
+          failure = std::current_exception();
+        }
+      });
+    } catch (...) {
+      if (!failure) throw;
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+  return replay;
+}
 
 std::shared_ptr<void> Device::make_stream() const { return runtime_of(*this).make_stream(index); }
 
@@ -123,6 +81,8 @@ std::vector<Device> all_devices() {
     if (status == ROWPOOL_UNSUPPORTED) continue;
     require_ok(status);
     for (int32_t index = 0; index < info.num_devices; ++index) {
+      const std::string& only = session().only_device;
+      if (!only.empty() && only != info.name + std::to_string(index)) continue;
       devices.push_back({backend, index, info.name});
     }
   }
@@ -130,7 +90,7 @@ std::vector<Device> all_devices() {
 }
 
 void require_ok(rowpool_status status) {
-  if (status != ROWPOOL_OK) throw std::runtime_error(rowpool_last_error());
+  if (noted(status) != ROWPOOL_OK) throw std::runtime_error(rowpool_last_error());
 }
 
 Buffer::Buffer(const Device& device, int64_t bytes, int64_t shift)
@@ -140,7 +100,7 @@ Buffer::Buffer(const Device& device, const Bytes& contents, int64_t shift)
     : Buffer(runtime_of(device), device.index, contents, shift) {}
 
 Buffer Buffer::pinned(const Device& device, const Bytes& contents, int64_t shift) {
-  return {pinned_runtime_of(device), device.index, contents, shift};
+  return {runtime_of(device, /*pinned=*/true), device.index, contents, shift};
 }
 
 Buffer::Buffer(const Runtime& runtime, int device, const Bytes& contents, int64_t shift)
@@ -163,14 +123,14 @@ Buffer Buffer::zero_pages(const Device& device, int64_t bytes) {
 void Buffer::write(const Bytes& bytes, int64_t at) const {
   if (bytes.empty()) return;
   if (at + bytes.size() > size()) throw std::out_of_range("a write past a buffer's end");
-  runtime_->copy(data_ + at, bytes.data(), bytes.size());
+  runtime_->copy(data_ + at, bytes.data(), bytes.size(), Runtime::Way::kToDevice);
 }
 
 Bytes Buffer::read(int64_t at, int64_t count) const {
   if (count == 0) return {};
   if (at + count > size_) throw std::out_of_range("a read past a buffer's end");
   Bytes bytes(count);
-  runtime_->copy(bytes.data(), data_ + at, count);
+  runtime_->copy(bytes.data(), data_ + at, count, Runtime::Way::kToHost);
   return bytes;
 }
 

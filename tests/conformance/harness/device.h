@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <ostream>
 #include <string>
 #include <vector>
 
 #include "conformance/harness/numbers.h"
+#include "conformance/harness/session.h"
 #include "rowpool/rowpool.h"
 
 // The devices under test, and their memory. The harness throws when it cannot go on.
@@ -25,16 +27,22 @@ struct Device {
   [[nodiscard]] bool is_cuda() const { return backend_name == "cuda"; }
   [[nodiscard]] bool is_bang() const { return backend_name == "bang"; }
   [[nodiscard]] bool is_emulator() const { return backend_name == "emulator"; }
+  // Neither the CPU, nor an emulator or a model that runs on it.
+  [[nodiscard]] bool is_card() const;
   // About how many threads fill the device, past which a GPU divides its work differently.
-  [[nodiscard]] int64_t resident_threads() const { return is_cuda() ? 280000 : 8200; }
+  [[nodiscard]] int64_t resident_threads() const { return is_card() ? 280000 : 8200; }
 
   // A stream that takes turns with the buffers' reads and writes.
   [[nodiscard]] std::shared_ptr<void> make_stream() const;
   void wait() const;
+  // Only a card has graphs. Returns what replays the calls on `stream`.
+  [[nodiscard]] std::function<void()> capture(void* stream,
+                                              const std::function<void()>& calls) const;
 };
 
 std::ostream& operator<<(std::ostream& text, const Device& device);
 
+// Or the session's only one.
 std::vector<Device> all_devices();
 
 // Throws rowpool_last_error() unless `status` is ROWPOOL_OK.

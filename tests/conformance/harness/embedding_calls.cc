@@ -138,11 +138,11 @@ bool EmbeddingCalls::still_holds(const Batch& contents) const {
 Rows EmbeddingCalls::read_rows() const { return decode_rows(problem.table, table.read_stored()); }
 
 rowpool_status EmbeddingCalls::forward() const {
-  return rowpool_embedding_forward(queue.context.get(), &forward_args, queue.stream.get());
+  return noted(rowpool_embedding_forward(queue.context.get(), &forward_args, queue.stream.get()));
 }
 
 rowpool_status EmbeddingCalls::run(const rowpool_embedding_backward_args& args) const {
-  return rowpool_embedding_backward(queue.context.get(), &args, queue.stream.get());
+  return noted(rowpool_embedding_backward(queue.context.get(), &args, queue.stream.get()));
 }
 
 rowpool_status EmbeddingCalls::backward() const { return run(backward_args); }
@@ -165,7 +165,7 @@ rowpool_status EmbeddingCalls::backward_weights() const {
 rowpool_status EmbeddingCalls::renorm(double max_norm, double norm_type) {
   renorm_args.max_norm = max_norm;
   renorm_args.norm_type = norm_type;
-  return rowpool_embedding_renorm(queue.context.get(), &renorm_args, queue.stream.get());
+  return noted(rowpool_embedding_renorm(queue.context.get(), &renorm_args, queue.stream.get()));
 }
 
 }  // namespace conformance

@@ -32,6 +32,7 @@ bool refuses_type(const Device& device, rowpool_dtype dtype, const std::function
   } catch (const std::runtime_error& refusal) {
     EXPECT_NE(std::string(refusal.what()).find("has no float64"), std::string::npos)
         << refusal.what();
+    expect_latest_refusal();
   }
   return true;
 }

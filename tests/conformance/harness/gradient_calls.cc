@@ -24,7 +24,7 @@ Gradient::Gradient(const Tables& tables, const std::vector<const Lookup*>& looku
 }
 
 rowpool_status Gradient::run() const {
-  return rowpool_tables_gradient(tables.handle.get(), &args, tables.stream.get());
+  return noted(rowpool_tables_gradient(tables.handle.get(), &args, tables.stream.get()));
 }
 
 std::vector<Values> Gradient::read_dense() const {
@@ -59,7 +59,7 @@ WeightsGradient::WeightsGradient(const Lookup& lookup)
 }
 
 rowpool_status WeightsGradient::run() const {
-  return rowpool_tables_weights_gradient(tables.handle.get(), &args, tables.stream.get());
+  return noted(rowpool_tables_weights_gradient(tables.handle.get(), &args, tables.stream.get()));
 }
 
 }  // namespace conformance

@@ -125,14 +125,14 @@ Values Quantization::read_values() const {
 }
 
 rowpool_status Quantization::run() const {
-  return rowpool_quantize(tables.context.get(), &args, tables.stream.get());
+  return noted(rowpool_quantize(tables.context.get(), &args, tables.stream.get()));
 }
 
 rowpool_status dequantize(const Tables& tables, int64_t table, const Matrix& output) {
   const rowpool_dequantize_args args{
       sizeof(args),         &tables.shapes[table],   tables.storage.data(), tables.storage.size(),
       output.buffer.data(), output.stride_or_zero(), output.dtype,          0};
-  return rowpool_dequantize(tables.context.get(), &args, tables.stream.get());
+  return noted(rowpool_dequantize(tables.context.get(), &args, tables.stream.get()));
 }
 
 void check_quantize(const Tables& tables, int64_t table, const NewRows& rows) {

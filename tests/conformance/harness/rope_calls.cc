@@ -506,7 +506,7 @@ void RopeCall::point_at_tensors() {
 }
 
 rowpool_status RopeCall::run() const {
-  return rowpool_rope(queue.context.get(), &args, queue.stream.get());
+  return noted(rowpool_rope(queue.context.get(), &args, queue.stream.get()));
 }
 
 std::vector<Bytes> RopeCall::read_buffers() const {

@@ -154,9 +154,9 @@ rowpool_selection Selection::on(const void* input, const void* ids, void* output
 }
 
 rowpool_status index_select(const Queue& queue, const std::vector<rowpool_selection>& selections) {
-  return rowpool_index_select(queue.context.get(), selections.data(),
-                              static_cast<int64_t>(selections.size()), queue.faults.get(),
-                              queue.stream.get());
+  return noted(rowpool_index_select(queue.context.get(), selections.data(),
+                                    static_cast<int64_t>(selections.size()), queue.faults.get(),
+                                    queue.stream.get()));
 }
 
 void check_selections(const Device& device, const std::vector<Selection>& group) {

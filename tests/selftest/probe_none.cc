@@ -1,0 +1,11 @@
+#include <stdexcept>
+
+#include "selftest/probe.h"
+
+namespace selftest {
+
+std::vector<Probe> probe_traits(int /*device*/) {
+  throw std::logic_error("this build has no GPU back end");
+}
+
+}  // namespace selftest

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+
+namespace selftest {
+
+struct Ran {
+  int status;
+  std::string output;  // Of both streams.
+
+  // `pattern` is a POSIX extended regular expression.
+  [[nodiscard]] testing::AssertionResult says(const std::string& pattern) const;
+};
+
+// The shell reads both.
+Ran run_program(const std::string& arguments, const std::string& variables = "");
+
+}  // namespace selftest
