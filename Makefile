@@ -13,6 +13,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 # Makes paths relative, so that the native, editable and wheel builds share their objects.
 export CCACHE_BASEDIR := $(CURDIR)
+# They must also call the compiler by one name, where CMake would say c++ and a wheel g++.
+export CXX
 
 # Recipes are expanded late, so these see a ccache that an earlier target installed.
 CCACHE = $(shell command -v ccache)

@@ -13,7 +13,7 @@ endif()
 add_library(rowpool_torch MODULE
   embedding_ops.cc handles.cc host_tables.cc layout.cc lookups.cc packed_rows.cc quantize_ops.cc
   rope_ops.cc runtime_ops.cc select_ops.cc tables_lookup.cc tables_ops.cc tensors.cc
-  training_ops.cc)
+  training_ops.cc profile_ops.cc)
 target_include_directories(rowpool_torch SYSTEM PRIVATE ${torch_root}/include)
 target_compile_definitions(rowpool_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(rowpool_torch PRIVATE

@@ -72,7 +72,7 @@ void check_built_for(Device device) {
   }
 }
 
-const rowpool_context* find_context(Device device) {
+rowpool_context* find_context(Device device) {
   const std::scoped_lock lock(registry().mutex);
   return open(device).context;
 }

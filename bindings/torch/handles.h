@@ -15,7 +15,7 @@ namespace rowpool::binding {
 // Throws if `device` is a GPU and this build is CPU-only.
 void check_built_for(Device device);
 
-const rowpool_context* find_context(Device device);
+rowpool_context* find_context(Device device);
 const Tables& find_tables(Device device, std::string_view layout, rowpool_dtype dtype);
 
 // Fault records go by number, and a number has one record on each device that has used it.

@@ -6,6 +6,7 @@ from rowpool import _ops, compat, nn, optim, rotary, transformers
 from rowpool._embedding import embedding, embedding_bag
 from rowpool._faults import check
 from rowpool._index_select import index_select
+from rowpool._profile import load_profile
 from rowpool._quantized import QuantizedRows, quantize
 from rowpool._rope import fused_rope, rope
 
@@ -18,6 +19,7 @@ __all__ = [
     "embedding_bag",
     "fused_rope",
     "index_select",
+    "load_profile",
     "nn",
     "optim",
     "quantize",

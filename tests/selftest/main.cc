@@ -3,6 +3,7 @@
 
 #include "selftest/options.h"
 #include "selftest/supervisor.h"
+#include "selftest/tune/tuner.h"
 #include "selftest/worker.h"
 
 int main(int count, char** words) {
@@ -12,6 +13,10 @@ int main(int count, char** words) {
     const Options options = parse_options(arguments);
     if (options.helps) {
       std::cout << usage();
+      return kExitPassed;
+    }
+    if (!options.profile.empty()) {
+      tune(options);
       return kExitPassed;
     }
     if (options.worker) return run_worker(options, *options.worker);

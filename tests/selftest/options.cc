@@ -29,9 +29,11 @@ Probes a device's traits, runs the conformance suite on it, and prints a report.
 
   --device NAME         Such as cuda1 or cpu0. By default the first GPU, or without one the CPU
   --filter TEXT         Only names that hold TEXT, in any case. * is a wildcard. May be repeated
-  --list                Print the names of the cases, and run none
+  --list                Print the names of the cases or classes, and run none
   --seed N              Draw other random problems (0)
   --time-limit SECONDS  For each case (120)
+  --tune FILE           In place of the suite: time the legal launch settings for each class of
+                        shape, and write a profile. It starts from ROWPOOL_PROFILE, if that is set
 
 Exit status: 0 passed, 1 failed, 2 could not run, 3 nothing failed but an operator is unsupported.
 )";
@@ -67,6 +69,8 @@ Options parse_options(const std::vector<std::string>& arguments) {
       options.seed = parse_number(option, value(), 0);
     } else if (option == "--time-limit") {
       options.time_limit = parse_number(option, value(), 1);
+    } else if (option == "--tune") {
+      options.profile = value();
     } else if (option == "--worker") {
       options.worker = value();
     } else if (argument == "--list") {
@@ -89,8 +93,9 @@ conformance::Device choose_device(const Options& options) {
   if (devices.empty()) throw std::runtime_error("no device was found");
   std::string names;
   for (const conformance::Device& device : devices) {
-    if (options.device.empty() ? !device.is_cpu() : options.device == name_of(device))
+    if (options.device.empty() ? !device.is_cpu() : options.device == name_of(device)) {
       return device;
+    }
     names += ' ' + name_of(device);
   }
   if (options.device.empty()) return devices.front();

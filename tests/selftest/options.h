@@ -14,6 +14,7 @@ struct Options {
   std::vector<std::string> filters;
   uint32_t seed = 0;
   uint32_t time_limit = 120;  // Of a case, in seconds.
+  std::string profile;        // If not empty, the one to tune and write.
   bool lists = false;
   bool helps = false;
   // The program runs itself with this. See worker.h.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -14,5 +15,12 @@ struct Probe {
 };
 
 std::vector<Probe> probe_traits(int device);
+
+struct Capacity {
+  int64_t processors;  // A GPU's multiprocessors, or a Cambricon card's cores.
+  int64_t threads_each;
+};
+
+Capacity capacity_of(int device);
 
 }  // namespace selftest

@@ -30,4 +30,6 @@ std::vector<Probe> probe_traits(int device) {
            nram >= kNramBytes}};
 }
 
+Capacity capacity_of(int device) { return {count_cores(device), 1}; }
+
 }  // namespace selftest

@@ -156,4 +156,9 @@ std::vector<Probe> probe_traits(int device) {
           ability("kernels write host memory", kVendor.has_system_fence, writes_host_memory())};
 }
 
+Capacity capacity_of(int device) {
+  const DeviceProperties properties = properties_of(device);
+  return {properties.multiProcessorCount, properties.maxThreadsPerMultiProcessor};
+}
+
 }  // namespace selftest

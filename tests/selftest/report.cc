@@ -43,8 +43,9 @@ void Report::add(const std::string& name, std::string_view outcome, const std::s
   std::cout << (count <= kMostFailuresInFull + 1 ? "\n" : "") << "FAILED " << name
             << (reason.empty() ? "" : ": ") << reason << '\n';
   if (count <= kMostFailuresInFull) {
-    for (const std::string& line : output)
+    for (const std::string& line : output) {
       std::cout << "  " << line.substr(0, kLongestLine) << '\n';
+    }
   }
   std::cout << std::flush;
 }

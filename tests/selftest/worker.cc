@@ -99,6 +99,7 @@ void describe(const Options& options) {
 }
 
 class Listener final : public testing::EmptyTestEventListener {
+ public:
   void OnTestStart(const testing::TestInfo& test) override {
     conformance::take_refusals();
     outcome_ = kPassed;
@@ -134,6 +135,7 @@ class Listener final : public testing::EmptyTestEventListener {
     if (outcome_ == kFailed) std::_Exit(EXIT_SUCCESS);
   }
 
+ private:
   std::string_view outcome_;
   std::string reason_;
 };

@@ -18,7 +18,7 @@ ln -s "$here/.." "$NEUWARE_HOME/include"
 ln -s "$2" "$NEUWARE_HOME/lib64/libcnrt.so"
 
 cmake -S "$root" -B "$1/build" -G Ninja -DROWPOOL_GPU=bang -DROWPOOL_CPU=OFF -DCMAKE_BUILD_TYPE=None
-cmake --build "$1/build" --parallel 1
+cmake --build "$1/build" --parallel 1 --target rowpool rowpool_card rowpool_probe
 
 code=("$1"/build/bang/*.ll)
 for kernel in SelectRows RotateHeads LookUpRows TrainRows LimitNorms; do
