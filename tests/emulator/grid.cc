@@ -41,7 +41,7 @@ template <class... Parts>
 
 // As operands and as results. Each fiber has its own mode, so the host's is left alone.
 void flush_subnormals() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
 #else
   fail("flushing subnormals needs an x86-64 host");

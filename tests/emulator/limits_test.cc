@@ -61,7 +61,7 @@ TEST(Limits, OnSharedMemory) {
 }
 
 TEST(Limits, OnTheWidthOfLoads) {
-  Word128 word{1, 2, 3, 4};
+  Word128 word{1, 2, 3, 4};  // NOLINT(misc-const-correctness): the kernel writes it.
   const auto portably = [](Word128* at) {
     const Words<4> words = load_wide<Mutable, 4>(reinterpret_cast<std::byte*>(at));
     if (thread_index() == 0) at->x = words.at[1] + words.at[3];
@@ -110,7 +110,7 @@ TEST(WaysRound, VotesByShufflesAgreeWithTheWarpsOwn) {
       if (own != shuffled_votes::any_in_warp(holds)) ++*differences;
     }
   };
-  uint32_t differences = 0;
+  uint32_t differences = 0;  // NOLINT(misc-const-correctness): the kernel writes it.
   EXPECT_EQ(run<uint32_t*>(count_differences, &differences), emulator::Success);
   EXPECT_EQ(differences, 0U);
 }

@@ -67,8 +67,9 @@ double busy_share(int32_t dim, int ids_per_bag, const DeviceTraits& device) {
 }
 
 TEST(SixtyFourLanes, NarrowRowsFillTheWave) {
-  for (const int32_t dim : {8, 16, 32, 64, 128, 256, 512})
+  for (const int32_t dim : {8, 16, 32, 64, 128, 256, 512}) {
     EXPECT_EQ(busy_share(dim, 20, kMi300), 1);
+  }
   for (int32_t dim = 1; dim <= 512; ++dim) EXPECT_GT(busy_share(dim, 20, kMi300), 0.5) << dim;
   // In the update, a wave trains eight rows of dim 128 at once.
   EXPECT_EQ(kMi300.warp_size >> striped_lanes_log2(128, 4, kMi300.warp_size), 8);

@@ -11,11 +11,11 @@ struct VendorTraits {
   // ---- Limits ----
   int narrowest_warp = 32;
   int widest_warp = 32;
+  int widest_load = 16;                   // In bytes: 4 or 16. Stores may always take 16.
   int most_threads = 1024;                // Of a block.
   int64_t most_grid_threads = INT64_MAX;  // Of a launch.
   size_t most_shared_bytes = 48 << 10;    // Static, of a block.
   size_t most_argument_bytes = 32764;     // Of a kernel.
-  int widest_load = 16;                   // In bytes: 4 or 16. Stores may always take 16.
   bool has_double = true;
   bool keeps_subnormals = true;  // In float32 arithmetic, at full speed.
   bool has_system_fence = true;  // So that a running kernel can publish to host memory.
