@@ -18,7 +18,7 @@ HOT_KERNELS = [
     r"pool_bags<Sum<OneType<(Float32|Float16|BFloat16)>",
     r"pool_bags<Sum<AnyType,",
     r"copy_rows<(OneType|AnyType>)",
-    r"gather_units<\d+, RowGeometry<16>",
+    r"gather_units<\d+, RowGeometry<16u>",
     r"update_tiles<RowUpdater<.*, true, \d>",
     r"update_tiles<GradientWriter<float, true>",
     r"rotate_heads<\w+, \(RopeForm\)[012],",

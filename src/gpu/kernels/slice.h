@@ -55,16 +55,17 @@ struct alignas(16) Slice {
     const int32_t first_byte = coding.is_set()
                                    ? coding.codes_offset() + coding.codes_bytes(first_column)
                                    : first_column * element_bytes(table.type);
-    return {table.storage_offset + first_byte,
-            table.rows,
-            table.stride,
-            first_column,
-            table.dim - first_column,
-            feature.first_column + first_column,
-            feature_index,
-            RowType::of(table),
-            coding.scales_offset(table.dim) - first_byte,
-            table.remapping};
+    return {
+        table.storage_offset + first_byte,
+        table.rows,
+        table.stride,
+        first_column,
+        table.dim - first_column,
+        feature.first_column + first_column,
+        feature_index,
+        RowType::of(table),
+        coding.scales_offset(table.dim) - first_byte,
+        kCopiesByField ? Remapping{table.remapping.offset, table.remapping.size} : table.remapping};
   }
 };
 

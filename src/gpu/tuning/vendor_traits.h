@@ -19,6 +19,7 @@ struct VendorTraits {
   bool has_double = true;
   bool keeps_subnormals = true;  // In float32 arithmetic, at full speed.
   bool has_system_fence = true;  // So that a running kernel can publish to host memory.
+  bool copies_by_field = false;  // Its compiler may take a whole struct through scratch memory.
 
   // ---- The plan's rules. They change no bit. ----
   int sort_items = 16;  // For each thread: 8 or 16. The tile takes 8 shared bytes for each.
