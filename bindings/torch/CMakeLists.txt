@@ -6,14 +6,16 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} -c
     "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
   OUTPUT_VARIABLE torch_root OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE torch_missing)
-if(torch_missing)
+if(torch_missing OR NOT EXISTS ${torch_root}/include/torch/csrc/stable/device.h)
   message(FATAL_ERROR "ROWPOOL_TORCH needs torch 2.10 or later in ${Python_EXECUTABLE}.")
 endif()
+set(torch_root ${torch_root} PARENT_SCOPE)
 
 add_library(rowpool_torch MODULE
-  embedding_ops.cc handles.cc host_tables.cc layout.cc lookups.cc packed_rows.cc quantize_ops.cc
-  rope_ops.cc runtime_ops.cc select_ops.cc tables_lookup.cc tables_ops.cc tensors.cc
-  training_ops.cc profile_ops.cc)
+  devices.cc embedding_ops.cc handles.cc host_tables.cc layout.cc lookups.cc packed_rows.cc
+  profile_ops.cc quantize_ops.cc rope_ops.cc runtime_ops.cc select_ops.cc tables_lookup.cc
+  tables_ops.cc tensors.cc training_ops.cc)
+set_property(SOURCE devices.cc PROPERTY COMPILE_DEFINITIONS ROWPOOL_GPU="${ROWPOOL_GPU}")
 target_include_directories(rowpool_torch SYSTEM PRIVATE ${torch_root}/include)
 target_compile_definitions(rowpool_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(rowpool_torch PRIVATE

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "errors.h"
 
@@ -22,7 +23,7 @@ struct DeviceHandles {
 
 struct Registry {
   std::mutex mutex;
-  std::map<int32_t, DeviceHandles> devices;  // By the GPU's index; the CPU is -1.
+  std::map<std::pair<DeviceType, int32_t>, DeviceHandles> devices;  // The CPU's index is -1.
 };
 
 Registry& registry() {
@@ -39,9 +40,10 @@ void run_on_torch_threads(void* /*pool*/, int64_t count, void (*task)(void*, int
 
 // The caller holds the registry's mutex.
 DeviceHandles& open(Device device) {
-  DeviceHandles& handles = registry().devices[device.is_cpu() ? -1 : device.index()];
+  DeviceHandles& handles =
+      registry().devices[{device.type(), device.is_cpu() ? -1 : device.index()}];
   if (handles.context != nullptr) return handles;
-  check_built_for(device);
+  check_served(device);
   auto options = sized<rowpool_context_options>();
   if (device.is_cpu()) {
     options.backend = ROWPOOL_BACKEND_CPU;
@@ -61,16 +63,6 @@ rowpool_faults* make_faults(const rowpool_context* context) {
 }
 
 }  // namespace
-
-void check_built_for(Device device) {
-  auto info = sized<rowpool_backend_info>();
-  if (device.is_cuda() &&
-      rowpool_backend_query(ROWPOOL_BACKEND_GPU, &info) == ROWPOOL_UNSUPPORTED) {
-    throw std::runtime_error(
-        "this Rowpool is CPU-only: it was built with no GPU back end. To use CUDA tensors, install "
-        "it again with nvcc on PATH, and without ROWPOOL_GPU=none.");
-  }
-}
 
 rowpool_context* find_context(Device device) {
   const std::scoped_lock lock(registry().mutex);
@@ -98,14 +90,14 @@ rowpool_faults* find_faults(Device device, int64_t record, bool repairs) {
 
 rowpool_faults* cpu_faults_of_this_thread() {
   thread_local const std::unique_ptr<rowpool_faults, decltype(&rowpool_faults_destroy)> kFaults(
-      make_faults(find_context(torch::headeronly::DeviceType::CPU)), rowpool_faults_destroy);
+      make_faults(find_context(DeviceType::CPU)), rowpool_faults_destroy);
   return kFaults.get();
 }
 
 std::vector<rowpool_faults*> faults_on_every_device(int64_t record) {
   const std::scoped_lock lock(registry().mutex);
   std::vector<rowpool_faults*> records;
-  for (const auto& [index, handles] : registry().devices) {
+  for (const auto& [device, handles] : registry().devices) {
     const auto found = handles.faults.find(record);
     if (found != handles.faults.end()) records.push_back(found->second);
   }
@@ -115,7 +107,8 @@ std::vector<rowpool_faults*> faults_on_every_device(int64_t record) {
 std::vector<int64_t> gpus_with_fault_records() {
   const std::scoped_lock lock(registry().mutex);
   std::vector<int64_t> gpus;
-  for (const auto& [index, handles] : registry().devices) {
+  for (const auto& [device, handles] : registry().devices) {
+    const int32_t index = device.second;
     if (index >= 0 && !handles.faults.empty()) gpus.push_back(index);
   }
   return gpus;

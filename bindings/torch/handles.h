@@ -12,9 +12,6 @@
 // use one after its module has gone, and at exit the GPU's runtime may have gone first.
 namespace rowpool::binding {
 
-// Throws if `device` is a GPU and this build is CPU-only.
-void check_built_for(Device device);
-
 rowpool_context* find_context(Device device);
 const Tables& find_tables(Device device, std::string_view layout, rowpool_dtype dtype);
 

@@ -91,7 +91,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
           .c_str());
 }
 
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CPU, library) { implement(library); }
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CUDA, library) { implement(library); }
+ROWPOOL_IMPLEMENT_ON_DEVICES(implement)
 
 }  // namespace rowpool::binding

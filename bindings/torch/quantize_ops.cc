@@ -88,7 +88,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("dequantize_rows(Tensor data, int format, int dim, ScalarType dtype) -> Tensor");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CPU, library) { implement(library); }
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CUDA, library) { implement(library); }
+ROWPOOL_IMPLEMENT_ON_DEVICES(implement)
 
 }  // namespace rowpool::binding

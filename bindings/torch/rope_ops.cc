@@ -452,7 +452,7 @@ Tensor rope_table(const Tensor& turns, double amplitude, int64_t rows, ScalarTyp
   check_turns(turns, amplitude);
   require(rows >= 0 && rows <= ROWPOOL_MAX_COUNT, "rows is ", rows, "; it must be from 0 to ",
           ROWPOOL_MAX_COUNT);
-  const Device host(torch::headeronly::DeviceType::CPU);
+  const Device host(DeviceType::CPU);
   const Tensor frequencies = allocate("the turns", turns.sizes(), ScalarType::Long, host);
   copy(turns, frequencies);
   const ScalarType built_type = type == ScalarType::Double ? type : ScalarType::Float;
@@ -502,8 +502,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
       "_rope_table(Tensor turns, float amplitude, SymInt rows, ScalarType dtype) -> Tensor");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CPU, library) { implement(library); }
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CUDA, library) { implement(library); }
+ROWPOOL_IMPLEMENT_ON_DEVICES(implement)
 
 // Tracers look through an operator with this key, and see only its numbers.
 STABLE_TORCH_LIBRARY_IMPL(rowpool, CompositeImplicitAutograd, library) {

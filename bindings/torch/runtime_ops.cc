@@ -11,8 +11,6 @@
 namespace rowpool::binding {
 namespace {
 
-using torch::headeronly::DeviceType;
-
 std::string version() { return rowpool_version(); }
 
 // The name, the targets and the number of devices. The name is empty if it was not built.
@@ -25,8 +23,15 @@ std::tuple<std::string, std::string, int64_t> backend_info(bool gpu) {
   return {info.name, info.targets, info.num_devices};
 }
 
+// Unlike backend_info, it leaves the GPU's driver alone, so that the process may still fork.
+std::tuple<std::string, std::string> built_for() {
+  return {std::string(gpu_vendor()), std::string(gpu_type_name())};
+}
+
+void name_private_device(StringHandle name) { set_private_device_name(Text(name).view()); }
+
 std::string device_name(bool gpu, int64_t index) {
-  const Device device(gpu ? DeviceType::CUDA : DeviceType::CPU, static_cast<int32_t>(index));
+  const Device device(gpu ? gpu_type() : DeviceType::CPU, static_cast<int32_t>(index));
   return rowpool_context_device_name(find_context(device));
 }
 
@@ -58,6 +63,8 @@ std::tuple<int64_t, std::string, int64_t, int64_t> take_faults(int64_t record) {
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("_version() -> str");
   library.def("_backend_info(bool gpu) -> (str, str, int)");
+  library.def("_built_for() -> (str, str)");
+  library.def("_name_private_device(str name) -> ()");
   library.def("_device_name(bool gpu, int index) -> str");
   library.def("_count_faults(int record) -> int");
   library.def("_take_faults(int record) -> (int, str, int, int)");
@@ -67,6 +74,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
 STABLE_TORCH_LIBRARY_IMPL(rowpool, CompositeExplicitAutograd, library) {
   library.impl("_version", TORCH_BOX(&version));
   library.impl("_backend_info", TORCH_BOX(&backend_info));
+  library.impl("_built_for", TORCH_BOX(&built_for));
+  library.impl("_name_private_device", TORCH_BOX(&name_private_device));
   library.impl("_device_name", TORCH_BOX(&device_name));
   library.impl("_count_faults", TORCH_BOX(&count_faults));
   library.impl("_take_faults", TORCH_BOX(&take_faults));

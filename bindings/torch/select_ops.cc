@@ -242,7 +242,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
       "_index_select_backward(Tensor gradient, int dim, Tensor index, SymInt rows) -> Tensor");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CPU, library) { implement(library); }
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CUDA, library) { implement(library); }
+ROWPOOL_IMPLEMENT_ON_DEVICES(implement)
 
 }  // namespace rowpool::binding

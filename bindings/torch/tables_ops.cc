@@ -132,9 +132,8 @@ Tensor tables_forward_blocks(StringHandle layout, const Tensor& storage, const T
 
 // Lets a module refuse tables that cannot run before it allocates them.
 void check_tables(StringHandle layout, ScalarType dtype, bool gpu) {
-  using torch::headeronly::DeviceType;
   const Text text(layout);
-  check_built_for(gpu ? DeviceType::CUDA : DeviceType::CPU);
+  if (gpu) check_served(gpu_type());
   make_tables(find_context(DeviceType::CPU), text.view(), storage_dtype(dtype, "dtype"));
 }
 
@@ -164,8 +163,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("_check_tables(str layout, ScalarType dtype, bool gpu) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CPU, library) { implement(library); }
-STABLE_TORCH_LIBRARY_IMPL(rowpool, CUDA, library) { implement(library); }
+ROWPOOL_IMPLEMENT_ON_DEVICES(implement)
 STABLE_TORCH_LIBRARY_IMPL(rowpool, CompositeExplicitAutograd, library) {
   library.impl("_check_tables", TORCH_BOX(&check_tables));
 }

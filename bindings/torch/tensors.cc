@@ -1,7 +1,5 @@
 #include "tensors.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -11,15 +9,6 @@ namespace rowpool::binding {
 namespace {
 
 using torch::stable::detail::from;
-using StreamGetter = AOTITorchError (*)(int32_t device, void** stream);
-
-// Only GPU builds of PyTorch have this function, so it cannot be linked to.
-StreamGetter find_stream_getter() {
-  void* torch = dlopen("libtorch.so", RTLD_LAZY | RTLD_NOLOAD);
-  void* getter = torch == nullptr ? nullptr : dlsym(torch, "aoti_torch_get_current_cuda_stream");
-  if (getter == nullptr) throw std::runtime_error("this build of PyTorch has no CUDA streams");
-  return reinterpret_cast<StreamGetter>(getter);
-}
 
 std::vector<int64_t> contiguous_strides(Shape shape) {
   std::vector<int64_t> strides(shape.size());
@@ -68,10 +57,6 @@ std::ostream& operator<<(std::ostream& out, const ShapeOf& shape) {
     out << (axis == 0 ? "" : ", ") << shape.tensor.size(axis);
   }
   return out << ']';
-}
-
-std::ostream& operator<<(std::ostream& out, const NameOf& name) {
-  return name.device.is_cuda() ? out << "cuda:" << name.device.index() : out << "cpu";
 }
 
 rowpool_dtype float_dtype(ScalarType type, const char* name) {
@@ -144,14 +129,6 @@ void copy(const Tensor& source, const Tensor& target) {
 
 Scratch::Scratch(const char* name, size_t bytes, Device device) {
   if (bytes > 0) tensor_ = allocate(name, {static_cast<int64_t>(bytes)}, ScalarType::Byte, device);
-}
-
-void* current_stream(Device device) {
-  if (device.is_cpu()) return nullptr;
-  static const StreamGetter kGetStream = find_stream_getter();
-  void* stream = nullptr;
-  TORCH_ERROR_CODE_CHECK(kGetStream(device.index(), &stream));
-  return stream;
 }
 
 }  // namespace rowpool::binding

@@ -10,13 +10,13 @@
 #include <ostream>
 #include <string_view>
 
+#include "devices.h"
 #include "rowpool/rowpool.h"
 
 // PyTorch's values in the terms of the C interface.
 namespace rowpool::binding {
 
 using torch::headeronly::ScalarType;
-using torch::stable::Device;
 using torch::stable::Tensor;
 using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
@@ -30,15 +30,11 @@ class Text {
   std::unique_ptr<StringOpaque, decltype(&torch_delete_string)> handle_;
 };
 
-// These print as they do in Python, and cost nothing until a check fails.
+// It prints as it does in Python, and costs nothing until a check fails.
 struct ShapeOf {
   const Tensor& tensor;
 };
-struct NameOf {
-  Device device;
-};
 std::ostream& operator<<(std::ostream& out, const ShapeOf& shape);
-std::ostream& operator<<(std::ostream& out, const NameOf& name);
 
 rowpool_dtype float_dtype(ScalarType type, const char* name);
 rowpool_dtype index_dtype(ScalarType type, const char* name);
@@ -80,8 +76,5 @@ class Scratch {
  private:
   std::optional<Tensor> tensor_;
 };
-
-// PyTorch's current stream on `device`; null on the CPU.
-void* current_stream(Device device);
 
 }  // namespace rowpool::binding

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rowpool import _ops
+from rowpool._gpu import GPU_TYPE, is_gpu
 from rowpool._layout import AnyLayout, integer
 
 Device = torch.device | str | int | None
@@ -13,7 +14,7 @@ Device = torch.device | str | int | None
 FLOAT_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 INDEX_DTYPES = (torch.int64, torch.int32)
 _WEIGHT_DTYPES = (*FLOAT_DTYPES, torch.float64)
-_DEVICE_TYPES = ("cpu", "cuda", "meta")
+_DEVICE_TYPES = ("cpu", GPU_TYPE, "meta")
 
 
 def check_dtype(dtype: object, name: str, allowed: tuple[torch.dtype, ...]) -> None:
@@ -53,4 +54,4 @@ def check_runnable(layout_text: str, dtype: torch.dtype, device: torch.device) -
     """Refuses tables that could not run there, before they are allocated."""
     if device.type not in _DEVICE_TYPES:
         raise ValueError(f"device is {device}; its type must be one of {_DEVICE_TYPES}")
-    _ops.check_tables(layout_text, dtype, device.type == "cuda")
+    _ops.check_tables(layout_text, dtype, is_gpu(device))

@@ -10,6 +10,7 @@ import torch
 
 from rowpool import _ops
 from rowpool._capture import is_capturing
+from rowpool._gpu import gpu_module
 from rowpool._internals import current_backward, graph_input, is_exporting
 
 # The operators take a record by its number. An exported program may run in another process, where
@@ -148,7 +149,7 @@ def check() -> None:
     Modules that only count their faults are left alone. On the CPU a bad call raises at once.
     """
     for gpu in _ops.gpus_with_fault_records():
-        torch.cuda.synchronize(gpu)
+        gpu_module().synchronize(gpu)
     with _lock:
         numbers = sorted(_raising)
     _raise_any(numbers)

@@ -3,6 +3,7 @@
 import torch
 
 from rowpool import _ops
+from rowpool._gpu import GPU_TYPE, has_gpu
 
 
 def describe() -> str:
@@ -20,6 +21,6 @@ def describe() -> str:
             lines.append("  no device found")
         else:
             lines.extend(f"  device {i}: {_ops.device_name(gpu, i)}" for i in range(num_devices))
-            if not torch.cuda.is_available():
-                lines.append("  this PyTorch cannot use the GPU: install a build of it that can")
+            if not has_gpu():
+                lines.append(f"  this PyTorch has no {GPU_TYPE} device: install one that has")
     return "\n".join(lines)

@@ -19,6 +19,9 @@ def _find(path: str, substitute: Any = None) -> Any:
         return substitute or refuse
 
 
+# PyTorch's name for the device of a vendor's plug-in.
+private_device_name = _find("torch._C._get_privateuse1_backend_name", lambda: "privateuseone")
+
 # Every lookup.
 are_transforms_active = _find("torch._C._are_functorch_transforms_active")
 is_in_dispatch_mode = _find("torch.utils._python_dispatch.is_in_torch_dispatch_mode")

@@ -11,6 +11,14 @@ from torch import Tensor
 _PORTABLE_AND_MAPPED = 3
 
 
+def check_reaches_host(device: torch.device) -> None:
+    """Only for `cuda` can PyTorch make a device's tensor over pinned memory."""
+    if device.type not in ("cpu", "cuda", "meta"):
+        raise NotImplementedError(
+            f"tables in host memory are not supported on {device}: keep all the tables on it"
+        )
+
+
 class _Registration:
     """Keeps memory pinned while a GPU's tensor points at it."""
 

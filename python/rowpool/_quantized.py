@@ -10,8 +10,10 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from rowpool import _formats
+from rowpool._capture import is_capturing
 from rowpool._checks import FLOAT_DTYPES, INDEX_DTYPES, Device, check_dtype, check_tensor
 from rowpool._faults import FUNCTION_FAULTS, BadIndexError, FaultRecord
+from rowpool._gpu import gpu_module, is_gpu
 from rowpool._layout import integer
 from rowpool._lookup import raise_as_torch_does
 from rowpool._quantized_ops import DEQUANTIZE, QUANTIZE
@@ -173,12 +175,13 @@ def fill_rows(rows: QuantizedRows, values: Tensor, recipe: str, name: str) -> No
     options = (_formats.recipe_code(recipe, rows.format), None, None)
     if data.is_meta:
         return
-    if is_compiling() or (data.is_cuda and torch.cuda.is_current_stream_capturing()):
+    on_gpu = is_gpu(data.device)
+    if is_compiling() or (on_gpu and is_capturing()):
         record = FUNCTION_FAULTS.traced_number()
         QUANTIZE(record, data, rows._code, rows.dim, values.to(data.device), *options)
         return
     faults = _waiting.faults
-    in_one_launch = data.is_cuda and values.device == data.device
+    in_one_launch = on_gpu and values.device == data.device
     for chunk in [slice(0, None)] if in_one_launch else _chunks(values):
         message = ""
         try:
@@ -187,8 +190,8 @@ def fill_rows(rows: QuantizedRows, values: Tensor, recipe: str, name: str) -> No
         except (ValueError, RuntimeError) as error:  # Not every PyTorch keeps the type.
             if not _BAD_ROW.search(message := str(error)):
                 raise
-        if data.is_cuda:
-            torch.cuda.current_stream(data.device).synchronize()
+        if on_gpu:
+            gpu_module().current_stream(data.device).synchronize()
             _, message = faults.take()
         if found := _BAD_ROW.search(message):
             raise ValueError(f"row {chunk.start + int(found[1])} of {name} {found[2]}")

@@ -5,7 +5,7 @@
 #include <functional>
 
 // The host runtime, under the names that vendors give it after their prefix. Device memory is host
-// memory, and every call has finished when it returns, so streams and capture modes mean nothing.
+// memory, and every call has finished when it returns, so streams and capture modes order nothing.
 // NOLINTBEGIN(readability-identifier-naming)
 namespace rowpool::emulator {
 
@@ -23,7 +23,11 @@ enum StreamCaptureMode : uint8_t { StreamCaptureModeRelaxed };
 enum StreamFlags : uint8_t { StreamNonBlocking };
 enum MemcpyKind : uint8_t { MemcpyDefault };
 
-using Stream = struct OpaqueStream*;
+// A test may make its own, to learn where kernels were sent.
+struct StreamState {
+  int64_t launches = 0;
+};
+using Stream = StreamState*;
 
 struct DeviceProperties {
   const char* name;

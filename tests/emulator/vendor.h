@@ -117,7 +117,8 @@ inline RuntimeStatus query_early_launch(bool& possible) {
 
 template <class Args>
 RuntimeStatus launch_kernel(void (*kernel)(Args), uint32_t blocks, uint32_t threads, bool early,
-                            Stream /*stream*/, const Args& args) {
+                            Stream stream, const Args& args) {
+  if (stream != nullptr) ++stream->launches;
   return emulator::Launch(blocks, threads, sizeof(Args), early, [&] { kernel(args); });
 }
 

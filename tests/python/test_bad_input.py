@@ -2,6 +2,9 @@
 
 import copy
 import gc
+import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -111,6 +114,19 @@ def test_a_cpu_only_build_says_so():
         pytest.skip("this build has a GPU back end")
     with pytest.raises(RuntimeError, match="CPU-only: it was built with no GPU back end"):
         make_tables("cuda")
+
+
+def test_a_tensor_of_another_vendors_device_is_refused_by_name():
+    script = """
+import torch
+torch.utils.backend_registration._setup_privateuseone_for_python_backend("npu")
+import rowpool
+ids = torch._C._acc.create_empty_tensor((1,), torch.int64)
+rowpool.index_select(ids, 0, ids)
+"""
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert re.search(r"RuntimeError: this Rowpool .* npu:0", result.stderr), result.stderr
 
 
 def test_running_out_of_memory_leaves_the_tables_usable(device):

@@ -1,6 +1,5 @@
 """Frequencies on a device, for the functions that take theta in every call."""
 
-import ctypes
 from concurrent.futures import Future
 from threading import Thread
 
@@ -8,15 +7,14 @@ import torch
 from torch.compiler import is_compiling
 
 from rowpool import rotary
-from rowpool._capture import is_capturing
+from rowpool._capture import ignore_captures, is_capturing
+from rowpool._gpu import is_gpu
 from rowpool._layout import integer
 
 # rotary_dim, theta and the scale; for Llama 3, then the rest of rotary.Llama3's arguments.
 Rule = tuple[float, ...]
 
-_RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED.
-
-# Nothing is ever dropped, since a CUDA graph may still read it.
+# Nothing is ever dropped, since a captured graph may still read it.
 _kept: dict[tuple[torch.device, Rule], rotary.Frequencies] = {}
 
 
@@ -52,14 +50,6 @@ def _make(device: torch.device, rule: Rule, beside_capture: bool) -> rotary.Freq
     if of_llama3:
         length, low, high = of_llama3
         scaling = rotary.Llama3(scale, int(length), low_freq_factor=low, high_freq_factor=high)
-    if beside_capture and device.type == "cuda":
-        _ignore_captures(device)
+    if beside_capture and is_gpu(device):
+        ignore_captures(device)
     return rotary.frequencies(integer(rotary_dim, "rotary_dim"), theta, scaling, device=device)
-
-
-def _ignore_captures(device: torch.device) -> None:
-    """By default a capture forbids even other threads to wait for the device."""
-    torch.cuda.set_device(device)
-    mode = ctypes.pointer(ctypes.c_int(_RELAXED_CAPTURE))
-    if error := ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(mode):
-        raise RuntimeError(f"cuThreadExchangeStreamCaptureMode failed with error {error}")

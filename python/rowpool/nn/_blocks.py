@@ -13,6 +13,7 @@ from torch.compiler import is_compiling
 
 from rowpool._capture import is_capturing
 from rowpool._checks import INDEX_DTYPES, check_tensor
+from rowpool._gpu import is_gpu
 from rowpool._layout import integer
 
 Grid = Sequence[int] | Sequence[Sequence[int]] | Tensor
@@ -159,7 +160,7 @@ def _upload(values: list[int], device: torch.device) -> Tensor:
     if is_compiling():
         return torch.tensor(values, dtype=torch.int64, device=device)
     host = torch.frombuffer(array.array("q", values), dtype=torch.int64)  # Quicker than tensor().
-    if device.type != "cuda":
+    if not is_gpu(device):
         return host.to(device, copy=True)
     if is_capturing():
         raise RuntimeError("make Blocks before the capture, and change them with Blocks.copy_")

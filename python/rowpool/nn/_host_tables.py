@@ -14,7 +14,7 @@ from rowpool import _tables_ops as ops
 from rowpool._checks import check_batch
 from rowpool._internals import is_exporting, is_tracing, uncompiled
 from rowpool._lookup import raise_as_torch_does
-from rowpool._pinned import HostBuffer
+from rowpool._pinned import HostBuffer, check_reaches_host
 from rowpool.nn._cache_order import CacheOrder, Fetched, Inputs
 
 WRITE_BACK, EVICT, DISCARD = range(3)  # As rowpool_flush_mode.
@@ -56,6 +56,7 @@ class HostTables:
     ) -> None:
         self._layout, self._like, self._caches_moments = layout, like, caches_moments
         device, cache_bytes = like.device, 0
+        check_reaches_host(device)
         if like.is_cuda:
             moments = len(sizes) - 1 if caches_moments else 0
             cache_bytes = ops.cache_bytes(layout, like, moments)

@@ -14,6 +14,7 @@ from torch import Tensor
 from rowpool import _formats
 from rowpool._checks import Device, check_dtype, check_runnable, check_table
 from rowpool._faults import FaultRecord
+from rowpool._gpu import is_gpu
 from rowpool._layout import PackedLayout, Pooling
 from rowpool._placement import Placement
 from rowpool._quantized import (
@@ -50,7 +51,7 @@ class QuantizedTables(WithHostTables):
             makes FBGEMM's repairs and counts them, on the CPU too.
         host_tables: The tables that lie in pinned host memory, or True for all.
         cache_fraction: The share of their rows that a GPU caches. It may be given for each table.
-        device: A CPU, CUDA or meta device.
+        device: A CPU, GPU or meta device.
     """
 
     _storage: Tensor
@@ -367,7 +368,8 @@ class QuantizedTables(WithHostTables):
                     f"rows[{table}] is of type {type(part).__name__}, not QuantizedRows"
                 )
             device = part.device if device is None else device
-            return part.to("cpu") if part.data.is_cuda and not isinstance(rows, Sequence) else part
+            waits = is_gpu(part.device) and not isinstance(rows, Sequence)
+            return part.to("cpu") if waits else part
 
         for_any_tables: dict[str, Any] = options | {"feature_tables": None, "remappings": None}
         cls([(1, 1)], "int8", device="meta", **for_any_tables)  # A wrong option must cost no table.

@@ -72,7 +72,7 @@ class EmbeddingTables(TableStore):
             makes FBGEMM's repairs and counts them, on the CPU too.
         host_tables: The tables that lie in pinned host memory, or True for all.
         cache_fraction: The share of their rows that a GPU caches. It may be given for each table.
-        device: A CPU, CUDA or meta device.
+        device: A CPU, GPU or meta device.
     """
 
     def __init__(

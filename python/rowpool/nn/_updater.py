@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rowpool import _tables_ops as ops
 from rowpool._capture import current_capture
+from rowpool._gpu import gpu_module, is_gpu
 from rowpool._internals import backward_retains_graph, current_backward, graph_input
 from rowpool._lookup import raise_as_torch_does
 from rowpool._tables_ops import Piece, Target
@@ -47,7 +48,7 @@ class _Held:
             piece = [None if tensor is None else tensor.detach().clone() for tensor in piece]
         self._piece, self._versions = piece, self._versions_of(piece)
         device = piece[0].device
-        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._stream = gpu_module().current_stream(device) if is_gpu(device) else None
         self._capture = None if self._stream is None else current_capture()
 
     @staticmethod
@@ -70,7 +71,9 @@ class _Held:
                 "a batch or a gradient of EmbeddingTables was modified in place during backward"
             )
         made_on = self._stream
-        if made_on is not None and made_on != (stream := torch.cuda.current_stream(made_on.device)):
+        if made_on is None:
+            return self._piece
+        if made_on != (stream := gpu_module().current_stream(made_on.device)):
             stream.wait_stream(made_on)
             for tensor in self._piece:
                 if tensor is not None:

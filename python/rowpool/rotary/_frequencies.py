@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rowpool._capture import is_capturing
 from rowpool._checks import FLOAT_DTYPES, Device, check_dtype, check_tensor
+from rowpool._gpu import lacks_float64
 from rowpool._internals import is_in_dispatch_mode
 from rowpool._layout import integer
 from rowpool._rope_ops import FREQUENCIES, TABLE
@@ -42,6 +43,8 @@ class Frequencies(NamedTuple):
             raise ValueError("radians requires grad, which is not supported; detach it")
         if _has_values(radians) and not radians.isfinite().all():
             raise ValueError(f"radians holds {radians[~radians.isfinite()][0]}; it must be finite")
+        if lacks_float64(radians.device):
+            return cls.from_radians(radians.cpu(), amplitude).to(radians.device)
         turns = (radians.double() / math.tau).frac()
         # From -1/2 up to 1/2, which is what int64 holds.
         turns = turns - (turns >= 0.5).double() + (turns < -0.5).double()

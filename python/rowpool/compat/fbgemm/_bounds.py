@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 
 from rowpool._faults import FaultRecord
+from rowpool._gpu import gpu_module, is_gpu
 from rowpool.compat.fbgemm._enums import BoundsCheckMode
 from rowpool.nn import EmbeddingTables, QuantizedTables
 
@@ -49,8 +50,8 @@ class Warnings(FaultRecord):
 
     def read(self, device: torch.device) -> int:
         """On the CPU, the last call's repairs. On a GPU, those of the calls since the last read."""
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+        if is_gpu(device):
+            gpu_module().synchronize(device)
         self._collect()
         self._was_read = True
         return self._repairs

@@ -1,9 +1,9 @@
 """FBGEMM's training module that leaves the update to an optimizer of PyTorch's."""
 
-import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from rowpool._gpu import has_gpu
 from rowpool.compat.fbgemm import _training_state
 from rowpool.compat.fbgemm._enums import PoolingMode, SparseType
 from rowpool.compat.fbgemm._options import read_device, refuse
@@ -31,7 +31,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(TrainingModule):
     ) -> None:
         if use_mtia:
             refuse("use_mtia", use_mtia, "tables lie on a CPU or a GPU")
-        if not use_cpu and not torch.cuda.is_available():
+        if not use_cpu and not has_gpu():
             raise ValueError("use_cpu is False, but there is no GPU")
         super().__init__(
             embedding_specs,

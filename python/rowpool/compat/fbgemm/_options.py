@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
+from rowpool._gpu import GPU_TYPE, has_gpu
 from rowpool._layout import integer
 from rowpool.compat.fbgemm._enums import (
     CacheAlgorithm,
@@ -142,9 +143,9 @@ def read_placement(
 
 def read_device(device: torch.device | str | int | None) -> torch.device:
     """With its index, as its tensors report it."""
-    if device is None and not torch.cuda.is_available():
+    if device is None and not has_gpu():
         raise ValueError('device is None, the current GPU, but there is none: pass device="cpu"')
-    return torch.empty(0, device="cuda" if device is None else device).device
+    return torch.empty(0, device=GPU_TYPE if device is None else device).device
 
 
 def read_dtype(given: SparseType, name: str, allowed: Sequence[SparseType]) -> torch.dtype:
