@@ -134,6 +134,9 @@ Tensor tables_forward_blocks(StringHandle layout, const Tensor& storage, const T
 void check_tables(StringHandle layout, ScalarType dtype, bool gpu) {
   const Text text(layout);
   if (gpu) check_served(gpu_type());
+  // Without a CPU back end the first call checks them, since to do so here would open a GPU.
+  auto info = sized<rowpool_backend_info>();
+  if (rowpool_backend_query(ROWPOOL_BACKEND_CPU, &info) == ROWPOOL_UNSUPPORTED) return;
   make_tables(find_context(DeviceType::CPU), text.view(), storage_dtype(dtype, "dtype"));
 }
 

@@ -10,6 +10,9 @@ def describe() -> str:
     lines = [f"Rowpool {_ops.version()}, under PyTorch {torch.__version__}"]
     for gpu in (False, True):
         name, targets, num_devices = _ops.backend_info(gpu)
+        if not (name or gpu):
+            lines.append("cpu: not built")
+            continue
         if not name:
             lines.append("gpu: not built. This build is CPU-only.")
             lines.append("  to add it, install with nvcc on PATH, and without ROWPOOL_GPU=none")
