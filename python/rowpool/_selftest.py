@@ -13,6 +13,6 @@ def run(arguments: Sequence[str]) -> int:
     # An editable install has two folders: the sources, and what was built.
     for folder in rowpool.__path__:
         if (program := Path(folder, "bin", "rowpool-selftest")).exists():
-            os.execv(program, [program, *arguments])
+            os.execv(program, [str(program), *arguments])
     print("error: this Rowpool was built with ROWPOOL_SELFTEST=OFF", file=sys.stderr)
     return 2
