@@ -43,17 +43,17 @@ void GpuTables::prefetch(const PrefetchProblem& problem, void* raw_stream) const
   const auto run = [&](void (*kernel)(PrefetchArgs), const char* name, int64_t blocks) {
     launch(kernel, {name, blocks, kBlockThreads}, stream, args);
   };
-  const int64_t miss_blocks =
+  const auto miss_blocks =
       ceil_div<int64_t>(smaller<int64_t>(num_ids, sizes.entries), kBlockThreads);
-  const int64_t most_moves = 2 * smaller<int64_t>(num_ids, sizes.slots);
+  const int64_t moves = 2 * smaller<int64_t>(num_ids, sizes.slots);
   fill_with_zeros(args.workspace.counters, sizeof(PrefetchCounters), stream);
   run(lock_rows<kBlockThreads>, "lock_rows", ceil_div(num_ids, kBlockThreads));
   run(claim_slots<kBlockThreads>, "claim_slots", miss_blocks);
   run(order_moves<kBlockThreads>, "order_moves", larger<int64_t>(miss_blocks, 1));
-  run(move_rows<true>, "move_rows", blocks_to_move(most_moves, args.lanes_log2, kBlocksOnTheLink));
+  run(move_rows<true>, "move_rows", blocks_to_move(moves, args.lanes_log2, kBlocksOnTheLink));
   if (layout_.only_serves()) return;
   run(move_rows<false>, "move_rows, into freed slots",
-      blocks_to_move(most_moves, args.lanes_log2, int64_t{4} * traits_.multiprocessors));
+      blocks_to_move(moves, args.lanes_log2, int64_t{4} * traits_.multiprocessors));
 }
 
 void GpuTables::flush(const HostTables& host, rowpool_flush_mode mode, void* raw_stream) const {

@@ -86,8 +86,11 @@ struct CacheArgs {
     const auto allows = [&](int unit) {
       return is_multiple(to, bytes, unit) && is_multiple(from, 0, unit);
     };
-    if (kWidestLoad >= int{sizeof(Word128)} && allows(sizeof(Word128))) return copy_as(Word128{});
-    allows(sizeof(uint32_t)) ? copy_as(uint32_t{}) : copy_as(uint8_t{});
+    if (kWidestLoad >= int{sizeof(Word128)} && allows(sizeof(Word128))) {
+      copy_as(Word128{});
+    } else {
+      allows(sizeof(uint32_t)) ? copy_as(uint32_t{}) : copy_as(uint8_t{});
+    }
   }
 };
 

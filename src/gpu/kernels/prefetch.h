@@ -145,12 +145,13 @@ ROWPOOL_DEVICE Miss claim_slot(const PrefetchArgs& args, uint32_t entry) {
   PrefetchCounters& counters = *args.workspace.counters;
   const auto [table, row] = args.row_of(entry);
   const uint32_t set = (table.cache.first_set + row) % (table.cache.slots / kCacheWays);
-  const auto [way, old_stamp] = claim_oldest(
-      cache.stamps + table.cache.first_slot + (set * kCacheWays), cache.now(), args.locked_batches);
+  const uint32_t first_way = set * kCacheWays;
+  const auto [way, old_stamp] = claim_oldest(cache.stamps + table.cache.first_slot + first_way,
+                                             cache.now(), args.locked_batches);
   Miss miss{entry, Miss::kNone, Miss::kNone, Miss::kNone};
   if (way == kCacheWays) return miss;
 
-  miss.slot = (set * kCacheWays) + way;
+  miss.slot = first_way + way;
   const uint32_t slot = table.cache.first_slot + miss.slot;
   if (const uint32_t evicted = args.entry_in(slot); evicted < args.sizes.entries) {
     cache.directory[evicted] = old_stamp;
@@ -197,11 +198,12 @@ void order_moves(const PrefetchArgs args) {
   if (first == 0 && thread_index() == 0) ++args.cache.header->prefetches;
   if (first >= counters.misses) return;
 
-  uint32_t* own_starts = starts + (thread_index() * kBucketsEach);
+  const int first_bucket = thread_index() * kBucketsEach;
+  uint32_t* own_starts = starts + first_bucket;
   uint32_t total = 0;
   for (int i = 0; i < kBucketsEach; ++i) {
     own_starts[i] = total;
-    total += counters.in_bucket[(thread_index() * kBucketsEach) + i];
+    total += counters.in_bucket[first_bucket + i];
   }
   totals[thread_index()] = total;
   sync_block();

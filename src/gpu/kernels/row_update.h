@@ -73,7 +73,7 @@ class RowUpdater {
                                           int32_t /*entry*/) const {
     const Table table = args_.layout.table(table_index);
     const uint32_t row = key - table.first_key;
-    Row found{};
+    Row found{};  // NOLINT(bugprone-invalid-enum-default-initialization): the shape is set next.
     found.shape = RowShape::none();
     found.key = key;
     if (!kPlain && row >= table.rows) return found;
