@@ -5,6 +5,7 @@
 
 #include "conformance/harness/cache_calls.h"
 #include "conformance/harness/host_tables.h"
+#include "conformance/harness/session.h"
 #include "conformance/harness/spoilers.h"
 #include "conformance/harness/tester.h"
 
@@ -193,7 +194,7 @@ TEST_P(HostTables, BadOffsetsAndBlocks) {
 
 TEST_P(HostTables, RandomProblems) {
   for (uint32_t turn = 0; turn < (GetParam().is_card() ? 150 : 8); ++turn) {
-    std::mt19937 random((turn * 4) + GetParam().index);
+    std::mt19937 random((turn * 4) + GetParam().index + (session().seed * 0x9E3779B1));
     const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
     Tester tester = three_steps(GetParam()).seed(random()).weights_gradient();
     const int64_t dims[] = {4 * (1 + below(20)), 1 + below(40)};

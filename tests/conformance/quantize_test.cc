@@ -148,7 +148,7 @@ bool flushes_subnormals(const Device& device) {
 
 TEST_P(Quantize, SubnormalRows) {
   const NewRows rows{nearly_constant_rows({1e-40})};
-  if (GetParam().is_cpu() || GetParam().is_card() || !flushes_subnormals(GetParam())) {
+  if (GetParam().is_cpu() || !flushes_subnormals(GetParam())) {
     check_every_type(GetParam(), 9, rows);
     return;
   }

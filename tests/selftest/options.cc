@@ -6,6 +6,8 @@
 #include <charconv>
 #include <stdexcept>
 
+#include "conformance/harness/calls.h"
+
 namespace selftest {
 namespace {
 
@@ -20,6 +22,12 @@ uint32_t parse_number(const std::string& option, const std::string& text, uint32
   return number;
 }
 
+// Empty in a build without one.
+std::string gpu_backend_name() {
+  auto info = conformance::sized<rowpool_backend_info>();
+  return rowpool_backend_query(ROWPOOL_BACKEND_GPU, &info) == ROWPOOL_OK ? info.name : "";
+}
+
 }  // namespace
 
 const char* usage() {
@@ -27,11 +35,11 @@ const char* usage() {
 
 Probes a device's traits, runs the conformance suite on it, and prints a report.
 
-  --device NAME         Such as cuda1 or cpu0. By default the first GPU, or without one the CPU
+  --device NAME         Such as cuda:1 or cpu. By default the first GPU, unless the build has none
   --filter TEXT         Only names that hold TEXT, in any case. * is a wildcard. May be repeated
   --list                Print the names of the cases or classes, and run none
   --seed N              Draw other random problems (0)
-  --time-limit SECONDS  For each case (120)
+  --time-limit SECONDS  For each case of the suite (120)
   --tune FILE           In place of the suite: time the legal launch settings for each class of
                         shape, and write a profile. It starts from ROWPOOL_PROFILE, if that is set
 
@@ -91,16 +99,23 @@ std::string name_of(const conformance::Device& device) {
 conformance::Device choose_device(const Options& options) {
   const std::vector<conformance::Device> devices = conformance::all_devices();
   if (devices.empty()) throw std::runtime_error("no device was found");
+  std::string wanted = options.device;
+  wanted.erase(std::remove(wanted.begin(), wanted.end(), ':'), wanted.end());
   std::string names;
   for (const conformance::Device& device : devices) {
-    if (options.device.empty() ? !device.is_cpu() : options.device == name_of(device)) {
-      return device;
-    }
+    const bool is_named = wanted == name_of(device) || wanted == device.backend_name;
+    if (wanted.empty() ? !device.is_cpu() : is_named) return device;
     names += ' ' + name_of(device);
   }
-  if (options.device.empty()) return devices.front();
-  throw std::invalid_argument("--device is '" + options.device +
-                              "', but these were found:" + names);
+  if (!options.device.empty()) {
+    throw std::invalid_argument("--device is '" + options.device +
+                                "', but these were found:" + names);
+  }
+  if (const std::string gpu = gpu_backend_name(); !gpu.empty()) {
+    throw std::runtime_error("no " + gpu +
+                             " device was found; check its driver, or give --device cpu");
+  }
+  return devices.front();
 }
 
 }  // namespace selftest

@@ -68,6 +68,10 @@ ExitStatus Report::finish(const std::string& device) const {
     std::cout << "INCOMPLETE on " << device << ": an operator is unsupported\n";
     return kExitUnsupported;
   }
+  if (count_of(totals_, kPassed) + count_of(totals_, kPartial) == 0) {
+    std::cout << "NOTHING RAN on " << device << '\n';
+    return kExitCannotRun;
+  }
   std::cout << "PASSED on " << device << '\n';
   return kExitPassed;
 }

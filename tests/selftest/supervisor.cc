@@ -29,10 +29,15 @@ class Supervisor {
     }
     while (started_ < cases_.size()) {
       const size_t first = started_;
-      follow(std::to_string(first));
-      if (started_ > first) continue;
+      std::vector<std::string> causes;
+      try {
+        follow(std::to_string(first));
+      } catch (const std::runtime_error& error) {
+        causes.emplace_back(error.what());
+      }
+      if (started_ > first && causes.empty()) continue;
       report_.add("Worker.Starts", kFailed,
-                  std::to_string(cases_.size() - first) + " cases were not run", {});
+                  std::to_string(cases_.size() - started_) + " cases were not run", causes);
       break;
     }
     return report_.finish(device_);
@@ -44,6 +49,8 @@ class Supervisor {
   void follow(const std::string& job) {
     std::vector<std::string> arguments = arguments_;
     arguments.push_back("--worker=" + job);
+    // A crash can take the card away, and no other device may then stand in for it.
+    if (!device_.empty()) arguments.push_back("--device=" + device_);
     Child child(arguments);
     const std::chrono::seconds limit(options_.time_limit);
     Child::Clock::time_point deadline = Child::Clock::now() + limit;

@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "conformance/harness/device.h"
+
 namespace selftest {
 
 testing::AssertionResult Ran::says(const std::string& pattern) const {
@@ -19,6 +21,11 @@ testing::AssertionResult Ran::says(const std::string& pattern) const {
 }
 
 Ran run_program(const std::string& arguments, const std::string& variables) {
+  const bool has_gpu = !conformance::all_devices().back().is_cpu();
+  return run_as_typed((has_gpu ? "" : "--device cpu ") + arguments, variables);
+}
+
+Ran run_as_typed(const std::string& arguments, const std::string& variables) {
   const std::string command = variables + " '" SELFTEST "' " + arguments + " 2>&1";
   // NOLINTNEXTLINE(bugprone-command-processor): the tests write their commands as a user would.
   std::FILE* pipe = popen(command.c_str(), "r");

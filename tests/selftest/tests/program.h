@@ -15,6 +15,9 @@ struct Ran {
 };
 
 // The shell reads both.
+Ran run_as_typed(const std::string& arguments, const std::string& variables = "");
+
+// The same, on the CPU if there is no other device.
 Ran run_program(const std::string& arguments, const std::string& variables = "");
 
 }  // namespace selftest

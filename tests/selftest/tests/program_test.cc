@@ -1,5 +1,6 @@
 #include "selftest/tests/program.h"
 
+#include "conformance/harness/calls.h"
 #include "conformance/harness/float64.h"
 
 namespace selftest {
@@ -23,6 +24,23 @@ TEST(Program, ListsTheCasesOfOneDevice) {
   EXPECT_EQ(ran.status, 0);
   EXPECT_TRUE(ran.says("^Capture\\.AReplayFollowsNewIds.*0$"));
   EXPECT_FALSE(ran.says("/(emulator|cuda)1$"));
+}
+
+TEST(Program, DoesNotTakeTheCpuForAMissingCard) {
+  auto info = conformance::sized<rowpool_backend_info>();
+  if (rowpool_backend_query(ROWPOOL_BACKEND_GPU, &info) != ROWPOOL_OK ||
+      std::string(info.name) != "cuda") {
+    GTEST_SKIP() << "only CUDA's cards can be hidden";
+  }
+  const Ran ran = run_as_typed("--filter Remapping", "CUDA_VISIBLE_DEVICES=");
+  EXPECT_EQ(ran.status, 2);
+  EXPECT_TRUE(ran.says("no cuda device was found"));
+}
+
+TEST(Program, DoesNotPassIfEveryCaseWasSkipped) {
+  const Ran ran = run_as_typed("--device cpu:0 --filter Capture.");
+  EXPECT_EQ(ran.status, 2);
+  EXPECT_TRUE(ran.says("^NOTHING RAN on cpu0$"));
 }
 
 TEST(Program, NamesABadOption) {
