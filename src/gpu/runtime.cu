@@ -83,7 +83,9 @@ void* SideChannel::allocate(size_t bytes, bool mapped) const {
   void* memory = nullptr;
   check(mapped ? allocate_mapped(&memory, bytes) : ROWPOOL_RUNTIME(Malloc)(&memory, bytes),
         "allocating");
-  return memory;
+  std::unique_ptr<void, Release> owned(memory, Release{mapped});
+  if (mapped) check_pinned("the runtime's mapped memory", memory, bytes);
+  return owned.release();
 }
 
 }  // namespace rowpool::gpu
