@@ -13,17 +13,18 @@ if(ROWPOOL_GPU STREQUAL "bang-model")
   return()
 endif()
 
-set(ROWPOOL_BANG_ARCHITECTURES mtp_592 CACHE STRING "Cambricon architectures, from mtp_592 on")
-set(NEUWARE_HOME "$ENV{NEUWARE_HOME}" CACHE PATH "The root of Cambricon's SDK")
-find_program(ROWPOOL_CNCC cncc HINTS ${NEUWARE_HOME}/bin /usr/local/neuware/bin)
-find_library(ROWPOOL_CNRT cnrt HINTS ${NEUWARE_HOME}/lib64 /usr/local/neuware/lib64)
+set(ROWPOOL_GPU_TARGETS mtp_592 CACHE STRING "Cambricon architectures, from mtp_592 on")
+set(ROWPOOL_SDK "$ENV{NEUWARE_HOME}" CACHE PATH "The root of Cambricon's SDK")
+find_program(ROWPOOL_CNCC cncc HINTS ${ROWPOOL_SDK}/bin /usr/local/neuware/bin)
+find_library(ROWPOOL_CNRT cnrt HINTS ${ROWPOOL_SDK}/lib64 /usr/local/neuware/lib64)
 if(NOT ROWPOOL_CNCC OR NOT ROWPOOL_CNRT)
-  message(FATAL_ERROR "ROWPOOL_GPU is bang, but cncc or libcnrt was not found. Set NEUWARE_HOME.")
+  message(FATAL_ERROR "ROWPOOL_GPU is bang, but cncc or libcnrt was not found. Give their "
+                      "folder as -DROWPOOL_SDK=FOLDER, or in NEUWARE_HOME.")
 endif()
 cmake_path(GET ROWPOOL_CNRT PARENT_PATH bang_libraries)
 
-list(JOIN ROWPOOL_BANG_ARCHITECTURES "," bang_targets)
-list(TRANSFORM ROWPOOL_BANG_ARCHITECTURES PREPEND --bang-mlu-arch= OUTPUT_VARIABLE bang_arch_flags)
+list(JOIN ROWPOOL_GPU_TARGETS "," bang_targets)
+list(TRANSFORM ROWPOOL_GPU_TARGETS PREPEND --bang-mlu-arch= OUTPUT_VARIABLE bang_arch_flags)
 list(APPEND bang_flags ${bang_arch_flags} -O3 -fPIC -fvisibility=hidden -std=c++17 -pthread
   -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${bang_libraries}/../include
   "-DROWPOOL_BANG_TARGETS=\"${bang_targets}\""
