@@ -343,7 +343,8 @@ std::vector<float> train_row(rowpool_optimizer_kind kind, std::vector<float> row
                                    gradient.data(), 0,      ROWPOOL_FLOAT32, 0};
   while (step < 2) {
     tables.update({sizeof(rowpool_update_args), &piece, 1, &rule, row.data(), dim * sizeof(float),
-                   workspace.data(), workspace.size(), nullptr, /*max_gradient=*/1});
+                   workspace.data(), workspace.size(), nullptr, /*max_gradient=*/1,
+                   /*host=*/nullptr});
   }
   return row;
 }
