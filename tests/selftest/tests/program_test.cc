@@ -38,9 +38,12 @@ TEST(Program, DoesNotTakeTheCpuForAMissingCard) {
 }
 
 TEST(Program, DoesNotPassIfEveryCaseWasSkipped) {
-  const Ran ran = run_as_typed("--device cpu:0 --filter Capture.");
+  const conformance::Device device = conformance::all_devices().front();
+  if (device.is_card()) GTEST_SKIP() << "it needs a device without graphs";
+  const std::string name = testing::PrintToString(device);
+  const Ran ran = run_as_typed("--device " + name + " --filter Capture.");
   EXPECT_EQ(ran.status, 2);
-  EXPECT_TRUE(ran.says("^NOTHING RAN on cpu0$"));
+  EXPECT_TRUE(ran.says("^NOTHING RAN on " + name + "$"));
 }
 
 TEST(Program, NamesABadOption) {
