@@ -19,7 +19,7 @@ if ! grep --quiet --fixed-strings "${2:-}" info.txt; then
   echo "error: 'python -m rowpool info' does not say '${2:-}'" >&2
   exit 1
 fi
-venv/bin/python -m rowpool selftest --filter Remapping
+venv/bin/python -m rowpool selftest --device cpu --filter Remapping
 venv/bin/python -m rowpool bench --shrink 100 --no-peers --no-limit
 
 # The checkout's build folders still exist, so running alone would not show a dependence on them.
