@@ -112,7 +112,7 @@ class TileAdder {
   ROWPOOL_CORE float* add_up(TermTile& tile) {
     const int width = tile.shape.width;
     const int64_t pitch = tile.shape.pitch();
-    float* rows = tile.num_terms == 0 ? nullptr : decode(tile);
+    float* rows = tile.num_terms == 0 ? decoded_ : decode(tile);
     int term = 0;
     for (int index = 0; index < tile.num_sums; ++index) {
       float* sum = sums_ + (index * pitch);
