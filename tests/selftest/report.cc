@@ -36,6 +36,7 @@ void Report::add(const std::string& name, std::string_view outcome, const std::s
                  const std::vector<std::string>& output) {
   ++suites_[name.substr(0, name.find('.'))][std::string(outcome)];
   const int count = ++totals_[std::string(outcome)];
+  has_run_a_case_ = has_run_a_case_ || (name != kTraitsCase && outcome != kSkipped);
   if (outcome != kFailed) {
     if (outcome != kPassed) reasons_.insert(std::string(outcome) + ": " + reason);
     return;
@@ -68,7 +69,8 @@ ExitStatus Report::finish(const std::string& device) const {
     std::cout << "INCOMPLETE on " << device << ": an operator is unsupported\n";
     return kExitUnsupported;
   }
-  if (count_of(totals_, kPassed) + count_of(totals_, kPartial) == 0) {
+  // The traits are always probed, so they make a pass only if nothing else was asked for.
+  if (!has_run_a_case_ && (count_of(totals_, kSkipped) > 0 || totals_.empty())) {
     std::cout << "NOTHING RAN on " << device << '\n';
     return kExitCannotRun;
   }

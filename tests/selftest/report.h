@@ -27,6 +27,7 @@ class Report {
   std::map<std::string, Counts> suites_;
   Counts totals_;
   std::set<std::string> reasons_;  // Of the cases that neither passed nor failed.
+  bool has_run_a_case_ = false;    // Other than the probe of the traits.
 };
 
 }  // namespace selftest

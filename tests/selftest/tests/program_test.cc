@@ -38,12 +38,13 @@ TEST(Program, DoesNotTakeTheCpuForAMissingCard) {
 }
 
 TEST(Program, DoesNotPassIfEveryCaseWasSkipped) {
-  const conformance::Device device = conformance::all_devices().front();
-  if (device.is_card()) GTEST_SKIP() << "it needs a device without graphs";
-  const std::string name = testing::PrintToString(device);
-  const Ran ran = run_as_typed("--device " + name + " --filter Capture.");
-  EXPECT_EQ(ran.status, 2);
-  EXPECT_TRUE(ran.says("^NOTHING RAN on " + name + "$"));
+  for (const conformance::Device& device : conformance::all_devices()) {
+    const std::string name = testing::PrintToString(device);
+    const char* skipped = device.is_cpu() ? " --filter Capture." : " --filter AcrossThreadPools";
+    const Ran ran = run_as_typed("--device " + name + skipped);
+    EXPECT_EQ(ran.status, 2);
+    EXPECT_TRUE(ran.says("^NOTHING RAN on " + name + "$"));
+  }
 }
 
 TEST(Program, NamesABadOption) {
