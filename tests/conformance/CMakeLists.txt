@@ -6,9 +6,9 @@ add_library(rowpool_harness STATIC
   harness/cache_calls.cc harness/calls.cc harness/device.cc harness/embedding_calls.cc
   harness/embedding_reference.cc harness/float64.cc harness/gradient_calls.cc harness/host_tables.cc
   harness/numbers.cc harness/optimizer_reference.cc harness/quantize_calls.cc harness/reference.cc
-  harness/rope_calls.cc harness/rope_reference.cc harness/rows.cc harness/selection.cc
-  harness/session.cc harness/spoilers.cc harness/tester.cc harness/tester_data.cc
-  harness/tester_embedding.cc harness/verdicts.cc)
+  harness/rope_calls.cc harness/rope_contents.cc harness/rope_reference.cc harness/rope_views.cc
+  harness/rows.cc harness/selection.cc harness/session.cc harness/spoilers.cc harness/tester.cc
+  harness/tester_data.cc harness/tester_embedding.cc harness/verdicts.cc)
 target_include_directories(rowpool_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(rowpool_harness PUBLIC rowpool::rowpool GTest::gtest)
 if(ROWPOOL_SANITIZE)

@@ -25,7 +25,7 @@ endif()
 
 # The test picks a target through Highway, so it must share the library's copy.
 if(ROWPOOL_STATIC OR highway_type STREQUAL "SHARED_LIBRARY")
-  add_executable(cpu_targets_test cpu_targets_test.cc)
+  add_executable(cpu_targets_test cpu_targets_test.cc cpu_targets_rope_test.cc)
   target_link_libraries(cpu_targets_test PRIVATE rowpool ${highway_target} GTest::gtest_main)
   add_test(NAME package.cpu_targets COMMAND cpu_targets_test)
 endif()

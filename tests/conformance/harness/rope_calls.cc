@@ -1,10 +1,10 @@
 #include "conformance/harness/rope_calls.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "conformance/harness/float64.h"
+#include "conformance/harness/rope_contents.h"
 #include "conformance/harness/tester.h"
 
 namespace conformance {
@@ -14,198 +14,6 @@ using testing::AssertionFailure;
 using testing::AssertionResult;
 using testing::AssertionSuccess;
 using testing::PrintToString;
-
-// ---- Memory ----
-
-bool is_huge(size_t bytes) { return bytes > size_t{1} << 28; }
-
-// Calls visit(its byte in the buffer, its byte without gaps, its length) for each head.
-template <class Visit>
-void for_each_head(const View& view, const Visit& visit) {
-  const int64_t each = bytes_of(view.dtype);
-  const auto [sequences, tokens, heads, dim] = view.shape;
-  for (int64_t head = 0; dim > 0 && head < sequences * tokens * heads; ++head) {
-    const int64_t at = view.first + (head / heads / tokens * view.strides[0]) +
-                       (head / heads % tokens * view.strides[1]) + (head % heads * view.strides[2]);
-    visit(at * each, head * dim * each, dim * each);
-  }
-}
-
-// Sets the strides of views that share a buffer, and returns its length.
-int64_t arrange(const std::vector<View*>& views, const Placement& placement) {
-  int inner_ranks = 0;  // The axes inside the packed one.
-  while (inner_ranks < 3 && placement.order[2 - inner_ranks] != placement.packed_axis) {
-    ++inner_ranks;
-  }
-  int64_t packed_extent = 0;
-  std::array<int64_t, 3> longest = {};
-  for (View* view : views) {
-    int64_t stride = view->shape[3];
-    for (int rank = 2; rank > 2 - inner_ranks; --rank) {
-      const int axis = placement.order[rank];
-      view->strides[axis] = stride + placement.gaps[axis];
-      stride = view->strides[axis] * view->shape[axis];
-    }
-    view->first = std::exchange(packed_extent, packed_extent + stride);
-    for (int axis = 0; axis < 3; ++axis) longest[axis] = std::max(longest[axis], view->shape[axis]);
-  }
-  for (int rank = 2 - inner_ranks; rank >= 0; --rank) {
-    const int axis = placement.order[rank];
-    for (View* view : views) view->strides[axis] = packed_extent + placement.gaps[axis];
-    packed_extent = (packed_extent + placement.gaps[axis]) * longest[axis];
-  }
-  int64_t end = 0;
-  for (View* view : views) {
-    if (placement.repeated_axis >= 0) view->strides[placement.repeated_axis] = 0;
-    int64_t last = view->first + view->shape[3];
-    for (int axis = 0; axis < 3; ++axis) last += (view->shape[axis] - 1) * view->strides[axis];
-    end = std::max(end, last);
-  }
-  return end;
-}
-
-void share_buffer(const Device& device, const std::vector<View*>& views,
-                  const Placement& placement) {
-  const int64_t each = bytes_of(views[0]->dtype);
-  const int64_t bytes = arrange(views, placement) * each;
-  const Buffer buffer = is_huge(bytes) ? Buffer::zero_pages(device, bytes)
-                                       : Buffer(device, bytes, placement.shift * each);
-  for (View* view : views) view->buffer = buffer;
-}
-
-// Only views of one type are packed together. Empty ones get no buffer.
-void place(const Device& device, std::vector<View>& views, const Placement& placement) {
-  std::map<rowpool_dtype, std::vector<View*>> packs;
-  for (View& view : views) {
-    if (view.count() == 0) continue;
-    if (placement.only_tensor >= 0 && placement.only_tensor != &view - views.data()) {
-      share_buffer(device, {&view}, {});
-    } else if (placement.packed_axis < 0) {
-      share_buffer(device, {&view}, placement);
-    } else {
-      packs[view.dtype].push_back(&view);
-    }
-  }
-  for (const auto& [dtype, pack] : packs) share_buffer(device, pack, placement);
-}
-
-std::array<int64_t, 4> shape_of_positions(const RopeProblem& problem) {
-  return {problem.axes, problem.batch_size, problem.length, 1};
-}
-
-// The index of each position, in the memory that its values would have.
-View index_view(const RopeProblem& problem) {
-  View view{ROWPOOL_FLOAT8, shape_of_positions(problem)};
-  arrange({&view}, problem.of_positions);
-  return view;
-}
-
-// ---- Contents ----
-
-// Each list has its own numbers, so that a longer batch begins as a shorter one does.
-class Source {
- public:
-  Source(const RopeProblem& problem, size_t list) : random_((problem.seed * uint64_t{64}) + list) {}
-
-  int64_t bits() { return static_cast<int64_t>(random_()); }
-  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
-  double between(double low, double high) {
-    return low + ((high - low) * 0x1p-53 * static_cast<double>(random_() >> 11));
-  }
-
-  void fill(Values& values, int64_t count, double low, double high) {
-    while (values.size() < static_cast<size_t>(count)) values.push_back(between(low, high));
-  }
-
- private:
-  std::mt19937_64 random_;
-};
-
-void draw_tensor(const RopeProblem& problem, size_t index, RopeTensor& tensor) {
-  Source factors(problem, 8 + (2 * index));
-  if (tensor.weight_dtype != 0) factors.fill(tensor.weights, tensor.dim, -2, 2);
-  factors.fill(tensor.scales, tensor.num_scales, 0.002, 0.5);
-  if (!tensor.values.empty()) return;
-
-  Source source(problem, 9 + (2 * index));
-  const int64_t count = problem.tokens() * tensor.heads * tensor.dim;
-  Values values;
-  source.fill(values, count, -2, 2);
-  tensor.values = encode(problem.dtype, values);
-  // What is only copied has some values that arithmetic would change. With its lowest bit set, an
-  // infinity is a signalling NaN and a zero is subnormal.
-  const Bytes odd_ones = encode(problem.dtype, {-0.0, kInfinity, -kInfinity, kNan});
-  const int64_t each = bytes_of(problem.dtype);
-  Source choices(problem, 32 + index);
-  for (int64_t at = 0; at < count && !tensor.epsilon; ++at) {
-    if (problem.is_rotated(tensor, at % tensor.dim) || choices.below(8) != 0) continue;
-    std::copy_n(&odd_ones[choices.below(4) * each], each, &tensor.values[at * each]);
-    tensor.values[at * each] |= choices.below(2);
-  }
-}
-
-void draw_slots(RopeProblem& problem) {
-  const int64_t pages = problem.pages.value_or((problem.tokens() / problem.page_size) + 1);
-  problem.pages = pages;
-  if (!problem.has_cache() || !problem.slots.empty()) return;
-  Integers& slots = problem.slots;
-  slots.resize(pages * problem.page_size);
-  std::iota(slots.begin(), slots.end(), 0);
-  std::shuffle(slots.begin(), slots.end(), std::mt19937(problem.seed));
-  slots.resize(problem.tokens(), -1);
-  Source source(problem, 0);
-  for (int64_t& slot : slots) {
-    if (source.between(0, 1) < problem.padding) slot = source.below(2) == 0 ? -1 : INT32_MIN;
-  }
-}
-
-// Returns the rows that a table needs.
-int64_t draw_positions(RopeProblem& problem) {
-  Integers& positions = problem.positions;
-  const int64_t tokens = problem.tokens();
-  if (problem.form == PositionForm::kAbsent || problem.form == PositionForm::kWithoutValues) {
-    View view = index_view(problem);
-    if (problem.form == PositionForm::kAbsent) view.strides = {0, 0, 1};
-    positions.clear();
-    for_each_head(view, [&](int64_t at, int64_t, int64_t) { positions.push_back(at); });
-    return positions.empty() ? 0 : *std::max_element(positions.begin(), positions.end()) + 1;
-  }
-  const int64_t rows = problem.rows.value_or(11);
-  Source source(problem, 1);
-  const auto draw = [&] {
-    return problem.table_dtype == 0 ? source.bits() >> source.below(64) : source.below(rows);
-  };
-  if (problem.form == PositionForm::kRagged) {
-    while (positions.size() + 1 < problem.starts.size()) positions.push_back(draw());
-    return rows + tokens;
-  }
-  for (auto at = static_cast<int64_t>(positions.size()); at < problem.axes * tokens; ++at) {
-    const bool is_garbage = problem.is_padding(at % tokens) &&
-                            problem.of_positions.repeated_axis < 0 && source.below(3) != 0;
-    positions.push_back(is_garbage ? source.bits() : draw());
-  }
-  return rows;
-}
-
-// A table's cosines and sines are unrelated, so that none can stand in for another.
-RopeProblem drawn(RopeProblem problem) {
-  for (size_t index = 0; index < problem.tensors.size(); ++index) {
-    draw_tensor(problem, index, problem.tensors[index]);
-  }
-  draw_slots(problem);
-  const int64_t rows = problem.rows.value_or(draw_positions(problem));
-  problem.rows = rows;
-  const int64_t pairs = problem.rotary_dim / 2;
-  if (problem.table_dtype != 0) {
-    Source(problem, 2).fill(problem.cosines, rows * pairs, -1, 1);
-    Source(problem, 3).fill(problem.sines, rows * pairs, -1, 1);
-  } else if (problem.frequencies.empty()) {
-    Source source(problem, 2);
-    problem.frequencies.resize(pairs);
-    for (int64_t& frequency : problem.frequencies) frequency = source.bits();
-  }
-  return problem;
-}
 
 // These two leave in `values` what the device holds.
 void store(const View& view, Values& values) {
@@ -219,8 +27,6 @@ void store(const View& view, Integers& values) {
   view.write(encode_integers(view.dtype, values));
   values = decode_integers(view.dtype, view.read());
 }
-
-// ---- Verdicts ----
 
 // Judges a tensor's results, a token at a time.
 class Judge {
@@ -337,43 +143,6 @@ std::ostream& operator<<(std::ostream& text, const RopeProblem& problem) {
        << problem.of_inputs << "\noutputs " << problem.of_outputs << "\ncaches "
        << problem.of_caches;
   return text;
-}
-
-void View::write(const Bytes& bytes) const {
-  if (bytes.size() != static_cast<size_t>(count() * bytes_of(dtype))) {
-    throw std::length_error("the contents do not fit their tensor");
-  }
-  const bool by_head = is_huge(buffer.size());
-  Bytes image = by_head ? Bytes() : buffer.read();
-  for_each_head(*this, [&](int64_t at, int64_t from, int64_t length) {
-    if (by_head) {
-      buffer.write({&bytes[from], &bytes[from] + length}, at);
-    } else {
-      std::copy_n(&bytes[from], length, &image[at]);
-    }
-  });
-  buffer.write(image);
-}
-
-Bytes View::read() const {
-  const bool by_head = is_huge(buffer.size());
-  Bytes image = by_head ? Bytes() : buffer.read();
-  Bytes bytes(count() * bytes_of(dtype));
-  for_each_head(*this, [&](int64_t at, int64_t to, int64_t length) {
-    if (by_head) image = buffer.read(at, length);
-    std::copy_n(&image[by_head ? 0 : at], length, &bytes[to]);
-  });
-  return bytes;
-}
-
-void* View::data() const {
-  return count() == 0 ? nullptr : buffer.data<uint8_t>() + (first * bytes_of(dtype));
-}
-
-const int64_t* View::strides_or_null() const {
-  const int64_t token = shape[2] * shape[3];
-  const bool is_contiguous = strides == std::array{shape[1] * token, token, shape[3]};
-  return is_contiguous || count() == 0 ? nullptr : strides.data();
 }
 
 RopeCall::RopeCall(const Queue& queue, const RopeProblem& given)

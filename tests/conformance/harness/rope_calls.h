@@ -4,27 +4,10 @@
 
 #include "conformance/harness/calls.h"
 #include "conformance/harness/rope_reference.h"
+#include "conformance/harness/rope_views.h"
 
 // Puts a RopeProblem on a device, and checks what a call makes of it.
 namespace conformance {
-
-// A strided tensor in a buffer, which it may share. A buffer starts as the sentinel, unless it is
-// huge: then it starts as zeros, and only the tensor's own elements are touched.
-struct View {
-  // These two take the elements in order, without gaps.
-  void write(const Bytes& bytes) const;
-  [[nodiscard]] Bytes read() const;
-
-  [[nodiscard]] int64_t count() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
-  [[nodiscard]] void* data() const;
-  [[nodiscard]] const int64_t* strides_or_null() const;
-
-  rowpool_dtype dtype = ROWPOOL_FLOAT32;
-  std::array<int64_t, 4> shape = {};
-  std::array<int64_t, 3> strides = {};
-  int64_t first = 0;
-  Buffer buffer = {};
-};
 
 std::ostream& operator<<(std::ostream& text, const RopeProblem& problem);
 
