@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "errors.h"
+#include "huge_pages.h"
 
 namespace rowpool::binding {
 namespace {
@@ -32,7 +33,9 @@ Tensor allocate_elements(const char* name, Shape shape, Shape strides, int32_t d
     throw OutOfMemory(concat("out of memory on ", NameOf{device}, ": ", name, " needs ",
                              elements * aoti_torch_dtype_element_size(dtype), " bytes"));
   }
-  return Tensor(tensor);
+  Tensor result(tensor);
+  if (device.is_cpu()) prefer_huge_pages(result);
+  return result;
 }
 
 int32_t dtype_code(const Tensor& tensor) {

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from rowpool._huge_pages import allocate
+
 _PORTABLE_AND_MAPPED = 3
 
 
@@ -61,7 +63,7 @@ class HostBuffer(NamedTuple):
     @classmethod
     def empty(cls, count: int, dtype: torch.dtype, device: torch.device) -> Self:
         if device.type != "cuda" or count == 0:
-            tensor = torch.empty(count, dtype=dtype, device=device)
+            tensor = allocate((count,), dtype, device)
             return cls(tensor, tensor.cpu() if tensor.is_cuda else tensor)
         memory = _map(count * dtype.itemsize)
         alias = torch.as_tensor(_Registration(memory, device), device=device)

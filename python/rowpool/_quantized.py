@@ -14,6 +14,7 @@ from rowpool._capture import is_capturing
 from rowpool._checks import FLOAT_DTYPES, INDEX_DTYPES, Device, check_dtype, check_tensor
 from rowpool._faults import FUNCTION_FAULTS, BadIndexError, FaultRecord
 from rowpool._gpu import gpu_module, is_gpu
+from rowpool._huge_pages import allocate
 from rowpool._layout import integer
 from rowpool._lookup import raise_as_torch_does
 from rowpool._quantized_ops import DEQUANTIZE, QUANTIZE
@@ -131,9 +132,9 @@ def quantize_table(
     count, dim = shape_of_values(values, name)
     width = _formats.row_bytes(code, dim)
     stride = _formats.align(width, row_alignment, code)
-    allocate = torch.empty if stride == width else torch.zeros
     device = values.device if device is None else device
-    data = allocate((count, stride), dtype=torch.uint8, device=device)
+    data = allocate((count, stride), torch.uint8, device)
+    data[:, width:].zero_()
     rows = QuantizedRows(data[:, :width] if format.endswith("_back") else data, format, dim)
     fill_rows(rows, values, recipe, name)
     return rows

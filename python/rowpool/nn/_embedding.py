@@ -8,10 +8,13 @@ from torch import Tensor
 
 from rowpool._embedding import look_up, pool
 from rowpool._faults import FaultRecord
+from rowpool._huge_pages import in_huge_pages
 from rowpool._quantized import QuantizedRows
 
 
-class _OwnsFaults:
+class _Additions:
+    """What both modules add to PyTorch's."""
+
     def __init__(
         self, *args: Any, on_fault: Literal["raise", "count"] = "raise", **kwargs: Any
     ) -> None:
@@ -31,13 +34,17 @@ class _OwnsFaults:
             module._faults = FaultRecord.for_option(on_fault)
         return module
 
+    def reset_parameters(self: Any) -> None:
+        in_huge_pages(self.weight)
+        super().reset_parameters()  # type: ignore[misc]
+
     @property
     def fault_count(self) -> int:
         """The bad ids and offsets that finished GPU work has met, less those already raised."""
         return self._faults.count()
 
 
-class Embedding(_OwnsFaults, torch.nn.Embedding):
+class Embedding(_Additions, torch.nn.Embedding):
     """`torch.nn.Embedding`. With `on_fault="count"`, a GPU's bad ids are only counted."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -53,7 +60,7 @@ class Embedding(_OwnsFaults, torch.nn.Embedding):
         )
 
 
-class EmbeddingBag(_OwnsFaults, torch.nn.EmbeddingBag):
+class EmbeddingBag(_Additions, torch.nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag`. With `on_fault="count"`, a GPU's bad ids are only counted."""
 
     def forward(
@@ -82,7 +89,7 @@ def _show_arguments(module: Any, original: type[torch.nn.Module]) -> None:
         super(module, self).__init__(*args, **kwargs)
 
     named = inspect.signature(original.__init__).parameters.values()
-    on_fault = inspect.signature(_OwnsFaults).parameters["on_fault"]
+    on_fault = inspect.signature(_Additions).parameters["on_fault"]
     # On the class, the signature would also hide that of a subclass's own constructor.
     module.__init__ = construct
     module.__init__.__signature__ = inspect.Signature([*named, on_fault])

@@ -15,6 +15,7 @@ from rowpool import _formats
 from rowpool._checks import Device, check_dtype, check_runnable, check_table
 from rowpool._faults import FaultRecord
 from rowpool._gpu import is_gpu
+from rowpool._huge_pages import allocate, in_huge_pages
 from rowpool._layout import PackedLayout, Pooling
 from rowpool._placement import Placement
 from rowpool._quantized import (
@@ -93,7 +94,7 @@ class QuantizedTables(WithHostTables):
         self._record_in(FaultRecord(raises=on_fault == "raise"))
         ends = map(self._layout.storage_end, (False, True))
         size, host_size = (end + -end % table_alignment for end in ends)
-        storage = torch.zeros(size, dtype=torch.uint8, device=device)
+        storage = allocate((size,), torch.uint8, device).zero_()
         self._host = None
         if self._layout.host:
             self._host = HostTables(self._layout_text, storage.new_empty(0), {"storage": host_size})
@@ -440,7 +441,7 @@ class QuantizedTables(WithHostTables):
             raise TypeError("Module.type would cast the packed rows; use Module.to")
         check_runnable(self._layout_text, torch.uint8, moved.device)
         host = self._host and self._host.applied(fn)
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(lambda old: in_huge_pages(fn(old)), recurse)  # type: ignore[no-untyped-call]
         self._host = host
         if remapping is not None and self._remapping is not remapping:
             self._remapping = remapping.to(self._remapping_device())

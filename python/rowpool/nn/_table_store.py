@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from rowpool._checks import FLOAT_DTYPES, Device, check_dtype, check_runnable, check_table
+from rowpool._huge_pages import allocate, in_huge_pages
 from rowpool._layout import Layout, Pooling
 from rowpool.nn import _checkpoint
 from rowpool.nn._host_tables import MOMENTS, HostTables, WithHostTables
@@ -71,11 +72,11 @@ class TableStore(WithHostTables):
         self._renew_updater()
         if optimizer is None:
             shape = (self._first_rows[-1], tables[0].dim) if sparse else (tables[-1].end,)
-            self._storage = torch.nn.Parameter(torch.empty(shape, dtype=dtype, device=device))
+            self._storage = torch.nn.Parameter(allocate(shape, dtype, device))
             return
 
         def add_buffer(name: str, shape: tuple[int, ...] | None, dtype: torch.dtype) -> None:
-            buffer = None if shape is None else torch.empty(shape, dtype=dtype, device=device)
+            buffer = None if shape is None else allocate(shape, dtype, device)
             self.register_buffer(name, buffer, persistent=False)  # See _checkpoint_views.
 
         add_buffer("_storage", (layout.storage_end(on_host=False),), dtype)
@@ -266,9 +267,9 @@ class TableStore(WithHostTables):
 
         def convert(tensor: Tensor) -> Tensor:
             if not any(tensor is kept for kept in keeps_float32):
-                return fn(tensor)
+                return in_huge_pages(fn(tensor))
             bits = tensor.view(torch.int32)  # Casts pass over integers.
-            converted = fn(bits)
+            converted = in_huge_pages(fn(bits))
             return tensor if converted is bits else converted.view(torch.float32)
 
         host = self._host and self._host.applied(fn)
