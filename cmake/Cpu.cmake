@@ -6,8 +6,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 set(cpu_sources
   src/cpu/backend.cc src/cpu/bags.cc src/cpu/copy.cc src/cpu/forward.cc src/cpu/gather.cc
   src/cpu/gradient.cc src/cpu/plan.cc src/cpu/quantize.cc src/cpu/renorm.cc src/cpu/repairs.cc
-  src/cpu/results.cc src/cpu/rope.cc src/cpu/rows.cc src/cpu/terms.cc src/cpu/threads.cc
-  src/cpu/train.cc src/cpu/update.cc)
+  src/cpu/results.cc src/cpu/rope.cc src/cpu/row_sums.cc src/cpu/rows.cc src/cpu/terms.cc
+  src/cpu/threads.cc src/cpu/train.cc src/cpu/update.cc)
 target_sources(rowpool PRIVATE ${cpu_sources})
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_CPU)
 target_link_libraries(rowpool PRIVATE $<BUILD_INTERFACE:${highway_target}> OpenMP::OpenMP_CXX)
@@ -20,7 +20,7 @@ if(ROWPOOL_SANITIZE)
   # Checking the scope and address of every inlined vector temporary takes the compiler minutes.
   # The bounds of each access, and the arithmetic, are still checked.
   set_property(SOURCE src/cpu/forward.cc src/cpu/quantize.cc src/cpu/rope.cc src/cpu/rows.cc
-    src/cpu/terms.cc src/cpu/train.cc
+    src/cpu/row_sums.cc src/cpu/train.cc
     APPEND PROPERTY COMPILE_OPTIONS -O1 -fno-sanitize-address-use-after-scope
     -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
 endif()

@@ -2,11 +2,17 @@
 
 #include "core/error.h"
 #include "core/fault.h"
+#include "cpu/prefetch.h"
 
 namespace rowpool::cpu {
 namespace {
 
 constexpr int64_t kLeastIdsPerCount = 1 << 15;
+constexpr int64_t kLeastBytesPerTask = 1 << 18;
+constexpr int64_t kIdsBetweenCuts = 1024;
+
+// An id or a bag costs its row, and about a cache line more.
+constexpr int64_t cost_of_row(int64_t bytes) { return bytes + kLineBytes; }
 
 // The last bag, from `low` on, that has at most `items` ids and bags before it.
 int32_t find_bag(const Batch& batch, int32_t low, int64_t items) {
@@ -53,35 +59,90 @@ void throw_first_fault(const TableLayout& layout, const Batch& batch, rowpool_op
   fail(ROWPOOL_BAD_INDEX, "the ids or offsets changed during the call");
 }
 
+BagSplit::BagSplit(const Batch& batch, Cuts cuts)
+    : batch_(batch),
+      cuts_(cuts),
+      ids_in_use_(
+          static_cast<int32_t>(clamp<int64_t>(batch.offset(batch.num_bags), 0, batch.num_ids))) {
+  starts_[0] = {0, 0, false};
+  starts_[1] = {batch.num_bags, ids_in_use_, false};
+}
+
 BagSplit::BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts)
-    : batch_(batch), cuts_(cuts) {
-  const auto clamp = [](int64_t value, int64_t low, int64_t high) {
-    return static_cast<int32_t>(std::clamp(value, low, high));
+    : BagSplit(batch, cuts) {
+  const int64_t items = items_before(batch.num_bags);
+  const int shares = count_tasks(items, least_ids_per_task);
+  for (int share = 1; share < shares; ++share) cut_after(share_start(items, shares, share));
+}
+
+BagSplit::BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts)
+    : BagSplit(batch, cuts) {
+  if (most_tasks(layout, batch) == 1) return;
+  // Calls visit(a feature's items, the cost of each), and returns the cost of all.
+  const auto for_each_feature = [&](const auto& visit) {
+    Range items{0, 0};
+    int64_t cost = 0;
+    int32_t next = 1;
+    for (const Feature& feature : layout.features) {
+      items = {items.end, larger(items.end, items_before(batch.first_bag_of(next++)))};
+      const int64_t each = cost_of_row(layout.tables[feature.table].row_bytes());
+      const Range costs{cost, cost + ((items.end - items.begin) * each)};
+      visit(items.begin, costs, each);
+      cost = costs.end;
+    }
+    return cost;
   };
-  const int32_t in_use = clamp(batch.offset(batch.num_bags), 0, batch.num_ids);
-  const int64_t items = int64_t{in_use} + batch.num_bags;
-  tasks_ = count_tasks(items, least_ids_per_task);
-  starts_[0] = {0, 0};
-  for (int task = 1; task < tasks_; ++task) {
-    const Start previous = starts_[task - 1];
-    const int64_t before = share_start(items, tasks_, task);
-    const int32_t bag = find_bag(batch, previous.bag, before);
-    const int64_t position = cuts == Cuts::kAnywhere ? before - bag : batch.offset(bag);
-    starts_[task] = {bag, clamp(position, previous.position, in_use)};
-  }
-  starts_[tasks_] = {batch.num_bags, in_use};
+  const int64_t whole = for_each_feature([](auto... /*feature*/) {});
+  const int shares = count_tasks(whole, kLeastBytesPerTask);
+  int share = 1;
+  for_each_feature([&](int64_t first_item, Range costs, int64_t each) {
+    for (; share < shares && whole / shares * share < costs.end; ++share) {
+      cut_after(first_item + (((whole / shares * share) - costs.begin) / each));
+    }
+  });
+}
+
+int BagSplit::most_tasks(const TableLayout& layout, const Batch& batch) {
+  const int64_t widest = int64_t{layout.widest_dim + 1} * sizeof(double);
+  return count_tasks((int64_t{batch.num_ids} + batch.num_bags) * cost_of_row(widest),
+                     kLeastBytesPerTask);
+}
+
+int64_t BagSplit::items_before(int32_t bag) const {
+  return clamp<int64_t>(batch_.offset(bag), 0, ids_in_use_) + bag;
+}
+
+void BagSplit::cut_after(int64_t items) {
+  const Start previous = starts_[tasks_ - 1];
+  const int32_t bag = find_bag(batch_, previous.bag, items);
+  if (bag == batch_.num_bags) return;
+  const int64_t begin = items_before(bag) - bag;
+  const int64_t last = larger(items_before(bag + 1) - bag - 2, begin);
+  int64_t within = cuts_ == Cuts::kBetweenBags ? 0 : clamp(items - bag, begin, last) - begin;
+  if (cuts_ == Cuts::kInLongBags) within -= within % kIdsBetweenCuts;
+  const auto position = static_cast<int32_t>(larger<int64_t>(begin + within, previous.position));
+  if (bag == previous.bag && position == previous.position) return;
+  starts_[tasks_ + 1] = starts_[tasks_];
+  starts_[tasks_++] = {bag, position, within > 0};
 }
 
 BagSpan BagSplit::span_from(int task, int32_t bag) const {
   const Start start = starts_[task];
   const Start next = starts_[task + 1];
   const BagPlace place = batch_.place_of(bag);
-  const int64_t end_of_block = batch_.has_blocks() ? batch_.blocks.first_bags[place.block + 1]
-                                                   : int64_t{place.block + 1} * batch_.batch_size;
-  const auto end_bag = static_cast<int32_t>(std::min<int64_t>(
-      {next.bag + (cuts_ == Cuts::kAnywhere ? 1 : 0), end_of_block, batch_.num_bags}));
+  auto end_bag = static_cast<int32_t>(std::min<int64_t>(
+      {next.bag + (next.continues_bag ? 1 : 0), end_of_block(batch_, place), batch_.num_bags}));
+  BagPart part = BagPart::kNone;
+  if (cuts_ == Cuts::kInLongBags && bag < end_bag) {
+    if (bag == start.bag && start.continues_bag) {
+      part = BagPart::kLater;
+    } else if (bag == next.bag) {
+      part = BagPart::kFirst;
+    }
+    end_bag = part == BagPart::kNone ? smaller(end_bag, next.bag) : bag + 1;
+  }
   const int64_t end = std::clamp<int64_t>(batch_.offset(end_bag), start.position, next.position);
-  return {task, place, bag, end_bag, {start.position, end}};
+  return {task, place, bag, end_bag, {start.position, end}, part};
 }
 
 void count_padding_ids(const Threads& threads, const Batch& batch, uint32_t* counts) {

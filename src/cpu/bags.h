@@ -11,13 +11,17 @@
 // Shares a batch among tasks, and reports its faults.
 namespace rowpool::cpu {
 
+// What a span has of a bag that is pooled by several tasks.
+enum class BagPart : uint8_t { kNone, kFirst, kLater };
+
 // One task's part of one feature or block. Neighbouring parts may both hold a bag, but never an id.
 struct BagSpan {
   int task;
   BagPlace place;  // Of the first bag.
   int32_t first_bag;
   int32_t end_bag;
-  Range ids;  // Inside the buffer, whatever the offsets.
+  Range ids;                      // Inside the buffer, whatever the offsets.
+  BagPart part = BagPart::kNone;  // With one, it has no other bag.
 
   // The positions of a sound bag that belong to this part.
   [[nodiscard]] Range clip(Range bag) const {
@@ -27,6 +31,12 @@ struct BagSpan {
 
 inline const Table& table_of(const TableLayout& layout, const BagPlace& place) {
   return layout.tables[layout.features[place.feature].table];
+}
+
+// The bag after the last of its feature or block.
+inline int64_t end_of_block(const Batch& batch, const BagPlace& place) {
+  return batch.has_blocks() ? batch.blocks.first_bags[place.block + 1]
+                            : int64_t{place.block + 1} * batch.batch_size;
 }
 
 // The part of a pooled output, or of its gradient, from a bag to the end of its feature or block.
@@ -40,7 +50,15 @@ Matrix<Byte> results_of(const TableLayout& layout, const Batch& batch, const Bag
           whole.type};
 }
 
-enum class Cuts : uint8_t { kBetweenBags, kAnywhere };
+// kInLongBags cuts a bag only after a multiple of 1,024 ids, and gives each part a span of its own.
+enum class Cuts : uint8_t { kBetweenBags, kInLongBags, kAnywhere };
+
+// Calls visit(const Id*).
+template <class Visitor>
+auto visit_ids(IndexArray ids, const Visitor& visit) {
+  return ids.is_64_bit ? visit(static_cast<const int64_t*>(ids.data))
+                       : visit(static_cast<const int32_t*>(ids.data));
+}
 
 // The ids from 0 to below this name the row of their own number, which is quicker to test than the
 // rule.
@@ -57,14 +75,23 @@ void check_blocks(const TableLayout& layout, const Batch& batch, rowpool_operato
 [[noreturn]] void throw_first_fault(const TableLayout& layout, const Batch& batch,
                                     rowpool_operator op);
 
-// Cuts a batch into tasks with equal numbers of ids and bags. Even if the offsets are bad, every
-// bag goes to some task, which then notices.
+// Cuts a batch into tasks. Even if the offsets are bad, every bag goes to some task, which then
+// notices.
 class BagSplit {
  public:
+  // With equal numbers of ids and bags.
   BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts);
+  // With equal numbers of bytes to read and write.
+  BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts);
+
+  // Of the latter, for any ids and offsets.
+  static int most_tasks(const TableLayout& layout, const Batch& batch);
 
   [[nodiscard]] int tasks() const { return tasks_; }
-  [[nodiscard]] int32_t ids_in_use() const { return starts_[tasks_].position; }
+  [[nodiscard]] int32_t ids_in_use() const { return ids_in_use_; }
+  [[nodiscard]] int32_t first_bag_of(int task) const { return starts_[task].bag; }
+  // Whether an earlier task pools a part of that bag. `task` may be one past the last.
+  [[nodiscard]] bool continues_bag(int task) const { return starts_[task].continues_bag; }
 
   // Calls visit(BagSpan), which returns false at a fault, on the whole batch. Returns whether the
   // batch is free of faults.
@@ -87,14 +114,22 @@ class BagSplit {
   struct Start {
     int32_t bag;
     int32_t position;
+    bool continues_bag;
   };
+
+  BagSplit(const Batch& batch, Cuts cuts);
+  // The ids and bags before `bag`.
+  [[nodiscard]] int64_t items_before(int32_t bag) const;
+  // Starts a task after about so many items, unless the last one would then be empty.
+  void cut_after(int64_t items);
 
   // From `bag` to the end of its feature or block, or of the task.
   [[nodiscard]] BagSpan span_from(int task, int32_t bag) const;
 
   const Batch& batch_;
   Cuts cuts_;
-  int tasks_;
+  int32_t ids_in_use_;
+  int tasks_ = 1;
   std::array<Start, kMostTasks + 1> starts_;
 };
 

@@ -15,6 +15,10 @@
 
 #include "core/types.h"
 
+#if HWY_TARGET == HWY_SCALAR
+#error "Highway has no vectors for this processor and compiler: use Clang, or set ROWPOOL_CPU=OFF."
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
@@ -69,7 +73,7 @@ struct Float16 {
   static constexpr FloatType kType = FloatType::kFloat16;
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
-    (HWY_TARGET == HWY_NEON_WITHOUT_AES && HWY_ARCH_ARM_A64)
+    (HWY_TARGET != HWY_EMU128 && HWY_ARCH_ARM_A64)
   static HWY_INLINE Floats decode(Shorts stored) {
     return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), stored));
   }
@@ -176,7 +180,7 @@ HWY_INLINE void for_each_vector(int32_t dim, const Visitor& visit) {
 // NaN stays NaN, which Min and Max do not promise.
 template <class Values>
 HWY_INLINE Values clamp_magnitude(Values values, Values limit) {
-  return hn::IfThenElse(hn::Abs(values) > limit, hn::CopySignToAbs(limit, values), values);
+  return hn::IfThenElse(hn::Gt(hn::Abs(values), limit), hn::CopySignToAbs(limit, values), values);
 }
 
 // See ConvertRow.
@@ -185,7 +189,7 @@ HWY_INLINE void convert_row(const void* from, void* to, int32_t dim, double scal
   using Scalar = typename From::Scalar;
   const Vector<Scalar> factor = hn::Set(Tag<Scalar>(), static_cast<Scalar>(scale));
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    store<To>(load<From>(from, column, count) * factor, to, column, count);
+    store<To>(hn::Mul(load<From>(from, column, count), factor), to, column, count);
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "cpu/bags.h"
+#include "cpu/copy.h"
 #include "cpu/prefetch.h"
 #include "cpu/repairs.h"
 #include "cpu/results.h"
@@ -21,106 +22,93 @@
 #include "cpu/formats-inl.h"
 #include "cpu/readers-inl.h"
 #include "cpu/sum-inl.h"
+#include "cpu/window-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 namespace {
 
-// The rows that a span's ids name, by position. Unless kResolves, there is neither a remapping nor
-// a repair: their mere code costs narrow float rows a tenth of their speed.
-template <class Scalar, bool kResolves>
-class TableRows {
- public:
-  TableRows(const Table& table, const ForwardProblem& problem, const BagSpan& span)
-      : first_row_(problem.host.storage_of(table, problem.storage) + table.storage_offset),
-        stride_(table.stride),
-        rows_(table.rows),
-        direct_ids_(table.remapping.size == 0 ? table.rows : 0),
-        plain_ids_(plain_ids(problem.batch.rule, direct_ids_)),
-        batch_(problem.batch),
-        remapping_(table.remapping),
-        ids_(problem.batch.ids),
-        weights_(static_cast<const Scalar*>(problem.batch.weights)),
-        end_(span.ids.end) {}
+// What a task needs to look up one span.
+struct SpanLookup {
+  const TableLayout& layout;
+  const ForwardProblem& problem;
+  const Table& table;
+  BagSpan span;
+  Results results;
 
-  // Only a hint, so it saves the time of the rule.
-  [[nodiscard]] HWY_INLINE const std::byte* peek(int64_t position) const {
-    if (position >= end_) return nullptr;
-    auto id = static_cast<uint64_t>(ids_[position]);
-    if constexpr (!kResolves) return id < rows_ ? address_of(id) : nullptr;
-    if (HWY_LIKELY(id < direct_ids_)) return address_of(id);
-    if (id >= remapping_.size) return nullptr;
-    id = static_cast<uint32_t>(batch_.remapping[remapping_.offset + id]);
-    return id < rows_ ? address_of(id) : nullptr;
-  }
-
-  HWY_INLINE const std::byte* row(int64_t position) {
-    const int64_t id = ids_[position];
-    if (HWY_LIKELY(static_cast<uint64_t>(id) < plain_ids_)) return address_of(id);
-    if constexpr (!kResolves) {
-      const uint32_t row = batch_.rule.row_of(id, static_cast<uint32_t>(rows_));
-      if (is_row(row)) return address_of(row);
-      if (row == kBadRow) saw_bad_id_ = true;
-      return nullptr;
+  // Calls visit(bag, all its positions). Returns false at a bad offset.
+  template <class Visitor>
+  [[nodiscard]] HWY_INLINE bool for_each_bag(const Visitor& visit) const {
+    const Batch batch = problem.batch;  // The writes cannot alias it.
+    Range range{0, batch.offset(span.first_bag)};
+    for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
+      range = {range.end, batch.offset(bag + 1)};
+      if (HWY_UNLIKELY(!batch.is_sound(bag, range.begin, range.end))) return false;
+      visit(bag, range);
     }
-    const ResolvedId found = batch_.resolve(id, static_cast<uint32_t>(rows_), remapping_);
-    if (found.faults > 0) saw_bad_id_ = true;
-    return is_row(found.row) ? address_of(found.row) : nullptr;
+    return true;
   }
-
-  [[nodiscard]] HWY_INLINE Scalar weight(int64_t position) const {
-    return weights_ == nullptr ? 1 : weights_[position];
-  }
-
-  [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_; }
-
- private:
-  [[nodiscard]] HWY_INLINE const std::byte* address_of(uint64_t row) const {
-    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a table with a row has storage.
-    return first_row_ + (row * stride_);
-  }
-
-  const std::byte* first_row_;
-  uint64_t stride_;
-  uint64_t rows_;
-  uint64_t direct_ids_;  // The rows, or 0 if they are remapped.
-  uint64_t plain_ids_;
-  const Batch& batch_;
-  const Remapping& remapping_;
-  IndexArray ids_;
-  const Scalar* weights_;
-  int64_t end_;
-  bool saw_bad_id_ = false;
 };
 
-template <class Reader, class Rows>
-HWY_INLINE void copy_rows(const Reader& reader, Rows& rows, Range range, const Table& table,
-                          int32_t output_columns, const ForwardProblem& problem,
-                          const Results& results) {
-  const int32_t dim = table.dim;
-  using Scalar = typename Reader::Scalar;
-  const FloatType type = problem.output.type;
-  const size_t bytes = static_cast<size_t>(dim) * element_bytes(type);
-  const size_t padding = static_cast<size_t>(output_columns - dim) * element_bytes(type);
-  const bool is_stored_so = !table.coding.is_set() && table.type == type;
-  for (int64_t position = range.begin; position < range.end; ++position) {
-    if (const std::byte* later = rows.peek(position + kPrefetchDistance)) {
-      reader.request(later, 0, dim);
+// Calls visit(position, row or null), and before that request(a later row).
+template <class Request, class Visitor>
+HWY_INLINE void for_each_row(RowWindow& window, Range range, const Request& request,
+                             const Visitor& visit) {
+  while (range.begin < range.end) {
+    const auto part = window.start_of<float>(range);
+    for (int64_t index = 0; index < part.count; ++index) {
+      if (const std::byte* later = part.later(index)) request(later);
+      visit(range.begin + index, part.row(index));
     }
-    const std::byte* from = rows.row(position);
-    std::byte* to = results.place(position);
-    if (from == nullptr) {
-      std::memset(to, 0, bytes);
-    } else if (is_stored_so) {
-      std::memcpy(to, from, bytes);
-    } else {
-      visit_format<Scalar>(type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-        decode_row<decltype(format)>(reader, from, to, dim, Scalar{problem.scale});
-      });
-    }
-    if (padding != 0) std::memset(to + bytes, 0, padding);
-    results.finish(position);
+    range.begin += part.count;
   }
+}
+
+// Writes each row with write(from, to).
+template <class Write>
+HWY_INLINE void write_rows(const SpanLookup& lookup, RowWindow& window, const Write& write) {
+  const Results results = lookup.results;
+  const int64_t element = element_bytes(results.type());
+  const int64_t bytes = lookup.table.dim * element;
+  const int64_t padding = (lookup.layout.output_columns * element) - bytes;
+  const int64_t row_bytes = lookup.table.row_bytes();
+  for_each_row(
+      window, lookup.span.clip({lookup.problem.batch.offset(lookup.span.first_bag), INT32_MAX}),
+      [&](const std::byte* later) ROWPOOL_CPU_INLINE_LAMBDA { prefetch(later, row_bytes); },
+      [&](int64_t position, const std::byte* from) ROWPOOL_CPU_INLINE_LAMBDA {
+        std::byte* to = results.place(position);
+        if (HWY_LIKELY(from != nullptr)) {
+          write(from, to);
+        } else {
+          std::memset(to, 0, bytes);
+        }
+        if (HWY_UNLIKELY(padding != 0)) std::memset(to + bytes, 0, padding);
+        results.finish(position);
+      });
+}
+
+template <class To, class Reader>
+HWY_NOINLINE void decode_rows(const Reader reader, const SpanLookup& lookup, RowWindow& window) {
+  const int32_t dim = lookup.table.dim;
+  const typename Reader::Scalar scale = lookup.problem.scale;
+  write_rows(lookup, window, [&](const std::byte* from, std::byte* to) ROWPOOL_CPU_INLINE_LAMBDA {
+    decode_row<To>(reader, from, to, dim, scale);
+  });
+}
+
+bool copy_rows(const SpanLookup& lookup, RowWindow& window) {
+  if (!lookup.for_each_bag([](int32_t /*bag*/, Range /*ids*/) {})) return false;
+  const Table& table = lookup.table;
+  if (!table.coding.is_set() && table.type == lookup.results.type()) {
+    visit_copy<2>(table.row_bytes(), [&](auto copy) HWY_ATTR { write_rows(lookup, window, copy); });
+    return true;
+  }
+  visit_reader(table, [&](auto reader) {
+    visit_format<typename decltype(reader)::Scalar>(lookup.results.type(), [&](auto format) {
+      decode_rows<decltype(format)>(reader, lookup, window);
+    });
+  });
+  return true;
 }
 
 // The greatest values so far in a block of columns, and their positions.
@@ -146,8 +134,8 @@ struct Maxima {
       const auto value = load<Format>(row, column, count);
       const auto best = hn::LoadU(tag, &values[column]);
       const auto winner = hn::LoadU(position_tag, &positions[column]);
-      const auto stays = hn::AndNot(hn::RebindMask(tag, winner < hn::Zero(position_tag)),
-                                    hn::Or(value <= best, hn::IsNaN(best)));
+      const auto is_first = hn::RebindMask(tag, hn::Lt(winner, hn::Zero(position_tag)));
+      const auto stays = hn::AndNot(is_first, hn::Or(hn::Le(value, best), hn::IsNaN(best)));
       hn::StoreU(hn::IfThenElse(stays, best, value), tag, &values[column]);
       hn::StoreU(hn::IfThenElse(hn::RebindMask(position_tag, stays), winner, here), position_tag,
                  &positions[column]);
@@ -156,81 +144,78 @@ struct Maxima {
 };
 
 template <class Format>
-bool find_maxima(const Table& table, const ForwardProblem& problem, const BagSpan span) {
+bool find_maxima(const SpanLookup& lookup, RowWindow& window) {
   using Scalar = typename Format::Scalar;
   constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
-  const Batch& batch = problem.batch;
+  const ForwardProblem& problem = lookup.problem;
+  const int32_t dim = lookup.table.dim;
   const ConvertRow encode = row_converter(kScalarType<Scalar>, problem.output.type);
-  TableRows<Scalar, /*kResolves=*/false> rows(table, problem, span);
   Maxima<Scalar> maxima;
-  for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-    const Range whole{batch.offset(bag), batch.offset(bag + 1)};
-    if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
-    const Range part = span.clip(whole);
-    for (int32_t first = 0; first < table.dim; first += Maxima<Scalar>::kColumns) {
-      const int32_t width = smaller(table.dim - first, Maxima<Scalar>::kColumns);
+  return lookup.for_each_bag([&](int32_t bag, Range ids) ROWPOOL_CPU_INLINE_LAMBDA {
+    for (int32_t first = 0; first < dim; first += Maxima<Scalar>::kColumns) {
+      const int32_t width = smaller(dim - first, Maxima<Scalar>::kColumns);
       maxima.clear(width);
-      for (int64_t position = part.begin; position < part.end; ++position) {
-        if (const std::byte* later = rows.peek(position + kPrefetchDistance)) {
-          prefetch(later + (first * kElementBytes), width * kElementBytes);
-        }
-        if (const std::byte* row = rows.row(position)) {
-          maxima.template add<Format>(row + (first * kElementBytes), width, position);
-        }
-      }
+      for_each_row(
+          window, lookup.span.clip(ids),
+          [&](const std::byte* later) ROWPOOL_CPU_INLINE_LAMBDA {
+            prefetch(later + (first * kElementBytes), width * kElementBytes);
+          },
+          [&](int64_t position, const std::byte* row) ROWPOOL_CPU_INLINE_LAMBDA {
+            if (row == nullptr) return;
+            maxima.template add<Format>(row + (first * kElementBytes), width, position);
+          });
       encode(maxima.values.data(), problem.output.at(bag, first), width, 1);
-      if (batch.winners == nullptr) continue;
+      if (problem.batch.winners == nullptr) continue;
       std::copy_n(maxima.positions.begin(), width,
-                  batch.winners + (int64_t{bag} * table.dim) + first);
+                  problem.batch.winners + (int64_t{bag} * dim) + first);
     }
-  }
-  return !rows.saw_bad_id();
+  });
 }
 
-template <bool kResolves, class Reader>
-bool look_up_bags(const Reader reader, const TableLayout& layout, const ForwardProblem& problem,
-                  const BagSpan span) {
+template <class Tile, class Reader>
+HWY_NOINLINE bool sum_bags(const Reader reader, const SpanLookup lookup, RowWindow& window) {
   using Scalar = typename Reader::Scalar;
-  const Batch batch = problem.batch;
-  const FloatType output_type = problem.output.type;
-  const Pooling pooling = layout.pooling;
-  const Table& table = table_of(layout, span.place);
-  const int32_t dim = table.dim;
-  const Results results(layout, problem, span);
-  TableRows<Scalar, kResolves> rows(table, problem, span);
-  Range range{0, batch.offset(span.first_bag)};
-  for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-    range = {range.end, batch.offset(bag + 1)};
-    if (!batch.is_sound(bag, range.begin, range.end)) return false;
-    if (pooling == Pooling::kNone) {
-      copy_rows(reader, rows, span.clip(range), table, layout.output_columns, problem, results);
-      continue;
+  constexpr int32_t kBagsAhead = 4;
+  const Batch& batch = lookup.problem.batch;
+  const BagSpan& span = lookup.span;
+  const Results& results = lookup.results;
+  const bool divides = lookup.layout.pooling == Pooling::kMean && span.part == BagPart::kNone;
+  const int32_t dim = lookup.table.dim;
+  const int64_t result_bytes = int64_t{dim} * element_bytes(results.type());
+  return lookup.for_each_bag([&](int32_t bag, Range ids) ROWPOOL_CPU_INLINE_LAMBDA {
+    const int32_t rank = bag - span.first_bag;
+    // A feature's results lie too far apart for the processor to foresee them.
+    if (bag < span.end_bag - kBagsAhead) {
+      prefetch<Tile::kColumns * sizeof(Scalar)>(results.place(rank + kBagsAhead), result_bytes);
     }
-    const auto length = static_cast<uint32_t>(range.end - range.begin);
-    const uint32_t divisor = pooling == Pooling::kMean ? batch.divisor(bag, length) : 1;
-    const SumTarget<Scalar> target{results.place(bag - span.first_bag), output_type,
-                                   static_cast<Scalar>(divisor)};
-    sum_rows(reader, rows, span.clip(range), dim, target);
-    results.finish(bag - span.first_bag);
+    const auto length = static_cast<uint32_t>(ids.end - ids.begin);
+    const auto divisor = divides ? static_cast<Scalar>(batch.divisor(bag, length)) : 1;
+    sum_rows<Tile>(reader, window, span.clip(ids), dim,
+                   SumTarget<Scalar>{results.place(rank), results.type(), divisor});
+    results.finish(rank);
+  });
+}
+
+bool pool_or_copy(const SpanLookup& lookup, RowWindow& window) {
+  const Table& table = lookup.table;
+  if (lookup.layout.pooling == Pooling::kNone) return copy_rows(lookup, window);
+  if (lookup.layout.pooling == Pooling::kMax) {
+    return visit_any_format(
+        table.type, [&](auto format) { return find_maxima<decltype(format)>(lookup, window); });
   }
-  return !rows.saw_bad_id();
+  return visit_reader(table, [&](auto reader) {
+    return visit_tile<decltype(reader)>(table.dim, [&](auto tile) {
+      return sum_bags<typename decltype(tile)::Type>(reader, lookup, window);
+    });
+  });
 }
 
 // Returns false after a fault. Only a bad offset leaves the span unfinished.
-bool look_up_span(const TableLayout& layout, const ForwardProblem& problem, BagSpan span) {
+bool look_up_span(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span,
+                  const Results& results) {
   const Table& table = table_of(layout, span.place);
-  if (layout.pooling == Pooling::kMax) {
-    return visit_any_format(table.type, [&](auto format) {
-      return find_maxima<decltype(format)>(table, problem, span);
-    });
-  }
-  if (!table.coding.is_set() && table.remapping.size == 0 && !problem.batch.repairs) {
-    return visit_any_format(table.type, [&](auto format) {
-      return look_up_bags<false>(FloatReader<decltype(format)>{}, layout, problem, span);
-    });
-  }
-  return visit_reader(
-      table, [&](auto reader) { return look_up_bags<true>(reader, layout, problem, span); });
+  RowWindow window(table, problem.batch, problem.host.storage_of(table, problem.storage), span.ids);
+  return pool_or_copy({layout, problem, table, span, results}, window) && !window.saw_bad_id();
 }
 
 }  // namespace
@@ -252,12 +237,19 @@ bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProbl
     zero_rows(layout, threads, problem, {0, attempt.skipped});
     problem.output.data = output_row(problem, attempt.skipped);
   }
-  const BagSplit split(problem.batch, least_rows_per_task(layout.widest_dim),
-                       pooled ? Cuts::kBetweenBags : Cuts::kAnywhere);
+  const Cuts of_bags = layout.pooling == Pooling::kMax ? Cuts::kBetweenBags : Cuts::kInLongBags;
+  const BagSplit split(layout, problem.batch, pooled ? of_bags : Cuts::kAnywhere);
+  const PartialSums partial_sums(layout, split);
   log_line("cpu forward: ", split.ids_in_use(), " ids, ", split.tasks(), " tasks");
-  const bool sound = split.run(threads, [&](BagSpan span) {
-    return HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span) || attempt.is_repaired;
+  const bool sound = split.run(threads, [&](const BagSpan& span) {
+    const Results results =
+        span.part == BagPart::kNone
+            ? Results(layout, problem, span)
+            : Results(partial_sums.of(span.task, span.part), layout.tables[0].type);
+    return HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span, results) ||
+           attempt.is_repaired;
   });
+  if (sound) partial_sums.finish(layout, problem, split);
   if (sound && !pooled) {
     zero_rows(layout, threads, problem, {split.ids_in_use(), problem.batch.num_ids});
   }
@@ -268,9 +260,7 @@ bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProbl
 
 size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bool int8_output) {
   if (!int8_output) return 0;
-  const int most_tasks =
-      count_tasks(int64_t{batch.num_ids} + batch.num_bags, least_rows_per_task(layout.widest_dim));
-  return most_tasks * Results::int8_workspace_per_task(layout);
+  return BagSplit::most_tasks(layout, batch) * Results::int8_workspace_per_task(layout);
 }
 
 void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {
@@ -292,7 +282,8 @@ void look_up_every_row(const TableLayout& layout, const Threads& threads, const 
                                    nullptr,
                                    nullptr,
                                    ROWPOOL_OPERATOR_QUANTIZE};
-      HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, {0, {}, 0, 1, {0, count}});
+      const BagSpan span{0, {}, 0, 1, {0, count}};
+      HWY_DYNAMIC_DISPATCH(look_up_span)(layout, problem, span, Results(layout, problem, span));
     }
   });
 }

@@ -25,13 +25,6 @@ constexpr int64_t kLeastBytesToPrefetch = 1 << 20;
 // The processor overlaps the reads of shorter rows by itself.
 constexpr int64_t kLeastRowBytesToPrefetch = 32;
 
-// Calls visit(const Id*).
-template <class Visitor>
-auto visit_ids(IndexArray ids, const Visitor& visit) {
-  return ids.is_64_bit ? visit(static_cast<const int64_t*>(ids.data))
-                       : visit(static_cast<const int32_t*>(ids.data));
-}
-
 // Returns range.end if there is none.
 int64_t find_bad_id(const Selection& selection, IdRule rule, Range range) {
   return visit_ids(selection.ids, [&](const auto* ids) {
@@ -89,12 +82,13 @@ template <class Id, class Move>
   const bool prefetches = row_bytes >= kLeastRowBytesToPrefetch &&
                           selection.from.inner == selection.element_bytes &&
                           selection.rows * selection.from.row >= kLeastBytesToPrefetch;
+  const int64_t distance = prefetch_distance(row_bytes);
   const Id* next = ids + (range.begin * selection.id_stride);
   output += range.begin * selection.to.row;
 #pragma GCC unroll 4
   for (int64_t position = range.begin; position < range.end; ++position) {
-    if (prefetches && position + kPrefetchDistance < range.end) {
-      const int64_t later = next[kPrefetchDistance * selection.id_stride];
+    if (prefetches && position + distance < range.end) {
+      const int64_t later = next[distance * selection.id_stride];
       if (static_cast<uint64_t>(later) < plain) {
         prefetch(input + (later * selection.from.row), row_bytes);
       }

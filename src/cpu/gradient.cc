@@ -11,6 +11,7 @@
 #include "cpu/copy.h"
 #include "cpu/prefetch.h"
 #include "cpu/repairs.h"
+#include "cpu/row_sums.h"
 #include "cpu/rows.h"
 
 namespace rowpool::cpu {
@@ -26,12 +27,12 @@ void zero_bytes(const Threads& threads, std::byte* data, int64_t bytes) {
 // Names every entry's row, and zeroes the entries that get no sum.
 void prepare_entries(const Threads& threads, const Backward& backward, int64_t* rows) {
   const Table& table = backward.layout.tables[0];
-  const int64_t used = backward.num_terms;
+  const int64_t used = backward.terms.count();
   const uint32_t idle_row = backward.problem.pieces[0].batch.rule.idle_row();
   threads.share(backward.problem.num_ids, least_rows_per_task(table.dim), [&](Range share) {
     for (int64_t entry = share.begin; entry < share.end; ++entry) {
-      rows[entry] = used == 0 ? idle_row : backward.terms[smaller(entry, used - 1)].key;
-      if (entry < used && !backward.continues_row(entry)) continue;
+      rows[entry] = used == 0 ? idle_row : backward.terms.key(smaller(entry, used - 1));
+      if (entry < used && !backward.terms.continues_row(entry)) continue;
       std::memset(backward.problem.storage + (entry * table.row_bytes()), 0, table.row_bytes());
     }
   });
@@ -52,30 +53,29 @@ class GradientWriter {
 
   // Writes the rows whose terms are all here, and leaves the sums of the others.
   void write_whole_rows() {
-    const SumTerms sum_terms = term_summer(backward_, band_);
-    const Range mine = share_.range();
-    for (Range run{mine.begin, mine.begin}; run.end < mine.end; run.begin = run.end) {
-      ++run.end;
-      while (run.end < mine.end && backward_.continues_row(run.end)) ++run.end;
-      seek_table(run);
-      if (const int64_t later = run.begin + kPrefetchDistance;
-          later < mine.end && table_.holds(backward_.terms[later].key)) {
-        prefetch(row_at(later), table_->row_bytes());
-      }
-      auto* sum = share_.sum_for<Scalar>(run);
-      if (!backward_.sums.hold(table_->dim)) {
-        write_in_strips(sum_terms, run, sum);
+    RowSums rows(backward_, share_, band_);
+    while (rows.next()) {
+      seek_table(rows.key(0));
+      if (rows.needs_strips()) {
+        write_in_strips(rows);
         continue;
       }
-      sum_terms(backward_, band_, run, whole_row(), sum);
-      if (share_.is_whole_row(run)) write(run, whole_row(), sum);
+      const int distance = prefetch_distance(table_->row_bytes());
+      for (int row = 0; row < rows.count(); ++row) {
+        if (const int later = row + distance;
+            rows.is_known(later) && table_.holds(rows.key(later))) {
+          prefetch(row_at(rows.key(later), rows.run(later)), table_->row_bytes());
+        }
+        write(rows.key(row), rows.run(row), whole_row(), rows.sum<Scalar>(row));
+      }
     }
   }
 
   void write_split_row() {
     if (const std::optional<Range> run = share_.split_row()) {
-      seek_table(*run);
-      write(*run, whole_row(), share_.join<Scalar>(*run, band_.layers * table_->dim));
+      const uint32_t key = backward_.terms.key(run->begin);
+      seek_table(key);
+      write(key, *run, whole_row(), share_.join<Scalar>(*run, band_.layers * table_->dim));
     }
   }
 
@@ -83,29 +83,26 @@ class GradientWriter {
   [[nodiscard]] Strip whole_row() const { return {0, table_->dim}; }
   [[nodiscard]] int64_t layer_bytes() const { return backward_.layout.storage_bytes; }
 
-  void seek_table(Range run) {
-    if (table_.seek(backward_.terms[run.begin].key)) {
-      encode_ = row_converter(kScalarType<Scalar>, table_->type);
-    }
+  void seek_table(uint32_t key) {
+    if (table_.seek(key)) encode_ = row_converter(kScalarType<Scalar>, table_->type);
   }
 
-  // Where the sum of a run that starts at `term` goes.
-  [[nodiscard]] std::byte* row_at(int64_t term) const {
-    const int64_t offset = options_.sparse_rows == nullptr
-                               ? table_.offset_of(backward_.terms[term].key)
-                               : term * table_->row_bytes();
+  // Where the sum of a run goes.
+  [[nodiscard]] std::byte* row_at(uint32_t key, Range run) const {
+    const int64_t offset =
+        options_.sparse_rows == nullptr ? table_.offset_of(key) : run.begin * table_->row_bytes();
     return backward_.problem.storage + (band_.first_layer * layer_bytes()) + offset;
   }
 
-  [[gnu::noinline]] void write_in_strips(SumTerms sum_terms, Range run, Scalar* sum) const {
+  [[gnu::noinline]] void write_in_strips(RowSums& rows) const {
     for (int32_t first = 0; first < table_->dim; first += Strip::kColumns) {
       const Strip strip = Strip::at(first, table_->dim);
-      sum_terms(backward_, band_, run, strip, sum);
-      write(run, strip, sum);
+      rows.sum_strip(strip);
+      write(rows.key(0), rows.run(0), strip, rows.sum<Scalar>(0));
     }
   }
 
-  [[gnu::always_inline]] void write(Range run, Strip strip, Scalar* sum) const {
+  [[gnu::always_inline]] void write(uint32_t key, Range run, Strip strip, Scalar* sum) const {
     const int32_t width = band_.layers * strip.width;
     if (options_.by_frequency) {
       const auto frequency = static_cast<Scalar>(run.end - run.begin);
@@ -113,13 +110,13 @@ class GradientWriter {
     }
     if (band_.layers == 1) {
       const int64_t skipped = int64_t{strip.first} * element_bytes(table_->type);
-      encode_(sum, row_at(run.begin) + skipped, width, options_.scale);
+      encode_(sum, row_at(key, run) + skipped, width, options_.scale);
       return;
     }
     alignas(Scalar) std::array<std::byte, Band::kMostColumns * sizeof(Scalar)> packed;
     encode_(sum, packed.data(), width, options_.scale);
     const StridedCopy unpack{band_.layers, table_->row_bytes(), table_->row_bytes(), layer_bytes()};
-    unpack(packed.data(), row_at(run.begin));
+    unpack(packed.data(), row_at(key, run));
   }
 
   const Backward& backward_;
@@ -134,11 +131,11 @@ template <class Scalar>
 void write_sums(const Threads& threads, const Backward& backward, const GradientOutput& options) {
   const TableLayout& layout = backward.layout;
   const int64_t bands = Band::count(layout);
-  const int most_tasks = TaskSums::tasks_for(layout, backward.num_terms);
+  const int most_tasks = TaskSums::tasks_for(layout, backward.terms.count());
   // Tasks share the bands. Only if there are too few do several share the terms of each.
   const auto groups = static_cast<int>(smaller<int64_t>(bands, most_tasks));
   const int parts = most_tasks / groups;
-  log_line("cpu gradient: ", backward.num_terms, " ids, ", groups * parts, " tasks");
+  log_line("cpu gradient: ", backward.terms.count(), " ids, ", groups * parts, " tasks");
   const auto run = [&](auto write) {
     threads.run(groups * parts, [&](int task) {
       const int group = task / parts;
@@ -165,6 +162,7 @@ bool multiply_span(const TableLayout& layout, const WeightGradientProblem& probl
       problem.max_gradient == 0 ? std::numeric_limits<float>::infinity() : problem.max_gradient;
   Scalar* output = static_cast<Scalar*>(problem.output) + attempt.skipped;
   const std::byte* storage = problem.host.storage_of(table, problem.storage);
+  const int distance = prefetch_distance(table.row_bytes());
   const auto row_at = [&](int64_t position) {
     if (position >= span.ids.end) return kNoRow;
     return batch.repaired(batch.rule.row_of(batch.ids[position], table.rows), table.rows);
@@ -176,7 +174,7 @@ bool multiply_span(const TableLayout& layout, const WeightGradientProblem& probl
     const uint32_t divisor = layout.pooling == Pooling::kMean ? batch.divisor(bag, length) : 1;
     const Range part = span.clip(whole);
     for (int64_t position = part.begin; position < part.end; ++position) {
-      if (const uint32_t later = row_at(position + kPrefetchDistance); is_row(later)) {
+      if (const uint32_t later = row_at(position + distance); is_row(later)) {
         prefetch(storage + table.row_offset(later), table.row_bytes());
       }
       const uint32_t row = row_at(position);
@@ -200,7 +198,7 @@ void write_table_gradient(const Threads& threads, const Backward& backward,
   } else {
     prepare_entries(threads, backward, options.sparse_rows);
   }
-  if (backward.layout.layers == 0 || backward.num_terms == 0) return;
+  if (backward.layout.layers == 0 || backward.terms.count() == 0) return;
   if (backward.layout.tables[0].type == FloatType::kFloat64) {
     write_sums<double>(threads, backward, options);
   } else {
@@ -215,7 +213,7 @@ void write_weight_gradients(const TableLayout& layout, const Threads& threads,
   const auto work = [&](const Attempt& attempt) {
     zero_bytes(threads, static_cast<std::byte*>(problem.output),
                int64_t{problem.batch.num_ids} * scalar_bytes(type));
-    const BagSplit split(attempt.batch, least_rows_per_task(layout.widest_dim), Cuts::kAnywhere);
+    const BagSplit split(layout, attempt.batch, Cuts::kAnywhere);
     return split.run(threads,
                      [&](BagSpan span) { return multiply(layout, problem, attempt, span); });
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/terms.h"
+#include "cpu/shares.h"
 #include "cpu/threads.h"
 #include "ops/tables.h"
 

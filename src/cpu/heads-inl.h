@@ -102,8 +102,8 @@ template <class Format, class Weights, class Scalar>
 HWY_INLINE void scale_head(const std::byte* head, int32_t dim, Scalar factor,
                            const std::byte* weights, Scalar* row) {
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    auto values = load<Format>(head, column, count) * hn::Set(Tag<Scalar>(), factor);
-    if (weights != nullptr) values *= load<Weights>(weights, column, count);
+    auto values = hn::Mul(load<Format>(head, column, count), hn::Set(Tag<Scalar>(), factor));
+    if (weights != nullptr) values = hn::Mul(values, load<Weights>(weights, column, count));
     store<Wide<Scalar>>(values, row, column, count);
   });
 }

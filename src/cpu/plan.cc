@@ -1,6 +1,8 @@
 #include "cpu/plan.h"
 
 #include <algorithm>
+#include <iterator>
+#include <vector>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -10,26 +12,107 @@
 namespace rowpool::cpu {
 namespace {
 
-constexpr int64_t kLeastIdsPerTask = 1 << 14;
+constexpr int64_t kLeastIdsPerTask = 1 << 13;
+// A segment of more ids no longer fits a core's cache, and might keep the others waiting.
+constexpr int64_t kMostIdsSortedAlone = 1 << 17;
 
-// Writes each id's lookup at its position. Ids that are left out get a key past all rows.
+// Adjacent features whose tables all come after those of the earlier features. The ids arrive
+// feature by feature, so each segment is sorted apart, by only the bits that its rows need.
+struct Segment {
+  int32_t first_feature;
+  Keys keys;  // The greatest is past its rows, for the ids that are left out.
+  Range ids;
+};
+
+std::vector<Segment> segments_of(const TableLayout& layout) {
+  std::vector<Segment> segments;
+  int32_t index = 0;
+  for (const Feature& feature : layout.features) {
+    const Table& table = layout.tables[feature.table];
+    Segment joined{index++, {table.first_key, table.first_key + table.rows}, {}};
+    for (; !segments.empty() && segments.back().keys.greatest > joined.keys.least;
+         segments.pop_back()) {
+      const Segment& earlier = segments.back();
+      joined = {earlier.first_feature,
+                {smaller(earlier.keys.least, joined.keys.least),
+                 larger(earlier.keys.greatest, joined.keys.greatest)},
+                {}};
+    }
+    segments.push_back(joined);
+  }
+  return segments;
+}
+
+// Their ranges cover the `count` ids, even if the offsets have changed since they were checked.
+void find_ids(const Batch& batch, int64_t count, std::vector<Segment>& segments) {
+  int64_t end = count;
+  for (auto segment = segments.rbegin(); segment != segments.rend(); ++segment) {
+    const int64_t begin = batch.offset(batch.first_bag_of(segment->first_feature));
+    segment->ids = {clamp<int64_t>(begin, 0, end), end};
+    end = segment->ids.begin;
+  }
+}
+
+// Writes each id's lookup at its position.
 bool list_lookups(const TableLayout& layout, const Attempt attempt, const BagSpan span,
-                  Lookup* lookups) {
+                  uint32_t key_of_left_out, Lookup* lookups) {
   const Batch& batch = attempt.batch;
   const Table table = table_of(layout, span.place);
+  const uint64_t plain =
+      table.frozen || table.remapping.size != 0 ? 0 : plain_ids(batch.rule, table.rows);
+  Range whole{0, batch.offset(span.first_bag)};
   for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-    const Range whole{batch.offset(bag), batch.offset(bag + 1)};
+    whole = {whole.end, batch.offset(bag + 1)};
     if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
     const Range part = span.clip(whole);
     for (int64_t position = part.begin; position < part.end; ++position) {
-      const ResolvedId found = batch.resolve(batch.ids[position], table.rows, table.remapping);
-      if (found.faults > 0 && !attempt.is_repaired) return false;
-      const bool trains = is_row(found.row) && !table.frozen;
-      lookups[position] = {trains ? table.first_key + found.row : layout.total_rows,
-                           static_cast<int32_t>(position + attempt.skipped), bag};
+      const int64_t id = batch.ids[position];
+      uint32_t key = table.first_key + static_cast<uint32_t>(id);
+      if (__builtin_expect(static_cast<uint64_t>(id) >= plain, 0)) {
+        const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
+        if (found.faults > 0 && !attempt.is_repaired) return false;
+        key = is_row(found.row) && !table.frozen ? table.first_key + found.row : key_of_left_out;
+      }
+      lookups[position] = {key, static_cast<int32_t>(position + attempt.skipped), bag};
     }
   }
   return true;
+}
+
+void sort_segments(const Threads& threads, const PlanWorkspace& workspace,
+                   const std::vector<Segment>& segments, Lookup* lookups) {
+  const int64_t count = segments.back().ids.end;
+  const auto is_shared = [&](const Segment& segment) {
+    return segment.ids.end - segment.ids.begin > smaller(count / 4, kMostIdsSortedAlone);
+  };
+  int64_t left = count;
+  for (const Segment& segment : segments) {
+    if (!is_shared(segment)) continue;
+    workspace.sort(threads, lookups, segment.ids, segment.keys);
+    left -= segment.ids.end - segment.ids.begin;
+  }
+  if (left == 0) return;
+  threads.share(count, kLeastIdsPerTask, [&](Range share) {
+    auto segment = std::partition_point(segments.begin(), segments.end(), [&](const Segment& some) {
+      return some.ids.begin < share.begin;
+    });
+    for (; segment != segments.end() && segment->ids.begin < share.end; ++segment) {
+      if (!is_shared(*segment)) workspace.sort_alone(threads, lookups, segment->ids, segment->keys);
+    }
+  });
+}
+
+// Closes the gaps at the sorted segments' ends, and returns how many lookups remain.
+int32_t drop_left_out(const std::vector<Segment>& segments, Lookup* lookups) {
+  Lookup* kept = lookups;
+  for (const Segment& segment : segments) {
+    Lookup* begin = lookups + segment.ids.begin;
+    Lookup* end = std::partition_point(begin, lookups + segment.ids.end, [&](const Lookup& lookup) {
+      return lookup.key < segment.keys.greatest;
+    });
+    kept = kept == begin ? end : std::copy(begin, end, kept);
+  }
+  return static_cast<int32_t>(kept - lookups);
 }
 
 uint64_t hash_blocks(const TableLayout& layout, const Batch& batch) {
@@ -51,15 +134,18 @@ bool try_plan(const TableLayout& layout, const Threads& threads, const PlanProbl
   const BagSplit split(attempt.batch, kLeastIdsPerTask, Cuts::kAnywhere);
   const int32_t count = split.ids_in_use();
   log_line("cpu plan: ", count, " ids, ", split.tasks(), " tasks");
-  Lookup* unsorted = workspace.input_for(count, layout.total_rows, plan.lookups);
-  const auto list = [&](BagSpan span) { return list_lookups(layout, attempt, span, unsorted); };
-  if (!split.run(threads, list)) return false;
-  workspace.sort(threads, count, layout.total_rows, plan.lookups);
-  const Lookup* first_left_out =
-      std::partition_point(plan.lookups, plan.lookups + count,
-                           [&](const Lookup& lookup) { return lookup.key < layout.total_rows; });
+  std::vector<Segment> segments = segments_of(layout);
+  const bool sound = split.run(threads, [&](const BagSpan& span) {
+    const auto later = std::partition_point(
+        segments.begin(), segments.end(),
+        [&](const Segment& some) { return some.first_feature <= span.place.feature; });
+    return list_lookups(layout, attempt, span, std::prev(later)->keys.greatest, plan.lookups);
+  });
+  if (!sound) return false;
+  find_ids(attempt.batch, count, segments);
+  sort_segments(threads, workspace, segments, plan.lookups);
   plan.header->blocks_hash = hash_blocks(layout, problem.batch);
-  plan.header->num_lookups = static_cast<int32_t>(first_left_out - plan.lookups);
+  plan.header->num_lookups = drop_left_out(segments, plan.lookups);
   plan.header->was_repaired = attempt.is_repaired;
   return true;
 }

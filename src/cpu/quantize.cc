@@ -81,8 +81,9 @@ struct Values {
 void encode_codes(const float* values, int32_t width, RowScales scales, uint8_t* codes) {
   const hn::Rebind<uint8_t, FloatTag> tag;
   for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    const Floats steps = (load<Float32>(values, column, count) - hn::Set(kFloats, scales.origin)) *
-                         hn::Set(kFloats, scales.codes_per_unit);
+    const Floats raised =
+        hn::Sub(load<Float32>(values, column, count), hn::Set(kFloats, scales.origin));
+    const Floats steps = hn::Mul(raised, hn::Set(kFloats, scales.codes_per_unit));
     const Floats clamped = hn::Clamp(steps, hn::Zero(kFloats), hn::Set(kFloats, scales.top_code));
     hn::StoreN(hn::DemoteTo(tag, hn::NearestInt(clamped)), tag, codes + column, count);
   });

@@ -23,66 +23,41 @@
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
-// A row's scale and bias, in every lane.
-struct Scales {
-  Floats scale;
-  Floats bias;
+// A reader has:
+// - request<kMostColumns, kIsWholeRow>(row, first, end), which prefetches what these columns need;
+// - read(row, first, column, count), the vector at column first + column. Both are multiples of
+//   kColumnsTogether, and apart so that a constant `column` becomes part of an address;
+// - weigh(row, weight, biases), the factor of what it reads in a weighted sum;
+// - with kHasScales, scales(row): the row's scale in the even lanes, and its bias in the odd ones.
+template <class OwnScalar, ptrdiff_t kElementBytes>
+struct ElementReader {
+  using Scalar = OwnScalar;
+  static constexpr bool kHasScales = false;
+  static constexpr int32_t kColumnsTogether = 1;
 
-  [[nodiscard]] HWY_INLINE Floats apply(Floats codes) const {
-    return hn::MulAdd(codes, scale, bias);
+  template <int32_t kMostColumns, bool /*kIsWholeRow*/>
+  static HWY_INLINE void request(const std::byte* row, int32_t first, int32_t end) {
+    prefetch<kMostColumns * kElementBytes>(row + (first * kElementBytes),
+                                           (end - first) * kElementBytes);
   }
 
-  // Returns the factor of the codes in a weighted sum. The bias is the same for every column.
-  HWY_INLINE Floats weigh(Floats weight, Floats& biases) const {
-    biases = hn::MulAdd(bias, weight, biases);
-    return weight * scale;
-  }
-};
-
-template <class Scalar>
-struct NoScales {
-  static HWY_INLINE Vector<Scalar> apply(Vector<Scalar> values) { return values; }
-  static HWY_INLINE Vector<Scalar> weigh(Vector<Scalar> weight, Vector<Scalar>& /*biases*/) {
+  static HWY_INLINE Vector<Scalar> weigh(const std::byte* /*row*/, Vector<Scalar> weight,
+                                         Vector<Scalar>& /*biases*/) {
     return weight;
   }
 };
 
-// A reader has:
-// - request(row, first, width), which prefetches all that it takes to read these columns;
-// - read(row, first, column, count), the vector at column first + column. Both are multiples of the
-//   lanes, and apart so that a constant `column` becomes part of an address;
-// - scales(row), which turn what it reads into elements.
 template <class Format>
-struct FloatReader {
-  using Scalar = typename Format::Scalar;
-  static constexpr bool kHasScales = false;
-  static constexpr ptrdiff_t kElementBytes = sizeof(typename Format::Element);
-
-  static HWY_INLINE void request(const std::byte* row, int32_t first, int32_t width) {
-    prefetch(row + (first * kElementBytes), width * kElementBytes);
-  }
-
-  static HWY_INLINE NoScales<Scalar> scales(const std::byte* /*row*/) { return {}; }
-
+struct FloatReader : ElementReader<typename Format::Scalar, sizeof(typename Format::Element)> {
   template <class Count>
-  HWY_INLINE Vector<Scalar> read(const std::byte* row, int32_t first, int32_t column,
-                                 Count count) const {
-    return load<Format>(row + (first * kElementBytes), column, count);
+  HWY_INLINE auto read(const std::byte* row, int32_t first, int32_t column, Count count) const {
+    return load<Format>(row + (first * ptrdiff_t{sizeof(typename Format::Element)}), column, count);
   }
 };
 
-class Float8Reader {
+class Float8Reader : public ElementReader<float, 1> {
  public:
-  using Scalar = float;
-  static constexpr bool kHasScales = false;
-
   explicit Float8Reader(const Table& table) : float8_(table.coding) {}
-
-  static HWY_INLINE void request(const std::byte* row, int32_t first, int32_t width) {
-    prefetch(row + first, width);
-  }
-
-  static HWY_INLINE NoScales<float> scales(const std::byte* /*row*/) { return {}; }
 
   // Float8::decode in each lane.
   template <class Count>
@@ -90,9 +65,9 @@ class Float8Reader {
     const auto* from = reinterpret_cast<const int8_t*>(row + first) + column;
     const auto codes =
         hn::PromoteTo(kInts, load_lanes(hn::Rebind<int8_t, FloatTag>(), from, count));
-    const auto shifted = hn::ShiftLeftSame(codes & hn::Set(kInts, 0x7F), float8_.shift());
-    const Floats as_normal =
-        hn::BitCast(kFloats, shifted + hn::Set(kInts, static_cast<int32_t>(float8_.rebias())));
+    const auto shifted = hn::ShiftLeftSame(hn::And(codes, hn::Set(kInts, 0x7F)), float8_.shift());
+    const Floats as_normal = hn::BitCast(
+        kFloats, hn::Add(shifted, hn::Set(kInts, static_cast<int32_t>(float8_.rebias()))));
     const Floats as_subnormal =
         hn::MulAdd(as_normal, hn::Set(kFloats, 2), hn::Set(kFloats, -float8_.least_normal()));
     return hn::CopySignToAbs(hn::Min(as_normal, as_subnormal), hn::BitCast(kFloats, codes));
@@ -107,25 +82,40 @@ class CodeReader {
  public:
   using Scalar = float;
   static constexpr bool kHasScales = true;
+  static constexpr int32_t kColumnsTogether = 8 / kBits;
 
   explicit CodeReader(const Table& table)
       : codes_offset_(table.coding.codes_offset()),
         scales_offset_(table.coding.scales_offset(table.dim)),
+        row_bytes_(table.row_bytes()),
         has_wide_scales_(table.coding.scales_bytes() == 2 * sizeof(float)) {}
 
-  HWY_INLINE void request(const std::byte* row, int32_t first, int32_t width) const {
-    __builtin_prefetch(row + scales_offset_);
-    prefetch(codes_from(row, first), ceil_div(width, kCodesPerByte));
+  template <int32_t kMostColumns, bool kIsWholeRow>
+  HWY_INLINE void request(const std::byte* row, int32_t first, int32_t end) const {
+    constexpr ptrdiff_t kMostBytes = ceil_div(kMostColumns, kCodesPerByte);
+    if constexpr (kIsWholeRow) {
+      prefetch<kMostBytes + (2 * sizeof(float))>(row, row_bytes_);
+    } else {
+      __builtin_prefetch(row + scales_offset_);
+      prefetch<kMostBytes>(codes_from(row, first), ceil_div(end - first, kCodesPerByte));
+    }
   }
 
-  HWY_INLINE Scales scales(const std::byte* row) const {
+  HWY_INLINE Floats scales(const std::byte* row) const {
     const std::byte* pair = row + scales_offset_;
     if (kBits == 8 && has_wide_scales_) {
-      return {hn::Set(kFloats, unaligned<float>(pair)),
-              hn::Set(kFloats, unaligned<float>(pair + sizeof(float)))};
+      const hn::Repartition<uint64_t, FloatTag> pairs;
+      return hn::BitCast(kFloats, hn::Set(pairs, unaligned<uint64_t>(pair)));
     }
-    return {Float16::decode(hn::Set(kShorts, unaligned<uint16_t>(pair))),
-            Float16::decode(hn::Set(kShorts, unaligned<uint16_t>(pair + sizeof(uint16_t))))};
+    const hn::Repartition<uint32_t, decltype(kShorts)> pairs;
+    return Float16::decode(hn::BitCast(kShorts, hn::Set(pairs, unaligned<uint32_t>(pair))));
+  }
+
+  // The bias is the same for every column, so it is summed apart, in the odd lanes of `biases`.
+  HWY_INLINE Floats weigh(const std::byte* row, Floats weight, Floats& biases) const {
+    const Floats weighted = hn::Mul(scales(row), weight);
+    biases = hn::Add(biases, weighted);
+    return hn::DupEven(weighted);
   }
 
   // The lanes past `count` are unspecified.
@@ -136,19 +126,22 @@ class CodeReader {
       const auto codes = load_lanes(hn::Rebind<uint8_t, FloatTag>(),
                                     reinterpret_cast<const uint8_t*>(from), count);
       return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, codes));
-    } else if constexpr (kLanes<float> == 1) {
-      const int byte = unaligned<uint8_t>(codes_from(row, first + column));
-      return hn::Set(kFloats, (byte >> ((first + column) % kCodesPerByte * kBits)) & kTopCode);
     } else {
       // Each lane takes the word that holds its code, and shifts that down.
-      const auto shifts = hn::ShiftLeft<kBits / 2>(hn::Iota(kWords, 0)) & hn::Set(kWords, 31);
-      const auto codes = hn::Shr(spread_words(from, count), shifts) & hn::Set(kWords, kTopCode);
-      return hn::ConvertTo(kFloats, hn::BitCast(kInts, codes));
+      const auto shifts =
+          hn::And(hn::ShiftLeft<kBits / 2>(hn::Iota(kWords, 0)), hn::Set(kWords, 31));
+      const auto words = hn::Shr(spread_words(from, count), shifts);
+#if HWY_TARGET == HWY_AVX3
+      // A permutation reads only the low four bits, so it both masks and converts.
+      return hn::TableLookupLanes(low_code(hn::Iota(kWords, 0)), hn::Indices512<float>{words.raw});
+#else
+      return low_code(words);
+#endif
     }
   }
 
  private:
-  static constexpr int32_t kCodesPerByte = 8 / kBits;
+  static constexpr int32_t kCodesPerByte = kColumnsTogether;
   static constexpr int kTopCode = (1 << kBits) - 1;
   static constexpr hn::Rebind<uint32_t, FloatTag> kWords{};
 
@@ -157,6 +150,10 @@ class CodeReader {
     T value{};
     std::memcpy(&value, from, kBytes);
     return value;
+  }
+
+  static HWY_INLINE Floats low_code(hn::Vec<decltype(kWords)> words) {
+    return hn::ConvertTo(kFloats, hn::BitCast(kInts, hn::And(words, hn::Set(kWords, kTopCode))));
   }
 
   template <class Count>
@@ -184,15 +181,16 @@ class CodeReader {
 
   ptrdiff_t codes_offset_;
   ptrdiff_t scales_offset_;
+  ptrdiff_t row_bytes_;
   bool has_wide_scales_;
 };
 
-// Calls visit(reader), for any type but float64.
+// Calls visit(reader).
 template <class Visitor>
 HWY_INLINE auto visit_reader(const Table& table, const Visitor& visit) {
   if (!table.coding.is_set()) {
-    return visit_format<float>(table.type,
-                               [&](auto format) { return visit(FloatReader<decltype(format)>{}); });
+    return visit_any_format(table.type,
+                            [&](auto format) { return visit(FloatReader<decltype(format)>{}); });
   }
   if (table.coding.codes == Codes::kFloat8) return visit(Float8Reader(table));
   if (table.coding.bits() == 8) return visit(CodeReader<8>(table));
@@ -203,10 +201,14 @@ HWY_INLINE auto visit_reader(const Table& table, const Visitor& visit) {
 template <class To, class Reader, class Scalar>
 HWY_INLINE void decode_row(const Reader& reader, const std::byte* row, void* to, int32_t dim,
                            Scalar factor) {
-  const auto scales = reader.scales(row);
+  [[maybe_unused]] Vector<Scalar> scales;
+  if constexpr (Reader::kHasScales) scales = reader.scales(row);
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    const Vector<Scalar> values = scales.apply(reader.read(row, column, 0, count));
-    store<To>(values * hn::Set(Tag<Scalar>(), factor), to, column, count);
+    Vector<Scalar> values = reader.read(row, column, 0, count);
+    if constexpr (Reader::kHasScales) {
+      values = hn::MulAdd(values, hn::DupEven(scales), hn::DupOdd(scales));
+    }
+    store<To>(hn::Mul(values, hn::Set(Tag<Scalar>(), factor)), to, column, count);
   });
 }
 

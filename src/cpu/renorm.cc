@@ -41,9 +41,10 @@ void limit_share(const Table& table, const RenormProblem& problem, Range share) 
   const auto row_at = [&](int64_t index) {
     return problem.storage + table.row_offset(lookups[index].key);
   };
+  const int distance = prefetch_distance(table.row_bytes());
   for (int64_t index = share.begin; index < share.end; ++index) {
-    if (index + kPrefetchDistance < share.end) {
-      prefetch(row_at(index + kPrefetchDistance), table.row_bytes());
+    if (index + distance < share.end) {
+      prefetch(row_at(index + distance), table.row_bytes());
     }
     if (index > 0 && lookups[index].key == lookups[index - 1].key) continue;
     std::byte* row = row_at(index);

@@ -2,12 +2,58 @@
 
 #include <cstring>
 
+#include "cpu/prefetch.h"
 #include "cpu/quantize.h"
+#include "cpu/rows.h"
 
 namespace rowpool::cpu {
 
+PartialSums::PartialSums(const TableLayout& layout, const BagSplit& split)
+    : stride_(round_up<int64_t>(int64_t{layout.widest_dim} * scalar_bytes(layout.tables[0].type),
+                                kLineBytes)) {
+  if (layout.pooling == Pooling::kNone) return;
+  for (int task = 1; task < split.tasks() && sums_ == nullptr; ++task) {
+    // NOLINTNEXTLINE(modernize-make-unique): that would clear it.
+    if (split.continues_bag(task)) sums_.reset(new std::byte[stride_ * 2 * split.tasks()]);
+  }
+}
+
+void PartialSums::finish(const TableLayout& layout, const ForwardProblem& problem,
+                         const BagSplit& split) const {
+  if (sums_ == nullptr) return;
+  for (int task = 0; task < split.tasks(); ++task) {
+    const bool has_only_a_middle =
+        split.continues_bag(task) && split.first_bag_of(task) == split.first_bag_of(task + 1);
+    if (!split.continues_bag(task + 1) || has_only_a_middle) continue;
+    layout.tables[0].type == FloatType::kFloat64 ? finish_bag<double>(layout, problem, split, task)
+                                                 : finish_bag<float>(layout, problem, split, task);
+  }
+}
+
+template <class Scalar>
+void PartialSums::finish_bag(const TableLayout& layout, const ForwardProblem& problem,
+                             const BagSplit& split, int first_task) const {
+  const Batch& batch = problem.batch;
+  const int32_t bag = split.first_bag_of(first_task + 1);
+  const BagSpan span{first_task, batch.place_of(bag), bag, bag + 1, {}};
+  const int32_t dim = table_of(layout, span.place).dim;
+  auto* sum = reinterpret_cast<Scalar*>(of(first_task, BagPart::kFirst));
+  for (int task = first_task + 1; split.first_bag_of(task) == bag; ++task) {
+    const auto* part = reinterpret_cast<const Scalar*>(of(task, BagPart::kLater));
+    for (int32_t column = 0; column < dim; ++column) sum[column] += part[column];
+  }
+  if (layout.pooling == Pooling::kMean) {
+    const auto length = static_cast<uint32_t>(batch.offset(bag + 1) - batch.offset(bag));
+    const auto divisor = static_cast<Scalar>(batch.divisor(bag, length));
+    for (int32_t column = 0; column < dim; ++column) sum[column] /= divisor;
+  }
+  const Results results(layout, problem, span);
+  row_converter(kScalarType<Scalar>, results.type())(sum, results.place(0), dim, 1);
+  results.finish(0);
+}
+
 Results::Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span)
-    : dim_(table_of(layout, span.place).dim) {
+    : dim_(table_of(layout, span.place).dim), type_(problem.output.type) {
   const Matrix<std::byte>& output = problem.output;
   const bool pooled = layout.pooling != Pooling::kNone;
   if (!problem.int8_output) {
@@ -27,6 +73,10 @@ Results::Results(const TableLayout& layout, const ForwardProblem& problem, const
   }
   int8_stride_ = output.stride;
 }
+
+Results::Results(std::byte* sum, FloatType table_type)
+    : first_place_(sum),
+      type_(table_type == FloatType::kFloat64 ? table_type : FloatType::kFloat32) {}
 
 void Results::quantize(int64_t row) const {
   quantize_result(reinterpret_cast<const float*>(first_place_), dim_,

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "cpu/bags.h"
 #include "cpu/threads.h"
@@ -10,11 +11,38 @@
 // Where a forward's results go.
 namespace rowpool::cpu {
 
+// The sums of the bags that several tasks pool. A task may have the last part of one such bag, and
+// the first of another.
+class PartialSums {
+ public:
+  PartialSums(const TableLayout& layout, const BagSplit& split);
+
+  [[nodiscard]] std::byte* of(int task, BagPart part) const {
+    return sums_.get() + (((2 * task) + (part == BagPart::kFirst ? 1 : 0)) * stride_);
+  }
+
+  // Adds each bag's parts in order, and writes its result. The batch must be sound.
+  void finish(const TableLayout& layout, const ForwardProblem& problem,
+              const BagSplit& split) const;
+
+ private:
+  template <class Scalar>
+  void finish_bag(const TableLayout& layout, const ForwardProblem& problem, const BagSplit& split,
+                  int first_task) const;
+
+  int64_t stride_;
+  std::unique_ptr<std::byte[]> sums_;  // Null if no bag is cut.
+};
+
 // One span's part of the output. A row is a bag's rank in the span, or without pooling an id's
 // position. An int8 result is first written as floats to the workspace.
 class Results {
  public:
   Results(const TableLayout& layout, const ForwardProblem& problem, const BagSpan& span);
+  // For a part of a bag.
+  Results(std::byte* sum, FloatType table_type);
+
+  [[nodiscard]] FloatType type() const { return type_; }
 
   // Room for one result, in cache lines that no other task writes. A plan's workspace may follow.
   static int64_t int8_workspace_per_task(const TableLayout& layout) {
@@ -25,7 +53,7 @@ class Results {
   [[nodiscard]] std::byte* place(int64_t row) const { return first_place_ + (row * place_stride_); }
 
   void finish(int64_t row) const {
-    if (place_stride_ == 0) quantize(row);
+    if (first_int8_ != nullptr) quantize(row);
   }
 
  private:
@@ -36,7 +64,8 @@ class Results {
   int64_t place_stride_ = 0;
   std::byte* first_int8_ = nullptr;
   int64_t int8_stride_ = 0;
-  int32_t dim_;
+  int32_t dim_ = 0;
+  FloatType type_;
 };
 
 // Of an output of any type.

@@ -24,17 +24,15 @@ namespace rowpool::cpu::HWY_NAMESPACE {
 // Rounds a NaN as it would a number, which is quicker, and right if its low 16 bits are 0. A NaN
 // that arithmetic makes is such a one, or has the bits of an operand.
 struct RotatedBFloat16 : BFloat16 {
-#if HWY_TARGET != HWY_SCALAR
   static HWY_INLINE Shorts encode(Floats values) {
     const hn::RebindToUnsigned<FloatTag> words;
     const hn::Repartition<uint16_t, FloatTag> halves;
     const auto bits = hn::BitCast(words, values);
     const auto tie_to_even = hn::IfThenElse(hn::TestBit(bits, hn::Set(words, 0x10000)),
                                             hn::Set(words, 0x8000), hn::Set(words, 0x7FFF));
-    const auto rounded = hn::BitCast(halves, bits + tie_to_even);
+    const auto rounded = hn::BitCast(halves, hn::Add(bits, tie_to_even));
     return hn::LowerHalf(kShorts, hn::ConcatOdd(halves, rounded, rounded));
   }
-#endif
 };
 
 // Gives each NaN the bits that RotatedBFloat16 needs.
@@ -42,7 +40,7 @@ template <class Format, class Scalar>
 void decode_factors(const std::byte* from, int32_t count, Scalar sign, Scalar* decoded) {
   const Tag<Scalar> tag;
   for_each_vector<Scalar>(count, [&](int32_t column, auto lanes) ROWPOOL_CPU_INLINE_LAMBDA {
-    const auto values = load<Format>(from, column, lanes) * hn::Set(tag, sign);
+    const auto values = hn::Mul(load<Format>(from, column, lanes), hn::Set(tag, sign));
     store<Wide<Scalar>>(hn::IfThenElse(hn::IsNaN(values), hn::Set(tag, NAN), values), decoded,
                         column, lanes);
   });
@@ -78,10 +76,10 @@ void take_axis(const Positions& positions, int axis, int32_t pairs, const Scalar
   static_assert(16 % kLanes<Scalar> == 0, "a vector's pairs must lie in one word of pair_axes");
   const hn::RebindToUnsigned<Tag<Scalar>> words;
   for_each_vector<Scalar>(pairs, [&](int32_t pair, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    const auto axes = hn::Set(words, positions.pair_axes[pair / 16]) >>
-                      hn::ShiftLeft<1>(hn::Iota(words, pair % 16));
-    const auto follows =
-        hn::RebindMask(Tag<Scalar>(), (axes & hn::Set(words, 3)) == hn::Set(words, axis));
+    const auto axes = hn::Shr(hn::Set(words, positions.pair_axes[pair / 16]),
+                              hn::ShiftLeft<1>(hn::Iota(words, pair % 16)));
+    const auto follows = hn::RebindMask(
+        Tag<Scalar>(), hn::Eq(hn::And(axes, hn::Set(words, 3)), hn::Set(words, axis)));
     for (const int32_t column : {pair, pairs + pair}) {
       store<Wide<Scalar>>(hn::IfThenElse(follows, load<Wide<Scalar>>(from, column, count),
                                          load<Wide<Scalar>>(to, column, count)),
@@ -120,8 +118,8 @@ HWY_INLINE void rotate_apart(const void* from, void* to, int32_t first, int32_t 
   const auto v = load<Format>(from, second, count);
   const auto cosine = load<Wide<Scalar>>(cosines, 0, count);
   const auto sine = load<Wide<Scalar>>(sines, 0, count);
-  store<Format>(hn::NegMulAdd(v, sine, u * cosine), to, first, count);
-  store<Format>(hn::MulAdd(u, sine, v * cosine), to, second, count);
+  store<Format>(hn::NegMulAdd(v, sine, hn::Mul(u, cosine)), to, first, count);
+  store<Format>(hn::MulAdd(u, sine, hn::Mul(v, cosine)), to, second, count);
 }
 
 // `from` may be `to`.
@@ -136,20 +134,13 @@ HWY_INLINE void rotate(const void* from, void* to, const Scalar* angles, int32_t
     return;
   }
   const Scalar* sines = angles + (2 * int64_t{pairs});
-#if HWY_TARGET == HWY_SCALAR
-  for (int32_t column = 0; column < 2 * pairs; column += 2) {
-    rotate_apart<Format>(from, to, column, column + 1, angles + column, sines + column + 1,
-                         WholeVector<Scalar>{});
-  }
-#else
   for_each_vector<Scalar>(2 * pairs, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
     const auto own = load<Format>(from, column, count);
     store<Format>(
         hn::MulAdd(hn::Reverse2(Tag<Scalar>(), own), load<Wide<Scalar>>(sines, column, count),
-                   own * load<Wide<Scalar>>(angles, column, count)),
+                   hn::Mul(own, load<Wide<Scalar>>(angles, column, count))),
         to, column, count);
   });
-#endif
 }
 
 }  // namespace rowpool::cpu::HWY_NAMESPACE

@@ -1,16 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 
 #include "core/arena.h"
 #include "core/arithmetic.h"
+#include "cpu/prefetch.h"
 #include "cpu/threads.h"
 
 namespace rowpool::cpu {
 
-// A stable, threaded radix sort of structs by their 32-bit `key`.
+// From `least` to `greatest`, both included.
+struct Keys {
+  uint32_t least;
+  uint32_t greatest;
+};
+
+// A stable radix sort of structs by their 32-bit `key`.
 template <class Item>
 class KeySort {
  public:
@@ -19,63 +27,86 @@ class KeySort {
         counters_(arena.take<int32_t>(tasks_for(capacity) * (int64_t{1} << digit_bits(capacity)))) {
   }
 
-  // Where to put the items that sort() is to bring into `result`.
-  [[nodiscard]] Item* input_for(int64_t count, uint32_t largest_key, Item* result) const {
-    return passes_for(count, largest_key) % 2 == 0 ? result : spare_;
+  // Sorts a part of the items, on several threads if it is long.
+  void sort(const Threads& threads, Item* items, Range part, Keys keys) const {
+    sort_in_tasks(threads, tasks_for(part.end - part.begin), counters_, items, part, keys);
   }
 
-  // No key is above `largest_key`.
-  void sort(const Threads& threads, int64_t count, uint32_t largest_key, Item* result) const {
-    const int passes = passes_for(count, largest_key);
-    const int bits = ceil_div(key_bits(largest_key), passes);
-    Item* from = input_for(count, largest_key, result);
-    Item* to = from == result ? spare_ : result;
-    for (int pass = 0; pass < passes; ++pass) {
-      distribute(threads, from, to, count, pass * bits, 1 << bits);
-      std::swap(from, to);
-    }
+  // The same on the calling thread. Other threads may sort other parts meanwhile.
+  void sort_alone(const Threads& threads, Item* items, Range part, Keys keys) const {
+    std::array<int32_t, 1 << kMostDigitBits> counters;
+    sort_in_tasks(threads, 1, counters.data(), items, part, keys);
   }
 
  private:
+  static constexpr int kMostDigitBits = 11;  // More counters would not fit the first-level cache.
+
+  struct Digit {
+    uint32_t least_key;
+    int shift;
+    uint32_t values;
+
+    [[nodiscard]] uint32_t of(uint32_t key) const {
+      return ((key - least_key) >> shift) & (values - 1);
+    }
+  };
+
   static int tasks_for(int64_t count) {
     // The calling thread sums every task's counters, so there are few of them.
     return std::min(count_tasks(count, 1 << 14), 64);
   }
 
-  // No more counters than items, and no more than fit the first-level cache.
-  static int digit_bits(int64_t count) { return std::clamp(ceil_log2(count), 4, 11); }
+  // No more counters than items.
+  static int digit_bits(int64_t count) { return std::clamp(ceil_log2(count), 4, kMostDigitBits); }
 
-  static int key_bits(uint32_t largest_key) {
-    return std::max(1, ceil_log2(int64_t{largest_key} + 1));
+  void sort_in_tasks(const Threads& threads, int tasks, int32_t* counters, Item* items, Range part,
+                     Keys keys) const {
+    const int64_t count = part.end - part.begin;
+    if (count < 2) return;
+    const int key_bits = std::max(1, ceil_log2(int64_t{keys.greatest} - keys.least + 1));
+    const int passes = ceil_div(key_bits, digit_bits(count));
+    const int bits = ceil_div(key_bits, passes);
+    Item* from = items + part.begin;
+    Item* to = spare_ + part.begin;
+    for (int pass = 0; pass < passes; ++pass) {
+      distribute(threads, tasks, counters, from, to, count, {keys.least, pass * bits, 1U << bits});
+      std::swap(from, to);
+    }
+    if (passes % 2 == 0) return;
+    threads.run(tasks, [&](int task) {
+      const int64_t first = share_start(count, tasks, task);
+      std::copy(from + first, from + share_start(count, tasks, task + 1), to + first);
+    });
   }
 
-  static int passes_for(int64_t count, uint32_t largest_key) {
-    return ceil_div(key_bits(largest_key), digit_bits(count));
-  }
-
-  void distribute(const Threads& threads, const Item* from, Item* to, int64_t count, int shift,
-                  int64_t digits) const {
-    const int tasks = tasks_for(count);
+  static void distribute(const Threads& threads, int tasks, int32_t* counters, const Item* from,
+                         Item* to, int64_t count, Digit digit) {
+    const int64_t values = digit.values;
     const auto for_each_item = [&](int task, auto visit) {
-      int32_t* counters = counters_ + (task * digits);
+      const Digit mine = digit;  // The writes cannot alias it.
+      int32_t* own = counters + (task * values);
       const Item* end = from + share_start(count, tasks, task + 1);
-      const auto digit = [shift, mask = digits - 1](uint32_t key) { return (key >> shift) & mask; };
       for (const Item* item = from + share_start(count, tasks, task); item != end; ++item) {
-        visit(*item, counters[digit(item->key)]);
+        visit(*item, own[mine.of(item->key)]);
       }
     };
     threads.run(tasks, [&](int task) {
-      std::fill_n(counters_ + (task * digits), digits, 0);
+      std::fill_n(counters + (task * values), values, 0);
       for_each_item(task, [](const Item& /*item*/, int32_t& counter) { ++counter; });
     });
     int32_t start = 0;
-    for (int64_t digit = 0; digit < digits; ++digit) {
+    for (int64_t value = 0; value < values; ++value) {
       for (int task = 0; task < tasks; ++task) {
-        start += std::exchange(counters_[(task * digits) + digit], start);
+        start += std::exchange(counters[(task * values) + value], start);
       }
     }
     threads.run(tasks, [&](int task) {
-      for_each_item(task, [to](const Item& item, int32_t& next) { to[next++] = item; });
+      for_each_item(task, [to](const Item& item, int32_t& next) {
+        Item* place = to + next++;
+        *place = item;
+        // The processor follows far fewer streams than there are digits.
+        __builtin_prefetch(reinterpret_cast<const std::byte*>(place) + kLineBytes);
+      });
     });
   }
 

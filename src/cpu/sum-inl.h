@@ -9,10 +9,12 @@
 
 #include <hwy/highway.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
+#include "core/optimizers.h"
 #include "cpu/formats-inl.h"
 #include "cpu/prefetch.h"
 #include "cpu/readers-inl.h"
@@ -29,55 +31,106 @@ struct SumTarget {
   Scalar divisor;
 };
 
-// Sums kVectors vectors of `count` columns each, from `column` on, in registers.
-template <int kVectors, class Reader, class Rows, class Count, class Scalar>
-HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, int32_t column, Count count,
-                         const SumTarget<Scalar>& target) {
+// A row is summed a tile at a time, in kVectors registers. The tile's two halves overlap unless
+// its columns fill them, so no load is partial and a row that fits takes one pass. With kIsPartial
+// the tile is one vector, or a part of it.
+template <class Scalar, int kOwnVectors, bool kIsPartial = false>
+struct Tile {
+  static constexpr int kVectors = kOwnVectors;
+  static constexpr int32_t kColumns = kVectors * kLanes<Scalar>;
+  static constexpr bool kIsWholeRow = !kIsPartial && kVectors < 8;
+  static constexpr int kVectorsInHalf = (kVectors + 1) / 2;
+
+  HWY_INLINE Tile(int32_t column, int32_t dim)
+      : end(smaller(column + kColumns, dim)),
+        second(kVectors == 1 ? column : end - (kColumns / 2)),
+        first(kIsWholeRow ? 0 : smaller(column, second)) {}
+
+  // A vector lies at half_of + within_half.
+  [[nodiscard]] HWY_INLINE int32_t half_of(int vector) const {
+    return vector < kVectorsInHalf ? first : second;
+  }
+  static constexpr int32_t within_half(int vector) {
+    return vector % kVectorsInHalf * kLanes<Scalar>;
+  }
+  [[nodiscard]] HWY_INLINE auto count() const {
+    if constexpr (kIsPartial) {
+      return end - first;
+    } else {
+      return WholeVector<Scalar>{};
+    }
+  }
+
+  int32_t end;
+  int32_t second;
+  int32_t first;
+};
+
+// Calls visit(TypeTag<Tile>) with the tile for rows of `dim`.
+template <class Reader, class Visitor>
+HWY_INLINE auto visit_tile(int32_t dim, const Visitor& visit) {
+  using Scalar = typename Reader::Scalar;
+  if (dim < kLanes<Scalar> || dim % Reader::kColumnsTogether != 0) {
+    return visit(TypeTag<Tile<Scalar, 1, /*kIsPartial=*/true>>{});
+  }
+  // Eight leave half of AVX2's registers free.
+  if (dim > 4 * kLanes<Scalar>) return visit(TypeTag<Tile<Scalar, 8>>{});
+  if (dim > 2 * kLanes<Scalar>) return visit(TypeTag<Tile<Scalar, 4>>{});
+  return dim > kLanes<Scalar> ? visit(TypeTag<Tile<Scalar, 2>>{})
+                              : visit(TypeTag<Tile<Scalar, 1>>{});
+}
+
+// Sums is a Vector<Scalar> for each of kVector.
+template <class Tile, class Reader, class Rows, class Scalar, int... kVector, class... Sums>
+HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, const Tile tile,
+                         const SumTarget<Scalar>& target,
+                         std::integer_sequence<int, kVector...> /*vectors*/, Sums... sums) {
   const Tag<Scalar> tag;
-  std::array<Vector<Scalar>, kVectors> sums;
-  for (Vector<Scalar>& sum : sums) sum = hn::Zero(tag);
   Vector<Scalar> biases = hn::Zero(tag);
-  for (int64_t index = range.begin; index < range.end; ++index) {
-    if (const std::byte* later = rows.peek(index + kPrefetchDistance)) {
-      reader.request(later, column, kVectors * count);
+  while (range.begin < range.end) {
+    const auto part = rows.template start_of<Scalar>(range);
+    for (int64_t index = 0; index < part.count; ++index) {
+      if (const std::byte* later = part.later(index); HWY_LIKELY(later != nullptr)) {
+        reader.template request<Tile::kColumns, Tile::kIsWholeRow>(later, tile.first, tile.end);
+      }
+      const std::byte* row = part.row(index);
+      if (HWY_UNLIKELY(row == nullptr)) continue;
+      const Vector<Scalar> factor = reader.weigh(row, hn::Set(tag, part.weight(index)), biases);
+      ((sums = hn::MulAdd(
+            reader.read(row, tile.half_of(kVector), Tile::within_half(kVector), tile.count()),
+            factor, sums)),
+       ...);
     }
-    const std::byte* row = rows.row(index);
-    if (row == nullptr) continue;
-    const Vector<Scalar> weight =
-        reader.scales(row).weigh(hn::Set(tag, rows.weight(index)), biases);
-    for (int vector = 0; vector < kVectors; ++vector) {
-      sums[vector] = hn::MulAdd(reader.read(row, column, vector * kLanes<Scalar>, count), weight,
-                                sums[vector]);
-    }
+    range.begin += part.count;
   }
-  if constexpr (Reader::kHasScales) {
-    for (Vector<Scalar>& sum : sums) sum = sum + biases;
-  }
-  if (target.divisor != 1) {
-    for (Vector<Scalar>& sum : sums) sum = sum / hn::Set(tag, target.divisor);
-  }
+  if constexpr (Reader::kHasScales) ((sums = hn::Add(sums, hn::DupOdd(biases))), ...);
+  if (target.divisor != 1) ((sums = hn::Div(sums, hn::Set(tag, target.divisor))), ...);
   visit_format<Scalar>(target.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
-    for (int vector = 0; vector < kVectors; ++vector) {
-      store<decltype(format)>(sums[vector], target.row, column + (vector * kLanes<Scalar>), count);
-    }
+    (store<decltype(format)>(sums, target.row, tile.half_of(kVector) + Tile::within_half(kVector),
+                             tile.count()),
+     ...);
   });
 }
 
-// Sums rows.weight(i) * rows.row(i) over `range`, in order, and skips the rows that are null.
-// rows.peek(i) is the row or null for any later i, even past the range, and has no effect.
-// The widest tile leaves half of AVX2's registers free; narrower ones take what remains.
-template <int kVectors = 8, class Reader, class Rows, class Scalar>
+template <class Tile, class Reader, class Rows, class Scalar, int... kVector>
+HWY_INLINE void sum_tiles(const Reader& reader, Rows& rows, Range range, int32_t dim,
+                          const SumTarget<Scalar>& target,
+                          std::integer_sequence<int, kVector...> vectors) {
+  int32_t column = 0;
+  do {
+    sum_tile(reader, rows, range, Tile(column, dim), target, vectors,
+             (static_cast<void>(kVector), hn::Zero(Tag<Scalar>()))...);
+    column += Tile::kColumns;
+  } while (!Tile::kIsWholeRow && column < dim);
+}
+
+// Sums the weighted rows of `range`, in order, and skips those that are null.
+// rows.start_of<Scalar>(range) gives the first of them, in the manner of StagedRows.
+template <class Tile, class Reader, class Rows, class Scalar>
 HWY_INLINE void sum_rows(const Reader& reader, Rows& rows, Range range, int32_t dim,
-                         const SumTarget<Scalar>& target, int32_t column = 0) {
-  for (; column + (kVectors * kLanes<Scalar>) <= dim; column += kVectors * kLanes<Scalar>) {
-    sum_tile<kVectors>(reader, rows, range, column, WholeVector<Scalar>{}, target);
-  }
-  if (column == dim) return;
-  if constexpr (kVectors > 1) {
-    sum_rows<kVectors / 2>(reader, rows, range, dim, target, column);
-  } else {
-    sum_tile<1>(reader, rows, range, column, dim - column, target);
-  }
+                         const SumTarget<Scalar>& target) {
+  sum_tiles<Tile>(reader, rows, range, dim, target,
+                  std::make_integer_sequence<int, Tile::kVectors>{});
 }
 
 }  // namespace rowpool::cpu::HWY_NAMESPACE

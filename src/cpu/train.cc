@@ -9,6 +9,7 @@
 #include "core/optimizers.h"
 #include "core/rounding.h"
 #include "cpu/prefetch.h"
+#include "cpu/row_sums.h"
 #include "cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -94,16 +95,14 @@ struct SummedGradient {
 };
 
 struct GradientInStrips {
-  float* sum;
-  const Backward& backward;
-  SumTerms sum_terms;
-  Range run;
+  const float* sum;
+  RowSums& rows;
 
   template <class Visitor>
   HWY_INLINE void for_each_strip(int32_t dim, const Visitor& visit) const {
     for (int32_t first = 0; first < dim; first += Strip::kColumns) {
       const Strip strip = Strip::at(first, dim);
-      sum_terms(backward, Band{}, run, strip, sum);
+      rows.sum_strip(strip);
       visit(strip);
     }
   }
@@ -209,7 +208,6 @@ class Trainer {
  public:
   Trainer(const Backward& backward, const TermShare& share)
       : backward_(backward),
-        terms_(backward.terms),
         options_(backward.problem.optimizer),
         optimizer_(options_, *options_.step),
         noise_(*options_.seed, *options_.step),
@@ -217,22 +215,18 @@ class Trainer {
         table_(backward.layout) {}
 
   // Trains the rows whose terms are all here, and leaves the sums of the others.
-  template <bool kInStrips>
-  HWY_NOINLINE void train_whole_rows() {
-    const SumTerms sum_terms = term_summer(backward_, Band{});
-    const Range mine = share_.range();
-    for (Range run{mine.begin, mine.begin}; run.end < mine.end; run.begin = run.end) {
-      const uint32_t key = terms_[run.begin].key;
-      table_.seek(key);
-      for (; run.end < mine.end && terms_[run.end].key == key; ++run.end) {
-        prefetch_row(run.end + kPrefetchDistance);
+  void train_whole_rows() {
+    RowSums rows(backward_, share_, Band{});
+    while (rows.next()) {
+      table_.seek(rows.key(0));
+      if (rows.needs_strips()) {
+        train_row(rows.key(0), GradientInStrips{rows.sum<float>(0), rows});
+        continue;
       }
-      auto* sum = share_.sum_for<float>(run);
-      if constexpr (kInStrips) {
-        train_row(key, GradientInStrips{sum, backward_, sum_terms, run});
-      } else {
-        sum_terms(backward_, Band{}, run, {0, table_->dim}, sum);
-        if (share_.is_whole_row(run)) train_row(key, SummedGradient{sum});
+      const int distance = prefetch_distance(bytes_with_state());
+      for (int row = 0; row < rows.count(); ++row) {
+        if (rows.is_known(row + distance)) prefetch_row(rows.key(row + distance));
+        train_row(rows.key(row), SummedGradient{rows.sum<float>(row)});
       }
     }
   }
@@ -240,7 +234,7 @@ class Trainer {
   void train_split_row() {
     const std::optional<Range> run = share_.split_row();
     if (!run) return;
-    const uint32_t key = terms_[run->begin].key;
+    const uint32_t key = backward_.terms.key(run->begin);
     table_.seek(key);
     train_row(key, SummedGradient{share_.join<float>(*run, table_->dim)});
   }
@@ -251,10 +245,15 @@ class Trainer {
     return problem.host.storage_of(*table_, problem.storage) + table_.offset_of(key);
   }
 
-  HWY_INLINE void prefetch_row(int64_t index) const {
-    if (index >= share_.range().end) return;
-    const uint32_t key = terms_[index].key;
-    if (key == terms_[index - 1].key || !table_.holds(key)) return;
+  [[nodiscard]] int64_t bytes_with_state() const {
+    const int moments =
+        (has<Optimizer>(kFirstMoment) ? 1 : 0) + (has<Optimizer>(kSecondMoment) ? 1 : 0);
+    return table_->row_bytes() + (int64_t{moments} * table_->dim * int64_t{sizeof(float)}) +
+           (has<Optimizer>(kRowState) ? kLineBytes : 0);
+  }
+
+  HWY_INLINE void prefetch_row(uint32_t key) const {
+    if (!table_.holds(key)) return;
     prefetch(row_of(key), table_->row_bytes());
     if (has<Optimizer>(kRowState)) __builtin_prefetch(options_.row_state + key);
     const auto request = [&](int moment) ROWPOOL_CPU_INLINE_LAMBDA {
@@ -288,7 +287,6 @@ class Trainer {
   }
 
   const Backward& backward_;
-  const Term* terms_;
   OptimizerOptions options_;
   Optimizer optimizer_;
   RoundingNoise noise_;
@@ -298,9 +296,7 @@ class Trainer {
 
 void train_whole_rows(const Backward& backward, const TermShare& share) {
   visit_optimizer(backward.problem.optimizer.kind, [&](auto tag) {
-    Trainer<typename decltype(tag)::Type> trainer(backward, share);
-    backward.sums.hold(backward.layout.widest_dim) ? trainer.template train_whole_rows<false>()
-                                                   : trainer.template train_whole_rows<true>();
+    Trainer<typename decltype(tag)::Type>(backward, share).train_whole_rows();
   });
 }
 
@@ -321,8 +317,8 @@ HWY_EXPORT(train_whole_rows);
 HWY_EXPORT(train_split_row);
 
 void train_rows(const Threads& threads, const Backward& backward) {
-  const int tasks = TaskSums::tasks_for(backward.layout, backward.num_terms);
-  log_line("cpu update: ", backward.num_terms, " ids, ", tasks, " tasks");
+  const int tasks = TaskSums::tasks_for(backward.layout, backward.terms.count());
+  log_line("cpu update: ", backward.terms.count(), " ids, ", tasks, " tasks");
   threads.run(tasks, [&](int task) {
     HWY_DYNAMIC_DISPATCH(train_whole_rows)(backward, {backward, tasks, task});
   });

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/arena.h"
+#include "cpu/shares.h"
 #include "cpu/sort.h"
 #include "cpu/terms.h"
 #include "cpu/threads.h"
@@ -12,11 +13,11 @@ namespace rowpool::cpu {
 
 struct UpdateWorkspace {
   UpdateWorkspace(Arena& arena, const TableLayout& layout, int64_t num_pieces, int64_t num_ids)
-      : terms(arena.take<Term>(num_ids)),
+      : merged(arena.take<Term>(num_pieces > 1 ? num_ids : 0)),
         merger(arena, num_pieces > 1 ? num_ids : 0),
         sums(arena, layout, num_ids) {}
 
-  Term* terms;
+  Term* merged;
   KeySort<Term> merger;
   TaskSums sums;
 };
