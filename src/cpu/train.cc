@@ -28,27 +28,37 @@ constexpr int32_t kBlockColumns = 128;
 using Block = std::array<float, kBlockColumns>;
 static_assert(Strip::kColumns % kBlockColumns == 0);
 
+// round_stochastically in each lane.
 template <class Format>
-HWY_INLINE void round_block(Block& values, int32_t width, const RoundingNoise& noise,
-                            int32_t first_column) {
-  static_assert(HWY_IS_LITTLE_ENDIAN);
-  std::array<uint16_t, kBlockColumns> bits;
-  for (int32_t column = 0; column < width; column += RoundingNoise::kColumnsPerDraw) {
-    const uint64_t draw = noise.draw(first_column + column);
-    std::memcpy(&bits[column], &draw, sizeof(draw));
-  }
-  for (int32_t column = 0; column < width; ++column) {
-    values[column] = round_stochastically(values[column], Format::kType, bits[column]);
-  }
+HWY_INLINE Floats round_with_noise(Floats values, Shorts noise) {
+  constexpr bool kIsHalf = Format::kType == FloatType::kFloat16;
+  const auto dropped = hn::Set(kInts, kIsHalf ? 0x1FFF : 0xFFFF);
+  const Floats least_normal = hn::Set(kFloats, 0x1p-14F);
+  const Floats lift = hn::IfThenElseZero(hn::Lt(hn::Abs(values), least_normal),
+                                         hn::CopySignToAbs(least_normal, values));
+  if constexpr (kIsHalf) values = hn::Add(values, lift);
+  const auto added = hn::IfThenZeroElse(hn::RebindMask(kInts, hn::IsNaN(values)),
+                                        hn::And(hn::PromoteTo(kInts, noise), dropped));
+  const Floats rounded =
+      hn::BitCast(kFloats, hn::AndNot(dropped, hn::Add(hn::BitCast(kInts, values), added)));
+  return kIsHalf ? hn::Sub(rounded, lift) : rounded;
 }
 
 // Rounds to nearest if `noise` is null. All the optimizers share this code.
 template <class Format>
-HWY_NOINLINE void store_block(Block& values, int32_t width, const RoundingNoise* noise,
+HWY_NOINLINE void store_block(const Block& values, int32_t width, const RoundingNoise* noise,
                               std::byte* row, int32_t first) {
-  if (noise != nullptr) round_block<Format>(values, width, *noise, first);
+  static_assert(HWY_IS_LITTLE_ENDIAN);
+  std::array<uint16_t, kBlockColumns> bits;
+  const int32_t noisy_columns = noise == nullptr ? 0 : round_up(width, kLanes<float>);
+  for (int32_t column = 0; column < noisy_columns; column += RoundingNoise::kColumnsPerDraw) {
+    const uint64_t draw = noise->draw(first + column);
+    std::memcpy(&bits[column], &draw, sizeof(draw));
+  }
   for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    store<Format>(hn::LoadU(kFloats, &values[column]), row, first + column, count);
+    Floats some = hn::LoadU(kFloats, &values[column]);
+    if (noise != nullptr) some = round_with_noise<Format>(some, hn::LoadU(kShorts, &bits[column]));
+    store<Format>(some, row, first + column, count);
   });
 }
 
@@ -223,11 +233,7 @@ class Trainer {
         train_row(rows.key(0), GradientInStrips{rows.sum<float>(0), rows});
         continue;
       }
-      const int distance = prefetch_distance(bytes_with_state());
-      for (int row = 0; row < rows.count(); ++row) {
-        if (rows.is_known(row + distance)) prefetch_row(rows.key(row + distance));
-        train_row(rows.key(row), SummedGradient{rows.sum<float>(row)});
-      }
+      train_block(rows);
     }
   }
 
@@ -271,19 +277,51 @@ class Trainer {
   }
 
   template <class Gradient>
-  HWY_NOINLINE void train_row(uint32_t key, Gradient gradient) const {
-    const TrainedRow<Optimizer, Gradient> row{
-        row_of(key),
-        table_->type,
-        table_->dim,
-        gradient,
-        has<Optimizer>(kFirstMoment) ? moment_of(0, key) : nullptr,
-        has<Optimizer>(kSecondMoment) ? moment_of(1, key) : nullptr};
+  [[nodiscard]] HWY_INLINE TrainedRow<Optimizer, Gradient> row_with(uint32_t key,
+                                                                    Gradient gradient) const {
+    return {row_of(key),
+            table_->type,
+            table_->dim,
+            gradient,
+            has<Optimizer>(kFirstMoment) ? moment_of(0, key) : nullptr,
+            has<Optimizer>(kSecondMoment) ? moment_of(1, key) : nullptr};
+  }
+
+  template <class Gradient>
+  [[nodiscard]] HWY_INLINE RowFactors measure(uint32_t key, Gradient gradient) const {
     RowFactors factors = optimizer_.begin(has<Optimizer>(kRowState) ? options_.row_state[key] : 0);
-    row.template measure<0>(optimizer_, factors);
+    row_with(key, gradient).template measure<0>(optimizer_, factors);
     if (has<Optimizer>(kRowState)) options_.row_state[key] = factors.state;
-    const RoundingNoise noise = noise_.of_row(table_.index(), table_.row_of(key));
-    row.apply(optimizer_, factors, options_.rounds_stochastically ? &noise : nullptr);
+    return factors;
+  }
+
+  template <class Gradient>
+  HWY_INLINE void apply(uint32_t key, Gradient gradient, RowFactors factors) const {
+    RoundingNoise noise;
+    const bool is_noisy = options_.rounds_stochastically && table_->type != FloatType::kFloat32;
+    if (is_noisy) noise = noise_.of_row(table_.index(), table_.row_of(key));
+    row_with(key, gradient).apply(optimizer_, factors, is_noisy ? &noise : nullptr);
+  }
+
+  // For the few rows that are split or very wide.
+  template <class Gradient>
+  HWY_NOINLINE void train_row(uint32_t key, Gradient gradient) const {
+    apply(key, gradient, measure(key, gradient));
+  }
+
+  // Each row is changed while the next one's divisions and square roots are under way.
+  HWY_NOINLINE void train_block(const RowSums& rows) const {
+    const int distance = prefetch_distance(bytes_with_state());
+    const int count = rows.count();
+    RowFactors next{};
+    for (int row = 0; row <= count; ++row) {
+      const RowFactors factors = next;
+      if (row < count) {
+        if (rows.is_known(row + distance)) prefetch_row(rows.key(row + distance));
+        next = measure(rows.key(row), SummedGradient{rows.sum<float>(row)});
+      }
+      if (row > 0) apply(rows.key(row - 1), SummedGradient{rows.sum<float>(row - 1)}, factors);
+    }
   }
 
   const Backward& backward_;
