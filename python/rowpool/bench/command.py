@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from rowpool.bench import (
 from rowpool.bench.family import PHASES, Family, Options
 from rowpool.bench.limit import copy_bandwidth
 from rowpool.bench.report import LIMIT, Result, describe_machine, format_json, format_text
+from rowpool.bench.timing import timing_on_threads
 
 CPU_ROW_DIVISOR = 10
 STDOUT = Path("-")
@@ -65,9 +66,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--phase", choices=PHASES, help="time only this; a step adds backward, and any update")
+    add(
+        "--threads",
+        type=_thread_counts,
+        metavar="N,N,...",
+        help="on the CPU, time on each of these numbers of threads (default: PyTorch's)",
+    )
     add("--no-peers", action="store_true", help="leave out FBGEMM and PyTorch")
     add("--no-limit", action="store_true", help="leave out the memory limit")
-    add("--shrink", type=_divisor, default=1, metavar="N", help="divide rows and batch size by N")
+    add(
+        "--shrink",
+        type=_whole_number,
+        default=1,
+        metavar="N",
+        help="divide rows and batch size by N",
+    )
     add(
         "--json",
         nargs="?",
@@ -80,11 +93,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Returns the exit status: 1 if a check failed or if nothing could be measured."""
-    device = args.device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    has_gpu = torch.cuda.is_available() and not args.threads
+    device = args.device or torch.device("cuda" if has_gpu else "cpu")
+    if args.threads and device.type != "cpu":
+        raise SystemExit(f"--threads is for the CPU, but --device is {device}")
+    threads = args.threads or [torch.get_num_threads()]
     rows_by = args.shrink * (CPU_ROW_DIVISOR if device.type == "cpu" else 1)
     phases = [args.phase] if args.phase else PHASES
     options = Options(device, phases, not args.no_peers, not args.no_limit, rows_by, args.shrink)
-    with torch.cuda.device(device if device.type == "cuda" else -1):
+    with torch.cuda.device(device if device.type == "cuda" else -1), timing_on_threads(threads):
         by_family = _measure(args.workloads or DEFAULT, options)
         results = [result for some in by_family.values() for result in some]
         has_limit = any(one.contender == LIMIT and one.status == "ok" for one in results)
@@ -96,8 +113,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json == STDOUT:
         print(format_json(setting, results))
     else:
-        parts = [FAMILIES[key].tabulate(some) for key, some in by_family.items()]
-        print(format_text(setting, parts, results))
+        print(format_text(setting, list(_tabulate(by_family, threads)), results))
     if args.json not in (None, STDOUT):
         args.json.write_text(format_json(setting, results) + "\n")
     rowpool.check()
@@ -116,6 +132,16 @@ def _measure(words: Sequence[str], options: Options) -> dict[str, list[Result]]:
     return by_family
 
 
+def _tabulate(by_family: dict[str, list[Result]], threads: list[int]) -> Iterator[list[str]]:
+    for count in threads:
+        if len(threads) > 1:
+            yield [f"threads: {count}"]
+        for key, results in by_family.items():
+            # The limit is that of the most threads.
+            shown = (one for one in results if one.contender != LIMIT or count == threads[-1])
+            yield FAMILIES[key].tabulate([one.on_threads(count) for one in shown])
+
+
 def _workload(text: str) -> str:
     if text.upper() not in SELECTIONS:
         raise argparse.ArgumentTypeError(f"'{text}' is not one of {', '.join(SELECTIONS)}")
@@ -130,10 +156,14 @@ def _device(text: str) -> torch.device:
     return torch.device(text)
 
 
-def _divisor(text: str) -> int:
+def _whole_number(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1")
     return int(text)
+
+
+def _thread_counts(text: str) -> list[int]:
+    return sorted({_whole_number(count) for count in text.split(",")})
 
 
 def _json_path(text: str) -> Path:

@@ -68,6 +68,10 @@ def time_checked(
         calls = checked()
     except MismatchError as error:
         return Result(name, phase, contender, "failed", note=f"{name} {phase}: {error}")
+    if calls.device.type == "cpu":
+        times = calls.microseconds_by_threads()
+        time = times[max(times)]
+        return Result(name, phase, contender, "ok", time, method=calls.method, by_threads=times)
     time = calls.microseconds()
-    host_time = calls.host_microseconds() if host and calls.device.type == "cuda" else None
+    host_time = calls.host_microseconds() if host else None
     return Result(name, phase, contender, "ok", time, host_time, calls.method)

@@ -12,8 +12,9 @@ from rowpool.bench.limit import measure_limits
 from rowpool.bench.memory import release_memory
 from rowpool.bench.peers import MissingError, import_fbgemm
 from rowpool.bench.reference import check_quantized
-from rowpool.bench.report import ADAPTER, FBGEMM, LIMIT, ROWPOOL, Result
+from rowpool.bench.report import ADAPTER, FBGEMM, LIMIT, ROWPOOL, TORCH, Result, tabulate_with_means
 from rowpool.bench.timing import Round
+from rowpool.bench.torch_quantized import TorchQuantized
 from rowpool.bench.workloads import (
     QUANTIZED_WORKLOADS,
     ROW_ALIGNMENT,
@@ -99,6 +100,19 @@ def _checked(
     return calls
 
 
+def _checked_torch(
+    work: QuantizedWorkload, batches: list[Batch], device: torch.device
+) -> Round[torch.Tensor]:
+    _, tables = _quantized_tables(work, device)
+    for rows in tables:
+        _fill(rows, work.row_format)
+    peer = TorchQuantized(work, tables)
+    calls = Round([peer.call(batch) for batch in batches], device)
+    calls.run()
+    check_quantized(work, tables, batches[-1], peer.joined(calls.outputs[-1]), FLOAT32_ERROR)
+    return calls
+
+
 def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[Result]:
     if "forward" not in options.phases:
         return
@@ -106,8 +120,12 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
     batches = [
         [Bags(ids.int(), lengths) for ids, lengths in batch] for batch in draw_batches(work, device)
     ]
-    for contender in CONTENDERS if options.peers else (ROWPOOL, ADAPTER):
-        checked = partial(_checked, contender, work, batches, device)
+    names = CONTENDERS if options.peers else (ROWPOOL, ADAPTER)
+    checks = {contender: partial(_checked, contender) for contender in names}
+    if options.peers and device.type == "cpu":
+        checks[TORCH] = partial(_checked_torch)
+    for contender, check in checks.items():
+        checked = partial(check, work, batches, device)
         try:
             with torch.no_grad():
                 result = time_checked(name, "forward", contender, checked)
@@ -121,4 +139,4 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
         yield Result(name, "forward", LIMIT, "ok", measure_limits(work, batches, device)["forward"])
 
 
-FAMILY = Family(QUANTIZED_WORKLOADS, _measure)
+FAMILY = Family(QUANTIZED_WORKLOADS, _measure, tabulate_with_means)

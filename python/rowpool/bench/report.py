@@ -2,8 +2,9 @@
 
 import json
 import platform
+import statistics
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,6 +56,10 @@ class Result:
     point: Point | None = None
     ids: int | None = None  # In a call, where times are compared by the id.
     cache: CacheUse | None = None
+    by_threads: dict[int, float] | None = None  # On the CPU. `microseconds` is on the most.
+
+    def on_threads(self, count: int) -> "Result":
+        return replace(self, microseconds=self.by_threads[count]) if self.by_threads else self
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:
@@ -94,6 +99,27 @@ def tabulate(results: list[Result]) -> list[str]:
         host_times = [line[name].host_microseconds if name in line else None for name in hosts]
         cells.append([title, *times, *(f"{time:.1f}" if time else "" for time in host_times)])
     return align(cells, gap=3)
+
+
+def tabulate_with_means(results: list[Result]) -> list[str]:
+    """The usual table, and for each phase the geometric mean of each peer's ratios."""
+    ours = {(one.workload, one.phase): one for one in results if one.contender == ROWPOOL}
+    ratios: dict[str, dict[str, list[float]]] = {}
+    for one in results:
+        own = ours[one.workload, one.phase].microseconds
+        if one.contender not in (ROWPOOL, LIMIT) and one.microseconds and own:
+            of_phase = ratios.setdefault(one.phase, {})
+            of_phase.setdefault(one.contender, []).append(one.microseconds / own)
+    lines = tabulate(results)
+    for phase, of_phase in ratios.items():
+        means = [
+            f"{name} {statistics.geometric_mean(some):.2f}x of {len(some)}"
+            for name, some in of_phase.items()
+            if len(some) > 1
+        ]
+        if means:
+            lines.append(f"{phase}, geometric mean: {', '.join(means)}")
+    return lines
 
 
 def align(cells: list[list[str]], gap: int) -> list[str]:

@@ -11,7 +11,7 @@ from rowpool.bench.limit import measure_limits
 from rowpool.bench.memory import release_memory
 from rowpool.bench.peers import PEERS, Contender, MissingError, Rowpool
 from rowpool.bench.reference import check_forward, check_step
-from rowpool.bench.report import LIMIT, Result
+from rowpool.bench.report import LIMIT, Result, tabulate_with_means
 from rowpool.bench.timing import Round
 from rowpool.bench.workloads import WORKLOADS, Batch, Workload, draw_batches, draw_gradient
 
@@ -83,4 +83,4 @@ def _checked_step(
     return Round(calls, gradient.device, tables.step_is_capturable, slow=brief)
 
 
-FAMILY = Family(WORKLOADS, _measure)
+FAMILY = Family(WORKLOADS, _measure, tabulate_with_means)

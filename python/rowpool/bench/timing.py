@@ -2,7 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 import torch
@@ -11,11 +13,35 @@ ROUNDS = 21
 FEW_ROUNDS = 7  # For calls that take milliseconds.
 FEWEST_ROUNDS = 3
 SECONDS_FOR_MORE_ROUNDS = 1.0
+SECONDS_FOR_ANY_ROUNDS = 8.0
 # Clock cycles for which the GPU idles while the host runs ahead: about 2 ms and 20 ms.
 HEAD_START_CYCLES = 4_000_000
 PROBE_CYCLES = 40_000_000
 
 Output = TypeVar("Output")
+
+_thread_counts: ContextVar[Sequence[int]] = ContextVar("thread_counts", default=())
+
+
+@contextmanager
+def timing_on_threads(counts: Sequence[int]) -> Iterator[None]:
+    """A Round is then prepared and checked once, on the most threads, and timed on each count."""
+    token = _thread_counts.set(counts)
+    try:
+        with _on_threads(max(counts)):
+            yield
+    finally:
+        _thread_counts.reset(token)
+
+
+@contextmanager
+def _on_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class Round(Generic[Output]):
@@ -66,13 +92,21 @@ class Round(Generic[Output]):
         rounds = [marks[k].elapsed_time(marks[k + 1]) for k in range(self._rounds)]
         return float(statistics.median(rounds)) * 1e3 / len(self._calls)
 
+    def microseconds_by_threads(self) -> dict[int, float]:
+        """On the CPU, for each count of `timing_on_threads`."""
+        times = {}
+        for count in _thread_counts.get() or [torch.get_num_threads()]:
+            with _on_threads(count):
+                times[count] = self.microseconds()
+        return times
+
     def host_microseconds(self) -> float:
         """The median time until an eager call returns, which on a GPU is before its work ends."""
         return self._wall_microseconds(lambda: _call_and_drop(self._calls))
 
     def _wall_microseconds(self, run: Callable[[], None]) -> float:
         times: list[float] = []
-        while len(times) < (
+        while sum(times) < SECONDS_FOR_ANY_ROUNDS and len(times) < (
             self._rounds if sum(times) < SECONDS_FOR_MORE_ROUNDS else FEWEST_ROUNDS
         ):
             start = time.perf_counter()
