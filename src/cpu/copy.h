@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <cstring>
 
-// Copies of a few bytes, of any alignment, that are too short to repay a call of memcpy.
+#include "cpu/prefetch.h"
+
+// Copies of any alignment, most of them too short to repay a call of memcpy.
 namespace rowpool::cpu {
 
 template <int64_t kBytes>
@@ -23,11 +25,33 @@ struct TwoPartCopy {
   }
 };
 
+// Of more than a line. It requests the lines that are written next, which memcpy would wait for.
+struct LineCopy {
+  static constexpr int64_t kMostBytes = 4096;  // memcpy writes a longer row without reading it.
+
+  int64_t bytes;
+
+  void operator()(const std::byte* from, std::byte* to) const {
+    if (bytes > kMostBytes) {
+      std::memcpy(to, from, bytes);
+      return;
+    }
+    const int64_t last = bytes - kLineBytes;
+    for (int64_t at = 0; at < last; at += kLineBytes) copy_line(from + at, to + at);
+    copy_line(from + last, to + last);
+  }
+
+  [[gnu::always_inline]] static void copy_line(const std::byte* from, std::byte* to) {
+    prefetch_at(to, 16 * kLineBytes);
+    std::memcpy(to, from, kLineBytes);
+  }
+};
+
 // Calls visit(copy), where copy(from, to) moves `bytes`, which is at least kBytes.
 template <int64_t kBytes = 1, class Visitor>
 void visit_copy(int64_t bytes, const Visitor& visit) {
-  if constexpr (kBytes > 128) {
-    visit([bytes](const std::byte* from, std::byte* to) { std::memcpy(to, from, bytes); });
+  if constexpr (kBytes > kLineBytes) {
+    visit(LineCopy{bytes});
   } else if (bytes == kBytes) {
     visit(FixedCopy<kBytes>{});
   } else if (bytes >= 2 * kBytes) {

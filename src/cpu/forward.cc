@@ -36,15 +36,14 @@ struct SpanLookup {
   BagSpan span;
   Results results;
 
-  // Calls visit(bag, all its positions). Returns false at a bad offset.
+  // Calls visit(bag, the span's positions in it). Returns false at a bad offset.
   template <class Visitor>
   [[nodiscard]] HWY_INLINE bool for_each_bag(const Visitor& visit) const {
-    const Batch batch = problem.batch;  // The writes cannot alias it.
-    Range range{0, batch.offset(span.first_bag)};
-    for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-      range = {range.end, batch.offset(bag + 1)};
-      if (HWY_UNLIKELY(!batch.is_sound(bag, range.begin, range.end))) return false;
-      visit(bag, range);
+    BagBounds bounds;
+    for (int32_t first = span.first_bag; first < span.end_bag; first += BagBounds::kMostBags) {
+      const int32_t count = smaller(span.end_bag - first, BagBounds::kMostBags);
+      if (!bounds.read(problem.batch, span.ids, first, count)) return false;
+      for (int32_t bag = 0; bag < count; ++bag) visit(first + bag, bounds[bag]);
     }
     return true;
   }
@@ -52,15 +51,14 @@ struct SpanLookup {
 
 // Calls visit(position, row or null), and before that request(a later row).
 template <class Request, class Visitor>
-HWY_INLINE void for_each_row(RowWindow& window, Range range, const Request& request,
+HWY_INLINE void for_each_row(RowCursor<float>& rows, Range range, const Request& request,
                              const Visitor& visit) {
-  while (range.begin < range.end) {
-    const auto part = window.start_of<float>(range);
-    for (int64_t index = 0; index < part.count; ++index) {
-      if (const std::byte* later = part.later(index)) request(later);
-      visit(range.begin + index, part.row(index));
+  for (int64_t position = range.begin; position < range.end;) {
+    const StagedRows<float> part = rows.holding(position);
+    for (const int64_t end = smaller(range.end, part.range.end); position < end; ++position) {
+      request(part.later(position));
+      visit(position, part.row(position));
     }
-    range.begin += part.count;
   }
 }
 
@@ -72,8 +70,9 @@ HWY_INLINE void write_rows(const SpanLookup& lookup, RowWindow& window, const Wr
   const int64_t bytes = lookup.table.dim * element;
   const int64_t padding = (lookup.layout.output_columns * element) - bytes;
   const int64_t row_bytes = lookup.table.row_bytes();
+  RowCursor<float> rows(window);
   for_each_row(
-      window, lookup.span.clip({lookup.problem.batch.offset(lookup.span.first_bag), INT32_MAX}),
+      rows, lookup.span.clip({lookup.problem.batch.offset(lookup.span.first_bag), INT32_MAX}),
       [&](const std::byte* later) ROWPOOL_CPU_INLINE_LAMBDA { prefetch(later, row_bytes); },
       [&](int64_t position, const std::byte* from) ROWPOOL_CPU_INLINE_LAMBDA {
         std::byte* to = results.place(position);
@@ -151,14 +150,15 @@ bool find_maxima(const SpanLookup& lookup, RowWindow& window) {
   const int32_t dim = lookup.table.dim;
   const ConvertRow encode = row_converter(kScalarType<Scalar>, problem.output.type);
   Maxima<Scalar> maxima;
+  RowCursor<float> rows(window);
   return lookup.for_each_bag([&](int32_t bag, Range ids) ROWPOOL_CPU_INLINE_LAMBDA {
     for (int32_t first = 0; first < dim; first += Maxima<Scalar>::kColumns) {
       const int32_t width = smaller(dim - first, Maxima<Scalar>::kColumns);
       maxima.clear(width);
       for_each_row(
-          window, lookup.span.clip(ids),
+          rows, ids,
           [&](const std::byte* later) ROWPOOL_CPU_INLINE_LAMBDA {
-            prefetch(later + (first * kElementBytes), width * kElementBytes);
+            if (later != nullptr) prefetch(later + (first * kElementBytes), width * kElementBytes);
           },
           [&](int64_t position, const std::byte* row) ROWPOOL_CPU_INLINE_LAMBDA {
             if (row == nullptr) return;
@@ -176,22 +176,20 @@ template <class Tile, class Reader>
 HWY_NOINLINE bool sum_bags(const Reader reader, const SpanLookup lookup, RowWindow& window) {
   using Scalar = typename Reader::Scalar;
   constexpr int32_t kBagsAhead = 4;
-  const Batch& batch = lookup.problem.batch;
-  const BagSpan& span = lookup.span;
-  const Results& results = lookup.results;
-  const bool divides = lookup.layout.pooling == Pooling::kMean && span.part == BagPart::kNone;
+  const Results results = lookup.results;
+  const int32_t first_bag = lookup.span.first_bag;
+  const bool divides =
+      lookup.layout.pooling == Pooling::kMean && lookup.span.part == BagPart::kNone;
   const int32_t dim = lookup.table.dim;
   const int64_t result_bytes = int64_t{dim} * element_bytes(results.type());
+  RowCursor<Scalar> rows(window);
   return lookup.for_each_bag([&](int32_t bag, Range ids) ROWPOOL_CPU_INLINE_LAMBDA {
-    const int32_t rank = bag - span.first_bag;
-    // A feature's results lie too far apart for the processor to foresee them.
-    if (bag < span.end_bag - kBagsAhead) {
-      prefetch<Tile::kColumns * sizeof(Scalar)>(results.place(rank + kBagsAhead), result_bytes);
-    }
-    const auto length = static_cast<uint32_t>(ids.end - ids.begin);
-    const auto divisor = divides ? static_cast<Scalar>(batch.divisor(bag, length)) : 1;
-    sum_rows<Tile>(reader, window, span.clip(ids), dim,
-                   SumTarget<Scalar>{results.place(rank), results.type(), divisor});
+    const int32_t rank = bag - first_bag;
+    window.prefetch_after(ids.begin);
+    results.prefetch_row(rank + kBagsAhead, result_bytes);
+    uint32_t divisor = 1;
+    if (divides) divisor = lookup.problem.batch.divisor(bag, ids.end - ids.begin);
+    sum_rows<Tile>(reader, rows, ids, dim, {results.place(rank), results.type(), divisor});
     results.finish(rank);
   });
 }

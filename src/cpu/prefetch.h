@@ -14,16 +14,28 @@ constexpr int prefetch_distance(int64_t row_bytes) {
   return static_cast<int>(std::clamp<int64_t>(64 * kLineBytes / row_bytes, 8, kFarthestPrefetch));
 }
 
-// The processor follows a row of more than kMostBytes by itself.
-// Always inlined, because a compiler may delete a call that has no effect but prefetching.
-template <ptrdiff_t kMostBytes = 1024>
-[[gnu::always_inline]] inline void prefetch(const std::byte* data, ptrdiff_t bytes) {
+// A prefetch never faults, so these take any address. They are always inlined, because a compiler
+// may delete a call that has no effect but prefetching.
+[[gnu::always_inline]] inline void prefetch_address(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
+[[gnu::always_inline]] inline void prefetch_at(const void* base, ptrdiff_t offset) {
+  prefetch_address(reinterpret_cast<uintptr_t>(base) + offset);
+}
+
+// Of kBytes from `offset` on, but for the last line if they are not aligned.
+template <ptrdiff_t kBytes>
+[[gnu::always_inline]] inline void prefetch_lines(const void* base, ptrdiff_t offset) {
+#pragma GCC unroll 16
+  for (ptrdiff_t at = 0; at < kBytes; at += kLineBytes) prefetch_at(base, offset + at);
+}
+
+[[gnu::always_inline]] inline void prefetch(const void* data, ptrdiff_t bytes) {
+  constexpr ptrdiff_t kMostBytes = 2048;  // The processor follows a longer row by itself.
   const ptrdiff_t last = std::min(bytes, kMostBytes) - 1;
-  __builtin_prefetch(data);
-  if constexpr (kMostBytes > kLineBytes) {
-    for (ptrdiff_t at = kLineBytes; at < last; at += kLineBytes) __builtin_prefetch(data + at);
-  }
-  __builtin_prefetch(data + last);
+  for (ptrdiff_t at = 0; at < last; at += kLineBytes) prefetch_at(data, at);
+  prefetch_at(data, last);
 }
 
 }  // namespace rowpool::cpu

@@ -24,7 +24,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
 // A reader has:
-// - request<kMostColumns, kIsWholeRow>(row, first, end), which prefetches what these columns need;
+// - request(row, tile), which prefetches what a Tile of columns needs;
 // - read(row, first, column, count), the vector at column first + column. Both are multiples of
 //   kColumnsTogether, and apart so that a constant `column` becomes part of an address;
 // - weigh(row, weight, biases), the factor of what it reads in a weighted sum;
@@ -35,10 +35,9 @@ struct ElementReader {
   static constexpr bool kHasScales = false;
   static constexpr int32_t kColumnsTogether = 1;
 
-  template <int32_t kMostColumns, bool /*kIsWholeRow*/>
-  static HWY_INLINE void request(const std::byte* row, int32_t first, int32_t end) {
-    prefetch<kMostColumns * kElementBytes>(row + (first * kElementBytes),
-                                           (end - first) * kElementBytes);
+  template <class Tile>
+  static HWY_INLINE void request(const std::byte* row, const Tile& tile) {
+    tile.template prefetch<8 * kElementBytes>(row, 0);
   }
 
   static HWY_INLINE Vector<Scalar> weigh(const std::byte* /*row*/, Vector<Scalar> weight,
@@ -90,14 +89,14 @@ class CodeReader {
         row_bytes_(table.row_bytes()),
         has_wide_scales_(table.coding.scales_bytes() == 2 * sizeof(float)) {}
 
-  template <int32_t kMostColumns, bool kIsWholeRow>
-  HWY_INLINE void request(const std::byte* row, int32_t first, int32_t end) const {
-    constexpr ptrdiff_t kMostBytes = ceil_div(kMostColumns, kCodesPerByte);
-    if constexpr (kIsWholeRow) {
-      prefetch<kMostBytes + (2 * sizeof(float))>(row, row_bytes_);
+  template <class Tile>
+  HWY_INLINE void request(const std::byte* row, const Tile& tile) const {
+    if constexpr (Tile::kIsWholeRow) {
+      prefetch_lines<Tile::kColumns / kCodesPerByte>(row, 0);
+      prefetch_at(row, row_bytes_ - 1);
     } else {
-      __builtin_prefetch(row + scales_offset_);
-      prefetch<kMostBytes>(codes_from(row, first), ceil_div(end - first, kCodesPerByte));
+      prefetch_at(row, scales_offset_);
+      tile.template prefetch<kBits>(row, codes_offset_);
     }
   }
 

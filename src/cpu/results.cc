@@ -78,9 +78,9 @@ Results::Results(std::byte* sum, FloatType table_type)
     : first_place_(sum),
       type_(table_type == FloatType::kFloat64 ? table_type : FloatType::kFloat32) {}
 
-void Results::quantize(int64_t row) const {
-  quantize_result(reinterpret_cast<const float*>(first_place_), dim_,
-                  first_int8_ + (row * int8_stride_));
+void Results::quantize(Results results, int64_t row) {
+  quantize_result(reinterpret_cast<const float*>(results.first_place_), results.dim_,
+                  results.first_int8_ + (row * results.int8_stride_));
 }
 
 std::byte* output_row(const ForwardProblem& problem, int64_t row) {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cpu/bags.h"
+#include "cpu/prefetch.h"
 #include "cpu/threads.h"
 #include "ops/tables.h"
 
@@ -52,13 +53,24 @@ class Results {
   // Where to write a result before it is finished.
   [[nodiscard]] std::byte* place(int64_t row) const { return first_place_ + (row * place_stride_); }
 
+  // A feature's results lie too far apart for the processor to foresee them. `row` may be past
+  // them.
+  [[gnu::always_inline]] void prefetch_row(int64_t row, int64_t bytes) const {
+    int64_t at = 0;
+    do {
+      prefetch_at(first_place_, (row * place_stride_) + at);
+      at += kLineBytes;
+    } while (at < bytes);
+  }
+
   void finish(int64_t row) const {
-    if (first_int8_ != nullptr) quantize(row);
+    if (first_int8_ != nullptr) quantize(*this, row);
   }
 
  private:
-  // Cold, so that the callers' loops are laid out for floats.
-  [[gnu::cold]] void quantize(int64_t row) const;
+  // Cold, so that the callers' loops are laid out for floats. By value, so that they keep the
+  // members in registers.
+  [[gnu::cold]] static void quantize(Results results, int64_t row);
 
   std::byte* first_place_;
   int64_t place_stride_ = 0;

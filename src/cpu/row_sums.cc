@@ -38,9 +38,8 @@ struct GradientRows {
     return {window, to_layer + (runs.strip.first * int64_t{sizeof(typename Format::Element)})};
   }
 
-  template <class Scalar>
-  [[nodiscard]] HWY_INLINE StagedTerms start_of(Range range) const {
-    return window.start_of(range, offset);
+  [[nodiscard]] HWY_INLINE StagedTerms holding(int64_t index) const {
+    return window.holding(index, offset);
   }
 };
 
@@ -50,7 +49,7 @@ HWY_INLINE void sum_each_run(const Reader& reader, GradientRows rows, const Runs
     for (int run = 0; run < runs.count; ++run) {
       sum_rows<typename decltype(tile)::Type>(
           reader, rows, {runs.starts[run], runs.starts[run + 1]}, runs.strip.width,
-          SumTarget<float>{runs.sums + (run * runs.stride), FloatType::kFloat32, 1});
+          SumTarget{runs.sums + (run * runs.stride), FloatType::kFloat32, 1});
     }
   });
 }
@@ -105,11 +104,11 @@ void sum_in_memory(const Backward& backward, TermWindow& window, const RunsToSum
   const StridedCopy pack{runs.band.layers, row_bytes, layer_bytes<Format>(piece), row_bytes};
   std::array<typename Format::Element, Band::kMostColumns> packed;
   const auto add = [&](int64_t index, Scalar* sum) ROWPOOL_CPU_INLINE_LAMBDA {
-    const StagedTerms staged = rows.start_of<Scalar>({index, index + 1});
-    prefetch(staged.later(0), row_bytes);
-    const void* row = staged.row(0);
+    const StagedTerms staged = rows.holding(index);
+    prefetch(staged.later(index), row_bytes);
+    const void* row = staged.row(index);
     if (runs.band.layers > 1) {
-      pack(staged.row(0), reinterpret_cast<std::byte*>(packed.data()));
+      pack(staged.row(index), reinterpret_cast<std::byte*>(packed.data()));
       row = packed.data();
     }
     const Lookup lookup = lookups[index];

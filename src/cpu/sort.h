@@ -105,7 +105,7 @@ class KeySort {
         Item* place = to + next++;
         *place = item;
         // The processor follows far fewer streams than there are digits.
-        __builtin_prefetch(reinterpret_cast<const std::byte*>(place) + kLineBytes);
+        prefetch_at(place, kLineBytes);
       });
     });
   }

@@ -24,11 +24,10 @@ HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
 // Where a sum goes, after it is divided.
-template <class Scalar>
 struct SumTarget {
   void* row;
   FloatType type;
-  Scalar divisor;
+  uint32_t divisor;
 };
 
 // A row is summed a tile at a time, in kVectors registers. The tile's two halves overlap unless
@@ -61,6 +60,18 @@ struct Tile {
     }
   }
 
+  // Its columns, of kBits each, in a row whose first lies at `offset`.
+  template <int kBits>
+  HWY_INLINE void prefetch(const std::byte* row, ptrdiff_t offset) const {
+    constexpr ptrdiff_t kHalfBytes = kColumns * kBits / 16;
+    const auto byte_of = [&](size_t column) {
+      return offset + static_cast<ptrdiff_t>(column * kBits / 8);
+    };
+    prefetch_lines<kHalfBytes>(row, byte_of(first));
+    if constexpr (2 * kHalfBytes > kLineBytes) prefetch_lines<kHalfBytes>(row, byte_of(second));
+    prefetch_at(row, byte_of(end) - 1);
+  }
+
   int32_t end;
   int32_t second;
   int32_t first;
@@ -81,18 +92,17 @@ HWY_INLINE auto visit_tile(int32_t dim, const Visitor& visit) {
 }
 
 // Sums is a Vector<Scalar> for each of kVector.
-template <class Tile, class Reader, class Rows, class Scalar, int... kVector, class... Sums>
+template <class Tile, class Reader, class Rows, int... kVector, class... Sums>
 HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, const Tile tile,
-                         const SumTarget<Scalar>& target,
+                         const SumTarget& target,
                          std::integer_sequence<int, kVector...> /*vectors*/, Sums... sums) {
+  using Scalar = typename Reader::Scalar;
   const Tag<Scalar> tag;
   Vector<Scalar> biases = hn::Zero(tag);
-  while (range.begin < range.end) {
-    const auto part = rows.template start_of<Scalar>(range);
-    for (int64_t index = 0; index < part.count; ++index) {
-      if (const std::byte* later = part.later(index); HWY_LIKELY(later != nullptr)) {
-        reader.template request<Tile::kColumns, Tile::kIsWholeRow>(later, tile.first, tile.end);
-      }
+  for (int64_t index = range.begin; index < range.end;) {
+    const auto& part = rows.holding(index);
+    for (const int64_t end = smaller(range.end, part.range.end); index < end; ++index) {
+      reader.request(part.later(index), tile);
       const std::byte* row = part.row(index);
       if (HWY_UNLIKELY(row == nullptr)) continue;
       const Vector<Scalar> factor = reader.weigh(row, hn::Set(tag, part.weight(index)), biases);
@@ -101,10 +111,11 @@ HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, const Ti
             factor, sums)),
        ...);
     }
-    range.begin += part.count;
   }
   if constexpr (Reader::kHasScales) ((sums = hn::Add(sums, hn::DupOdd(biases))), ...);
-  if (target.divisor != 1) ((sums = hn::Div(sums, hn::Set(tag, target.divisor))), ...);
+  if (target.divisor != 1) {
+    ((sums = hn::Div(sums, hn::Set(tag, static_cast<Scalar>(target.divisor)))), ...);
+  }
   visit_format<Scalar>(target.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
     (store<decltype(format)>(sums, target.row, tile.half_of(kVector) + Tile::within_half(kVector),
                              tile.count()),
@@ -112,23 +123,22 @@ HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, const Ti
   });
 }
 
-template <class Tile, class Reader, class Rows, class Scalar, int... kVector>
+template <class Tile, class Reader, class Rows, int... kVector>
 HWY_INLINE void sum_tiles(const Reader& reader, Rows& rows, Range range, int32_t dim,
-                          const SumTarget<Scalar>& target,
-                          std::integer_sequence<int, kVector...> vectors) {
+                          const SumTarget& target, std::integer_sequence<int, kVector...> vectors) {
   int32_t column = 0;
   do {
     sum_tile(reader, rows, range, Tile(column, dim), target, vectors,
-             (static_cast<void>(kVector), hn::Zero(Tag<Scalar>()))...);
+             (static_cast<void>(kVector), hn::Zero(Tag<typename Reader::Scalar>()))...);
     column += Tile::kColumns;
   } while (!Tile::kIsWholeRow && column < dim);
 }
 
 // Sums the weighted rows of `range`, in order, and skips those that are null.
-// rows.start_of<Scalar>(range) gives the first of them, in the manner of StagedRows.
-template <class Tile, class Reader, class Rows, class Scalar>
+// rows.holding(index) gives that row and some later ones, in the manner of StagedRows.
+template <class Tile, class Reader, class Rows>
 HWY_INLINE void sum_rows(const Reader& reader, Rows& rows, Range range, int32_t dim,
-                         const SumTarget<Scalar>& target) {
+                         const SumTarget& target) {
   sum_tiles<Tile>(reader, rows, range, dim, target,
                   std::make_integer_sequence<int, Tile::kVectors>{});
 }

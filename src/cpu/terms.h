@@ -78,16 +78,18 @@ class Terms {
 
 // Some adjacent terms' gradients, in the manner of StagedRows.
 struct StagedTerms {
-  int64_t count;
+  // A gradient's rows often share few of a cache's sets, which could not keep more.
+  static constexpr int kDistance = 8;
+
+  Range range;
   const Term* terms;
-  const Term* later_terms;
   int64_t offset;  // Of the layer and the strip.
 
-  [[nodiscard]] const std::byte* row(int64_t index) const { return terms[index].gradient + offset; }
-  [[nodiscard]] const std::byte* later(int64_t index) const {
-    return later_terms[index].gradient + offset;
+  [[nodiscard]] const std::byte* row(int64_t index) const {
+    return terms[index - range.begin].gradient + offset;
   }
-  [[nodiscard]] float weight(int64_t index) const { return terms[index].weight; }
+  [[nodiscard]] const std::byte* later(int64_t index) const { return row(index + kDistance); }
+  [[nodiscard]] float weight(int64_t index) const { return terms[index - range.begin].weight; }
 };
 
 // A window on a task's terms, some hundreds at a time.
@@ -95,19 +97,14 @@ class TermWindow {
  public:
   TermWindow(const Terms& terms, int64_t end) : terms_(terms), end_of_terms_(end) {}
 
-  // The first part of `range`, which is not empty.
-  [[gnu::always_inline]] StagedTerms start_of(Range range, int64_t offset) {
-    if (__builtin_expect(range.begin < range_.begin || range.begin >= range_.end, 0)) {
-      stage(range.begin);
-    }
-    const Term* first = &staged_[range.begin - range_.begin];
-    return {std::min(range.end, range_.end) - range.begin, first, first + kDistance, offset};
+  [[gnu::always_inline]] StagedTerms holding(int64_t index, int64_t offset) {
+    if (__builtin_expect(index < range_.begin || index >= range_.end, 0)) stage(index);
+    return {range_, staged_.data(), offset};
   }
 
  private:
   static constexpr int kTerms = 256;
-  // A gradient's rows often share few of a cache's sets, which could not keep more.
-  static constexpr int kDistance = 8;
+  static constexpr int kDistance = StagedTerms::kDistance;
 
   void stage(int64_t first);
 

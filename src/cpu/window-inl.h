@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "cpu/bags.h"
 #include "cpu/prefetch.h"
@@ -20,23 +21,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
-// The rows of some adjacent ids. A row is null if its id is left out or bad.
+template <class T>
+HWY_INLINE T element_at(uintptr_t array, int64_t index) {
+  T value;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the array's first elements do not exist.
+  std::memcpy(static_cast<void*>(&value),
+              reinterpret_cast<const void*>(array + (index * sizeof(T))), sizeof(T));
+  return value;
+}
+
+// The rows of some ids, by position. A row is null if its id is left out or bad. The arrays are
+// given by where position 0 would lie.
 template <class Scalar>
 struct StagedRows {
-  int64_t count;
-  const uintptr_t* rows;
-  const uintptr_t* later_rows;
-  const Scalar* weights;
+  Range range{0, 0};
+  uintptr_t rows = 0;
+  uintptr_t later_rows = 0;
+  uintptr_t weights = 0;
 
-  // NOLINTBEGIN(performance-no-int-to-ptr): a bad id's address must not be a pointer.
-  [[nodiscard]] HWY_INLINE const std::byte* row(int64_t index) const {
-    return reinterpret_cast<const std::byte*>(rows[index]);
+  [[nodiscard]] HWY_INLINE const std::byte* row(int64_t position) const {
+    return element_at<const std::byte*>(rows, position);
   }
-  [[nodiscard]] HWY_INLINE const std::byte* later(int64_t index) const {
-    return reinterpret_cast<const std::byte*>(later_rows[index]);
+  [[nodiscard]] HWY_INLINE const std::byte* later(int64_t position) const {
+    return element_at<const std::byte*>(later_rows, position);
   }
-  // NOLINTEND(performance-no-int-to-ptr)
-  [[nodiscard]] HWY_INLINE Scalar weight(int64_t index) const { return weights[index]; }
+  [[nodiscard]] HWY_INLINE Scalar weight(int64_t position) const {
+    return element_at<Scalar>(weights, position);
+  }
 };
 
 // A window on a span's ids. It checks, remaps and repairs some hundreds at a time, whatever their
@@ -47,20 +58,30 @@ class RowWindow {
       : table_(table),
         batch_(batch),
         first_row_(reinterpret_cast<uintptr_t>(storage) + table.storage_offset),
+        ids_(reinterpret_cast<uintptr_t>(batch.ids.data)),
+        id_shift_(batch.ids.is_64_bit ? 3 : 2),
         end_of_ids_(ids.end),
         distance_(prefetch_distance(table.row_bytes())) {}
 
-  // The first part of `range`, which is not empty and lies in the span.
+  // Replaces the rows that it gave before. `first` lies in the span.
   template <class Scalar>
-  HWY_INLINE StagedRows<Scalar> start_of(Range range) {
-    if (HWY_UNLIKELY(range.begin < staged_.begin || range.end > staged_.end)) stage(range.begin);
-    const uintptr_t* rows = &rows_[range.begin - staged_.begin];
-    const auto* weights = static_cast<const Scalar*>(batch_.weights);
-    return {std::min(range.end, staged_.end) - range.begin, rows, rows + distance_,
-            weights == nullptr ? kOnes<Scalar>.data() : weights + range.begin};
+  HWY_INLINE StagedRows<Scalar> from(int64_t first) {
+    const int64_t end = stage(first);
+    const uintptr_t rows = reinterpret_cast<uintptr_t>(rows_.data()) - (first * sizeof(uintptr_t));
+    const uintptr_t ones =
+        reinterpret_cast<uintptr_t>(kOnes<Scalar>.data()) - (first * sizeof(Scalar));
+    return {{first, end},
+            rows,
+            rows + (distance_ * sizeof(uintptr_t)),
+            batch_.weights == nullptr ? ones : reinterpret_cast<uintptr_t>(batch_.weights)};
   }
 
   [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_; }
+
+  // For the ids that the next staging reads, since no work overlaps that.
+  HWY_INLINE void prefetch_after(int64_t position) const {
+    prefetch_address(ids_ + ((position + kIds + kFarthestPrefetch) << id_shift_));
+  }
 
  private:
   static constexpr int kIds = 512;
@@ -72,14 +93,16 @@ class RowWindow {
     return ones;
   }();
 
-  HWY_NOINLINE void stage(int64_t first) {
-    staged_ = {first, std::min(first + kIds, end_of_ids_)};
-    const int64_t count = std::min(staged_.end + distance_, end_of_ids_) - first;
+  // Returns where the staged ids end.
+  HWY_NOINLINE int64_t stage(int64_t first) {
+    const int64_t end = std::min(first + kIds, end_of_ids_);
+    const int64_t count = std::min(end + distance_, end_of_ids_) - first;
     const bool are_plain = visit_ids(batch_.ids, [&](const auto* ids) HWY_ATTR {
       return table_.remapping.size == 0 && stage_plain(ids + first, count);
     });
     if (!are_plain) stage_any(first, count);
-    std::fill_n(&rows_[count], staged_.end - first + distance_ - count, 0);
+    std::fill_n(&rows_[count], end - first + distance_ - count, first_row_);
+    return end;
   }
 
   // Without a branch, so that it is vectorized. Only an id that is not plain sets the sign.
@@ -112,12 +135,68 @@ class RowWindow {
   const Table& table_;
   const Batch& batch_;
   uintptr_t first_row_;
+  uintptr_t ids_;
+  int id_shift_;
   int64_t end_of_ids_;
   int64_t distance_;
-  Range staged_{0, 0};
   bool saw_bad_id_ = false;
   // After those of the staged ids come the ones to prefetch.
   alignas(kLineBytes) std::array<uintptr_t, kIds + kFarthestPrefetch + 1> rows_;
+};
+
+// The window's present rows, where the compiler can keep them in registers.
+template <class Scalar>
+class RowCursor {
+ public:
+  explicit RowCursor(RowWindow& window) : window_(window) {}
+
+  HWY_INLINE const StagedRows<Scalar>& holding(int64_t position) {
+    if (HWY_UNLIKELY(position >= staged_.range.end || position < staged_.range.begin)) {
+      staged_ = window_.from<Scalar>(position);
+    }
+    return staged_;
+  }
+
+ private:
+  RowWindow& window_;
+  StagedRows<Scalar> staged_;
+};
+
+// The checked offsets of some bags.
+class BagBounds {
+ public:
+  static constexpr int32_t kMostBags = 128;
+
+  // Clips the bags to `ids`. Returns false if one is not sound.
+  HWY_NOINLINE bool read(const Batch& batch, Range ids, int32_t first_bag, int32_t count) {
+    const int32_t stored = clamp(batch.num_offsets - first_bag, 0, count + 1);
+    std::array<int64_t, kMostBags + 1> offsets;
+    visit_ids(batch.offsets, [&](const auto* given) HWY_ATTR {
+      for (int32_t at = 0; at < stored; ++at) offsets[at] = given[first_bag + at];
+      prefetch_lines<kMostBags * sizeof(*given)>(given, (first_bag + stored) * sizeof(*given));
+    });
+    for (int32_t at = stored; at <= count; ++at) offsets[at] = batch.implied_offset(first_bag + at);
+    // Without a branch, so that it is vectorized. Only a fall or a negative offset sets the sign.
+    uint64_t signs = 0;
+    for (int32_t at = 0; at < count; ++at) {
+      const auto end = static_cast<uint64_t>(offsets[at + 1]);
+      signs |= end | (end - offsets[at]);
+    }
+    if (static_cast<int64_t>(signs) < 0 || !batch.is_sound(first_bag, offsets[0], offsets[count])) {
+      return false;
+    }
+    const auto least = static_cast<int32_t>(ids.begin);
+    const auto most = static_cast<int32_t>(ids.end);
+    for (int32_t at = 0; at <= count; ++at) {
+      positions_[at] = clamp(static_cast<int32_t>(offsets[at]), least, most);
+    }
+    return true;
+  }
+
+  HWY_INLINE Range operator[](int32_t bag) const { return {positions_[bag], positions_[bag + 1]}; }
+
+ private:
+  std::array<int32_t, kMostBags + 1> positions_;
 };
 
 }  // namespace rowpool::cpu::HWY_NAMESPACE
