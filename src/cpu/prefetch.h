@@ -9,19 +9,17 @@ namespace rowpool::cpu {
 constexpr ptrdiff_t kLineBytes = 64;
 constexpr int kFarthestPrefetch = 64;
 
-// How many lookups ahead a row is requested. About 64 lines keep a core's reads in flight.
+// How many lookups ahead a row is requested. With skewed ids most are cached already, so it takes a
+// few hundred lines to keep a core's reads in flight.
 constexpr int prefetch_distance(int64_t row_bytes) {
-  return static_cast<int>(std::clamp<int64_t>(64 * kLineBytes / row_bytes, 8, kFarthestPrefetch));
+  return static_cast<int>(std::clamp<int64_t>(256 * kLineBytes / row_bytes, 8, kFarthestPrefetch));
 }
 
 // A prefetch never faults, so these take any address. They are always inlined, because a compiler
 // may delete a call that has no effect but prefetching.
-[[gnu::always_inline]] inline void prefetch_address(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
-
 [[gnu::always_inline]] inline void prefetch_at(const void* base, ptrdiff_t offset) {
-  prefetch_address(reinterpret_cast<uintptr_t>(base) + offset);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the object.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
 }
 
 // Of kBytes from `offset` on, but for the last line if they are not aligned.

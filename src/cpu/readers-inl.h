@@ -25,8 +25,9 @@ namespace rowpool::cpu::HWY_NAMESPACE {
 
 // A reader has:
 // - request(row, tile), which prefetches what a Tile of columns needs;
-// - read(row, first, column, count), the vector at column first + column. Both are multiples of
-//   kColumnsTogether, and apart so that a constant `column` becomes part of an address;
+// - columns(row, first), where the columns from `first` on lie;
+// - read(columns, column, count), the vector so many columns further on. Both numbers are multiples
+//   of kColumnsTogether, and apart so that a constant `column` becomes part of an address;
 // - weigh(row, weight, biases), the factor of what it reads in a weighted sum;
 // - with kHasScales, scales(row): the row's scale in the even lanes, and its bias in the odd ones.
 template <class OwnScalar, ptrdiff_t kElementBytes>
@@ -40,6 +41,10 @@ struct ElementReader {
     tile.template prefetch<8 * kElementBytes>(row, 0);
   }
 
+  static HWY_INLINE const std::byte* columns(const std::byte* row, int32_t first) {
+    return row + (first * kElementBytes);
+  }
+
   static HWY_INLINE Vector<Scalar> weigh(const std::byte* /*row*/, Vector<Scalar> weight,
                                          Vector<Scalar>& /*biases*/) {
     return weight;
@@ -49,8 +54,8 @@ struct ElementReader {
 template <class Format>
 struct FloatReader : ElementReader<typename Format::Scalar, sizeof(typename Format::Element)> {
   template <class Count>
-  HWY_INLINE auto read(const std::byte* row, int32_t first, int32_t column, Count count) const {
-    return load<Format>(row + (first * ptrdiff_t{sizeof(typename Format::Element)}), column, count);
+  HWY_INLINE auto read(const std::byte* columns, int32_t column, Count count) const {
+    return load<Format>(columns, column, count);
   }
 };
 
@@ -60,8 +65,8 @@ class Float8Reader : public ElementReader<float, 1> {
 
   // Float8::decode in each lane.
   template <class Count>
-  HWY_INLINE Floats read(const std::byte* row, int32_t first, int32_t column, Count count) const {
-    const auto* from = reinterpret_cast<const int8_t*>(row + first) + column;
+  HWY_INLINE Floats read(const std::byte* columns, int32_t column, Count count) const {
+    const auto* from = reinterpret_cast<const int8_t*>(columns) + column;
     const auto codes =
         hn::PromoteTo(kInts, load_lanes(hn::Rebind<int8_t, FloatTag>(), from, count));
     const auto shifted = hn::ShiftLeftSame(hn::And(codes, hn::Set(kInts, 0x7F)), float8_.shift());
@@ -117,10 +122,14 @@ class CodeReader {
     return hn::DupEven(weighted);
   }
 
+  HWY_INLINE const std::byte* columns(const std::byte* row, int32_t first) const {
+    return row + (codes_offset_ + (first / kCodesPerByte));
+  }
+
   // The lanes past `count` are unspecified.
   template <class Count>
-  HWY_INLINE Floats read(const std::byte* row, int32_t first, int32_t column, Count count) const {
-    const std::byte* from = codes_from(row, first) + (column / kCodesPerByte);
+  HWY_INLINE Floats read(const std::byte* columns, int32_t column, Count count) const {
+    const std::byte* from = columns + (column / kCodesPerByte);
     if constexpr (kBits == 8) {
       const auto codes = load_lanes(hn::Rebind<uint8_t, FloatTag>(),
                                     reinterpret_cast<const uint8_t*>(from), count);
@@ -174,10 +183,6 @@ class CodeReader {
     return hn::IfThenElse(hn::FirstN(kWords, 32 / kBits), low, hn::Set(kWords, words[1]));
   }
 
-  HWY_INLINE const std::byte* codes_from(const std::byte* row, int32_t first) const {
-    return row + (codes_offset_ + (first / kCodesPerByte));
-  }
-
   ptrdiff_t codes_offset_;
   ptrdiff_t scales_offset_;
   ptrdiff_t row_bytes_;
@@ -203,7 +208,7 @@ HWY_INLINE void decode_row(const Reader& reader, const std::byte* row, void* to,
   [[maybe_unused]] Vector<Scalar> scales;
   if constexpr (Reader::kHasScales) scales = reader.scales(row);
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    Vector<Scalar> values = reader.read(row, column, 0, count);
+    Vector<Scalar> values = reader.read(reader.columns(row, column), 0, count);
     if constexpr (Reader::kHasScales) {
       values = hn::MulAdd(values, hn::DupEven(scales), hn::DupOdd(scales));
     }

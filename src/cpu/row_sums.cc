@@ -64,8 +64,8 @@ struct ClampingReader : FloatReader<Format> {
   float limit;
 
   template <class Count>
-  HWY_INLINE Floats read(const std::byte* row, int32_t first, int32_t column, Count count) const {
-    return clamp_magnitude(FloatReader<Format>::read(row, first, column, count),
+  HWY_INLINE Floats read(const std::byte* columns, int32_t column, Count count) const {
+    return clamp_magnitude(FloatReader<Format>::read(columns, column, count),
                            hn::Set(kFloats, limit));
   }
 };

@@ -30,6 +30,13 @@ struct SumTarget {
   uint32_t divisor;
 };
 
+// Keeps the compiler from giving each constant offset from an address a register of its own.
+HWY_INLINE const std::byte* opaque(const std::byte* base, ptrdiff_t offset = 0) {
+  uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset;
+  asm("" : "+r"(address));
+  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A row is summed a tile at a time, in kVectors registers. The tile's two halves overlap unless
 // its columns fill them, so no load is partial and a row that fits takes one pass. With kIsPartial
 // the tile is one vector, or a part of it.
@@ -67,8 +74,9 @@ struct Tile {
     const auto byte_of = [&](size_t column) {
       return offset + static_cast<ptrdiff_t>(column * kBits / 8);
     };
-    prefetch_lines<kHalfBytes>(row, byte_of(first));
-    if constexpr (2 * kHalfBytes > kLineBytes) prefetch_lines<kHalfBytes>(row, byte_of(second));
+    prefetch_lines<kHalfBytes>(opaque(row, byte_of(first)), 0);
+    if constexpr (2 * kHalfBytes > kLineBytes)
+      prefetch_lines<kHalfBytes>(opaque(row, byte_of(second)), 0);
     prefetch_at(row, byte_of(end) - 1);
   }
 
@@ -106,9 +114,12 @@ HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, const Ti
       const std::byte* row = part.row(index);
       if (HWY_UNLIKELY(row == nullptr)) continue;
       const Vector<Scalar> factor = reader.weigh(row, hn::Set(tag, part.weight(index)), biases);
-      ((sums = hn::MulAdd(
-            reader.read(row, tile.half_of(kVector), Tile::within_half(kVector), tile.count()),
-            factor, sums)),
+      const std::byte* first = opaque(reader.columns(row, tile.first));
+      const std::byte* second =
+          Tile::kVectors == 1 ? first : opaque(reader.columns(row, tile.second));
+      ((sums = hn::MulAdd(reader.read(kVector < Tile::kVectorsInHalf ? first : second,
+                                      Tile::within_half(kVector), tile.count()),
+                          factor, sums)),
        ...);
     }
   }

@@ -16,9 +16,15 @@ struct Range {
 // A job's tasks depend on its size alone, so the number of threads cannot change a result.
 constexpr int kMostTasks = 256;
 
-// Tasks of at least `least_items` each, so that a small job stays on the calling thread.
+// Tasks of at least `least_items` each, so that a small job stays on the calling thread. Each
+// starts with nothing prefetched, so past the first sixteen they grow in size as well as in number.
 constexpr int count_tasks(int64_t items, int64_t least_items) {
-  return static_cast<int>(std::clamp<int64_t>(items / least_items, 1, kMostTasks));
+  constexpr int kStep = 16;
+  const int64_t most = items / least_items;
+  if (most < kStep) return static_cast<int>(std::max<int64_t>(most, 1));
+  int steps = 1;
+  while (steps < kMostTasks / kStep && int64_t{steps + 1} * (steps + 1) * kStep <= most) ++steps;
+  return steps * kStep;
 }
 
 // The rows of `dim` elements that repay waking a thread: some tens of microseconds of work.

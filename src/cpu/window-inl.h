@@ -58,8 +58,9 @@ class RowWindow {
       : table_(table),
         batch_(batch),
         first_row_(reinterpret_cast<uintptr_t>(storage) + table.storage_offset),
-        ids_(reinterpret_cast<uintptr_t>(batch.ids.data)),
+        ids_(batch.ids.data),
         id_shift_(batch.ids.is_64_bit ? 3 : 2),
+        first_id_(ids.begin),
         end_of_ids_(ids.end),
         distance_(prefetch_distance(table.row_bytes())) {}
 
@@ -80,7 +81,7 @@ class RowWindow {
 
   // For the ids that the next staging reads, since no work overlaps that.
   HWY_INLINE void prefetch_after(int64_t position) const {
-    prefetch_address(ids_ + ((position + kIds + kFarthestPrefetch) << id_shift_));
+    prefetch_lines<3 * kLineBytes>(ids_, (position + kIds + kFarthestPrefetch) << id_shift_);
   }
 
  private:
@@ -102,7 +103,15 @@ class RowWindow {
     });
     if (!are_plain) stage_any(first, count);
     std::fill_n(&rows_[count], end - first + distance_ - count, first_row_);
+    if (first == first_id_) request_first_rows(std::min(distance_, count));
     return end;
+  }
+
+  // A span has no earlier rows to do so.
+  HWY_INLINE void request_first_rows(int64_t count) const {
+    const int64_t bytes = table_.row_bytes();
+    const auto rows = reinterpret_cast<uintptr_t>(rows_.data());
+    for (int64_t at = 0; at < count; ++at) prefetch(element_at<const std::byte*>(rows, at), bytes);
   }
 
   // Without a branch, so that it is vectorized. Only an id that is not plain sets the sign.
@@ -135,8 +144,9 @@ class RowWindow {
   const Table& table_;
   const Batch& batch_;
   uintptr_t first_row_;
-  uintptr_t ids_;
+  const void* ids_;
   int id_shift_;
+  int64_t first_id_;
   int64_t end_of_ids_;
   int64_t distance_;
   bool saw_bad_id_ = false;
