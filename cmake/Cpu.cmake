@@ -3,11 +3,13 @@
 include(${CMAKE_CURRENT_LIST_DIR}/Highway.cmake)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-set(cpu_sources
+set(vector_sources
+  src/cpu/bag_sums.cc src/cpu/maxima.cc src/cpu/quantize.cc src/cpu/rope.cc src/cpu/row_sums.cc
+  src/cpu/rows.cc src/cpu/train.cc src/cpu/unpooled.cc src/cpu/window.cc)
+set(cpu_sources ${vector_sources}
   src/cpu/backend.cc src/cpu/bags.cc src/cpu/copy.cc src/cpu/forward.cc src/cpu/gather.cc
-  src/cpu/gradient.cc src/cpu/plan.cc src/cpu/quantize.cc src/cpu/renorm.cc src/cpu/repairs.cc
-  src/cpu/results.cc src/cpu/rope.cc src/cpu/row_sums.cc src/cpu/rows.cc src/cpu/terms.cc
-  src/cpu/threads.cc src/cpu/train.cc src/cpu/update.cc)
+  src/cpu/gradient.cc src/cpu/plan.cc src/cpu/pooling.cc src/cpu/renorm.cc src/cpu/repairs.cc
+  src/cpu/results.cc src/cpu/terms.cc src/cpu/threads.cc src/cpu/update.cc)
 target_sources(rowpool PRIVATE ${cpu_sources})
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_CPU)
 target_link_libraries(rowpool PRIVATE $<BUILD_INTERFACE:${highway_target}> OpenMP::OpenMP_CXX)
@@ -19,8 +21,7 @@ set_property(SOURCE ${cpu_sources} PROPERTY COMPILE_OPTIONS
 if(ROWPOOL_SANITIZE)
   # Checking the scope and address of every inlined vector temporary takes the compiler minutes.
   # The bounds of each access, and the arithmetic, are still checked.
-  set_property(SOURCE src/cpu/forward.cc src/cpu/quantize.cc src/cpu/rope.cc src/cpu/rows.cc
-    src/cpu/row_sums.cc src/cpu/train.cc
+  set_property(SOURCE ${vector_sources}
     APPEND PROPERTY COMPILE_OPTIONS -O1 -fno-sanitize-address-use-after-scope
     -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
 endif()

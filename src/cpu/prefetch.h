@@ -8,6 +8,17 @@ namespace rowpool::cpu {
 
 constexpr ptrdiff_t kLineBytes = 64;
 constexpr int kFarthestPrefetch = 64;
+// Less is likely to be in a core's own cache.
+constexpr int64_t kLeastBytesToPrefetch = 1 << 20;
+
+// kAligned is for rows that touch no more lines than their bytes need.
+enum class Prefetching : uint8_t { kNone, kAligned, kAnyRows };
+
+// It may lie outside any object, as that of a bad id does.
+[[gnu::always_inline]] inline const std::byte* address_at(const void* base, uintptr_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(base) + offset);
+}
 
 // How many lookups ahead a row is requested. With skewed ids most are cached already, so it takes a
 // few hundred lines to keep a core's reads in flight.
@@ -18,8 +29,7 @@ constexpr int prefetch_distance(int64_t row_bytes) {
 // A prefetch never faults, so these take any address. They are always inlined, because a compiler
 // may delete a call that has no effect but prefetching.
 [[gnu::always_inline]] inline void prefetch_at(const void* base, ptrdiff_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the object.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+  __builtin_prefetch(address_at(base, offset));
 }
 
 // Of kBytes from `offset` on, but for the last line if they are not aligned.

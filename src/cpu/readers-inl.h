@@ -24,7 +24,8 @@ HWY_BEFORE_NAMESPACE();
 namespace rowpool::cpu::HWY_NAMESPACE {
 
 // A reader has:
-// - request(row, tile), which prefetches what a Tile of columns needs;
+// - request(row, tile, is_aligned), which prefetches what a Tile of columns needs;
+// - skip(columns), after which it counts columns from there;
 // - columns(row, first), where the columns from `first` on lie;
 // - read(columns, column, count), the vector so many columns further on. Both numbers are multiples
 //   of kColumnsTogether, and apart so that a constant `column` becomes part of an address;
@@ -36,23 +37,31 @@ struct ElementReader {
   static constexpr bool kHasScales = false;
   static constexpr int32_t kColumnsTogether = 1;
 
+  HWY_INLINE void skip(int32_t columns) { skipped_ += columns * kElementBytes; }
+
   template <class Tile>
-  static HWY_INLINE void request(const std::byte* row, const Tile& tile) {
-    tile.template prefetch<8 * kElementBytes>(row, 0);
+  HWY_INLINE void request(const std::byte* row, const Tile& tile, bool is_aligned) const {
+    tile.template prefetch<8 * kElementBytes>(row, skipped_, is_aligned);
   }
 
-  static HWY_INLINE const std::byte* columns(const std::byte* row, int32_t first) {
-    return row + (first * kElementBytes);
+  HWY_INLINE const std::byte* columns(const std::byte* row, int32_t first) const {
+    return row + (skipped_ + (first * kElementBytes));
   }
 
   static HWY_INLINE Vector<Scalar> weigh(const std::byte* /*row*/, Vector<Scalar> weight,
                                          Vector<Scalar>& /*biases*/) {
     return weight;
   }
+
+ private:
+  ptrdiff_t skipped_ = 0;
 };
 
 template <class Format>
 struct FloatReader : ElementReader<typename Format::Scalar, sizeof(typename Format::Element)> {
+  FloatReader() = default;
+  explicit FloatReader(const Table& /*table*/) {}
+
   template <class Count>
   HWY_INLINE auto read(const std::byte* columns, int32_t column, Count count) const {
     return load<Format>(columns, column, count);
@@ -94,15 +103,14 @@ class CodeReader {
         row_bytes_(table.row_bytes()),
         has_wide_scales_(table.coding.scales_bytes() == 2 * sizeof(float)) {}
 
+  HWY_INLINE void skip(int32_t columns) { codes_offset_ += columns / kCodesPerByte; }
+
+  // An aligned row's last codes may still start a line, if the scales come before them.
   template <class Tile>
-  HWY_INLINE void request(const std::byte* row, const Tile& tile) const {
-    if constexpr (Tile::kIsWholeRow) {
-      prefetch_lines<Tile::kColumns / kCodesPerByte>(row, 0);
-      prefetch_at(row, row_bytes_ - 1);
-    } else {
-      prefetch_at(row, scales_offset_);
-      tile.template prefetch<kBits>(row, codes_offset_);
-    }
+  HWY_INLINE void request(const std::byte* row, const Tile& tile, bool is_aligned) const {
+    if (!is_aligned || row_bytes_ > kLineBytes)
+      tile.template prefetch<kBits>(row, codes_offset_, false);
+    prefetch_at(row, scales_offset_);
   }
 
   HWY_INLINE Floats scales(const std::byte* row) const {

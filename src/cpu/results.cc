@@ -4,7 +4,6 @@
 
 #include "cpu/prefetch.h"
 #include "cpu/quantize.h"
-#include "cpu/rows.h"
 
 namespace rowpool::cpu {
 
@@ -42,13 +41,9 @@ void PartialSums::finish_bag(const TableLayout& layout, const ForwardProblem& pr
     const auto* part = reinterpret_cast<const Scalar*>(of(task, BagPart::kLater));
     for (int32_t column = 0; column < dim; ++column) sum[column] += part[column];
   }
-  if (layout.pooling == Pooling::kMean) {
-    const auto length = static_cast<uint32_t>(batch.offset(bag + 1) - batch.offset(bag));
-    const auto divisor = static_cast<Scalar>(batch.divisor(bag, length));
-    for (int32_t column = 0; column < dim; ++column) sum[column] /= divisor;
-  }
+  const auto length = static_cast<uint32_t>(batch.offset(bag + 1) - batch.offset(bag));
   const Results results(layout, problem, span);
-  row_converter(kScalarType<Scalar>, results.type())(sum, results.place(0), dim, 1);
+  results.write(0, 0, dim, sum, layout.pooling == Pooling::kMean ? batch.divisor(bag, length) : 1);
   results.finish(0);
 }
 

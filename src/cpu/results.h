@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "cpu/bags.h"
-#include "cpu/prefetch.h"
+#include "cpu/rows.h"
 #include "cpu/threads.h"
 #include "ops/tables.h"
 
@@ -53,18 +53,20 @@ class Results {
   // Where to write a result before it is finished.
   [[nodiscard]] std::byte* place(int64_t row) const { return first_place_ + (row * place_stride_); }
 
-  // A feature's results lie too far apart for the processor to foresee them. `row` may be past
-  // them.
-  [[gnu::always_inline]] void prefetch_row(int64_t row, int64_t bytes) const {
-    int64_t at = 0;
-    do {
-      prefetch_at(first_place_, (row * place_stride_) + at);
-      at += kLineBytes;
-    } while (at < bytes);
+  [[nodiscard]] int64_t stride() const { return place_stride_; }
+  // Then each result must be finished before the next is written.
+  [[nodiscard]] bool has_one_place() const { return first_int8_ != nullptr; }
+
+  // Divides some of a result's columns, and puts them in its place.
+  template <class Scalar>
+  void write(int64_t row, int32_t column, int32_t width, Scalar* sums, uint32_t divisor) const {
+    for (int32_t at = 0; at < width; ++at) sums[at] /= static_cast<Scalar>(divisor);
+    row_converter(kScalarType<Scalar>, type_)(
+        sums, place(row) + (int64_t{column} * element_bytes(type_)), width, 1);
   }
 
   void finish(int64_t row) const {
-    if (first_int8_ != nullptr) quantize(*this, row);
+    if (has_one_place()) quantize(*this, row);
   }
 
  private:

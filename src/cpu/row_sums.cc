@@ -45,7 +45,7 @@ struct GradientRows {
 
 template <class Reader>
 HWY_INLINE void sum_each_run(const Reader& reader, GradientRows rows, const RunsToSum runs) {
-  visit_tile<Reader>(runs.strip.width, [&](auto tile) ROWPOOL_CPU_INLINE_LAMBDA {
+  visit_tile<float>(runs.strip.width, [&](auto tile) ROWPOOL_CPU_INLINE_LAMBDA {
     for (int run = 0; run < runs.count; ++run) {
       sum_rows<typename decltype(tile)::Type>(
           reader, rows, {runs.starts[run], runs.starts[run + 1]}, runs.strip.width,

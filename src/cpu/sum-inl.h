@@ -32,25 +32,26 @@ struct SumTarget {
 
 // Keeps the compiler from giving each constant offset from an address a register of its own.
 HWY_INLINE const std::byte* opaque(const std::byte* base, ptrdiff_t offset = 0) {
-  uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset;
+  const std::byte* address = address_at(base, offset);
   asm("" : "+r"(address));
-  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return address;
 }
 
 // A row is summed a tile at a time, in kVectors registers. The tile's two halves overlap unless
 // its columns fill them, so no load is partial and a row that fits takes one pass. With kIsPartial
-// the tile is one vector, or a part of it.
+// the tile is a part of one vector.
 template <class Scalar, int kOwnVectors, bool kIsPartial = false>
 struct Tile {
   static constexpr int kVectors = kOwnVectors;
   static constexpr int32_t kColumns = kVectors * kLanes<Scalar>;
-  static constexpr bool kIsWholeRow = !kIsPartial && kVectors < 8;
+  // Then it has all the columns that are summed.
+  static constexpr bool kIsAlone = kVectors < 8;
   static constexpr int kVectorsInHalf = (kVectors + 1) / 2;
 
   HWY_INLINE Tile(int32_t column, int32_t dim)
-      : end(smaller(column + kColumns, dim)),
-        second(kVectors == 1 ? column : end - (kColumns / 2)),
-        first(kIsWholeRow ? 0 : smaller(column, second)) {}
+      : end(kIsAlone ? dim : smaller(column + kColumns, dim)),
+        second(kVectors == 1 ? 0 : end - (kVectors / 2 * kLanes<Scalar>)),
+        first(kIsAlone ? 0 : smaller(column, second)) {}
 
   // A vector lies at half_of + within_half.
   [[nodiscard]] HWY_INLINE int32_t half_of(int vector) const {
@@ -61,7 +62,7 @@ struct Tile {
   }
   [[nodiscard]] HWY_INLINE auto count() const {
     if constexpr (kIsPartial) {
-      return end - first;
+      return end & (kLanes<Scalar> - 1);  // So that the compiler knows how small it is.
     } else {
       return WholeVector<Scalar>{};
     }
@@ -69,15 +70,16 @@ struct Tile {
 
   // Its columns, of kBits each, in a row whose first lies at `offset`.
   template <int kBits>
-  HWY_INLINE void prefetch(const std::byte* row, ptrdiff_t offset) const {
-    constexpr ptrdiff_t kHalfBytes = kColumns * kBits / 16;
+  HWY_INLINE void prefetch(const std::byte* row, ptrdiff_t offset, bool is_aligned) const {
+    constexpr ptrdiff_t kVectorBits = kLanes<Scalar> * kBits;
     const auto byte_of = [&](size_t column) {
       return offset + static_cast<ptrdiff_t>(column * kBits / 8);
     };
-    prefetch_lines<kHalfBytes>(opaque(row, byte_of(first)), 0);
-    if constexpr (2 * kHalfBytes > kLineBytes)
-      prefetch_lines<kHalfBytes>(opaque(row, byte_of(second)), 0);
-    prefetch_at(row, byte_of(end) - 1);
+    prefetch_lines<kVectorsInHalf * kVectorBits / 8>(opaque(row, byte_of(first)), 0);
+    if constexpr (kVectors * kVectorBits / 8 > kLineBytes) {
+      prefetch_lines<kVectors / 2 * kVectorBits / 8>(opaque(row, byte_of(second)), 0);
+    }
+    if (!is_aligned) prefetch_at(row, byte_of(end) - 1);
   }
 
   int32_t end;
@@ -85,15 +87,19 @@ struct Tile {
   int32_t first;
 };
 
-// Calls visit(TypeTag<Tile>) with the tile for rows of `dim`.
-template <class Reader, class Visitor>
+// Eight vectors leave half of AVX2's registers free.
+template <class Scalar>
+using WidestTile = Tile<Scalar, 8>;
+
+// Calls visit(TypeTag<Tile>) with the tile for rows of `dim`. From a vector on, that must be a
+// multiple of the reader's kColumnsTogether.
+template <class Scalar, class Visitor>
 HWY_INLINE auto visit_tile(int32_t dim, const Visitor& visit) {
-  using Scalar = typename Reader::Scalar;
-  if (dim < kLanes<Scalar> || dim % Reader::kColumnsTogether != 0) {
+  if (dim < kLanes<Scalar>) {
     return visit(TypeTag<Tile<Scalar, 1, /*kIsPartial=*/true>>{});
   }
-  // Eight leave half of AVX2's registers free.
-  if (dim > 4 * kLanes<Scalar>) return visit(TypeTag<Tile<Scalar, 8>>{});
+  if (dim > 6 * kLanes<Scalar>) return visit(TypeTag<WidestTile<Scalar>>{});
+  if (dim > 4 * kLanes<Scalar>) return visit(TypeTag<Tile<Scalar, 6>>{});
   if (dim > 2 * kLanes<Scalar>) return visit(TypeTag<Tile<Scalar, 4>>{});
   return dim > kLanes<Scalar> ? visit(TypeTag<Tile<Scalar, 2>>{})
                               : visit(TypeTag<Tile<Scalar, 1>>{});
@@ -110,7 +116,9 @@ HWY_INLINE void sum_tile(const Reader& reader, Rows& rows, Range range, const Ti
   for (int64_t index = range.begin; index < range.end;) {
     const auto& part = rows.holding(index);
     for (const int64_t end = smaller(range.end, part.range.end); index < end; ++index) {
-      reader.request(part.later(index), tile);
+      if (part.prefetching != Prefetching::kNone) {
+        reader.request(part.later(index), tile, part.prefetching == Prefetching::kAligned);
+      }
       const std::byte* row = part.row(index);
       if (HWY_UNLIKELY(row == nullptr)) continue;
       const Vector<Scalar> factor = reader.weigh(row, hn::Set(tag, part.weight(index)), biases);
@@ -142,11 +150,11 @@ HWY_INLINE void sum_tiles(const Reader& reader, Rows& rows, Range range, int32_t
     sum_tile(reader, rows, range, Tile(column, dim), target, vectors,
              (static_cast<void>(kVector), hn::Zero(Tag<typename Reader::Scalar>()))...);
     column += Tile::kColumns;
-  } while (!Tile::kIsWholeRow && column < dim);
+  } while (!Tile::kIsAlone && column < dim);
 }
 
 // Sums the weighted rows of `range`, in order, and skips those that are null.
-// rows.holding(index) gives that row and some later ones, in the manner of StagedRows.
+// rows.holding(index) gives that row and some later ones, as StagedTerms does.
 template <class Tile, class Reader, class Rows>
 HWY_INLINE void sum_rows(const Reader& reader, Rows& rows, Range range, int32_t dim,
                          const SumTarget& target) {

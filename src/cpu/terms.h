@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cpu/plan.h"
+#include "cpu/prefetch.h"
 #include "cpu/threads.h"
 #include "ops/tables.h"
 
@@ -76,7 +77,7 @@ class Terms {
   int64_t count_;
 };
 
-// Some adjacent terms' gradients, in the manner of StagedRows.
+// Some adjacent terms' gradients.
 struct StagedTerms {
   // A gradient's rows often share few of a cache's sets, which could not keep more.
   static constexpr int kDistance = 8;
@@ -84,6 +85,7 @@ struct StagedTerms {
   Range range;
   const Term* terms;
   int64_t offset;  // Of the layer and the strip.
+  Prefetching prefetching = Prefetching::kAnyRows;
 
   [[nodiscard]] const std::byte* row(int64_t index) const {
     return terms[index - range.begin].gradient + offset;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
+#include "cpu/prefetch.h"
 #include "ops/rope.h"
 
 // How RoPE walks through its tokens. A tile is some tokens of one sequence, whose angles are
@@ -34,7 +35,6 @@ struct Tiling {
   bool prefetches;
 
   explicit Tiling(const RopeProblem& problem) {
-    constexpr int64_t kLeastBytesToPrefetch = 1 << 20;
     const auto bytes_of = [&](int64_t numbers) {
       return round_up(larger<int64_t>(numbers, 1) * scalar_bytes(problem.type), kAlignment);
     };
