@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -147,6 +148,18 @@ HWY_INLINE hn::Vec<LaneTag> load_lanes(LaneTag tag, const hn::TFromD<LaneTag>* f
   }
 }
 
+// The first `count` lanes of `values`, and then those of `others`.
+template <class LaneTag, class Count>
+HWY_INLINE hn::Vec<LaneTag> first_lanes([[maybe_unused]] LaneTag tag, [[maybe_unused]] Count count,
+                                        hn::Vec<LaneTag> values,
+                                        [[maybe_unused]] hn::Vec<LaneTag> others) {
+  if constexpr (std::is_integral_v<Count>) {
+    return hn::IfThenElse(hn::FirstN(tag, count), values, others);
+  } else {
+    return values;
+  }
+}
+
 // Loads `count` elements from `column` on. The other lanes are zero.
 template <class Format, class Count>
 HWY_INLINE Vector<typename Format::Scalar> load(const void* row, int32_t column, Count count) {
@@ -176,6 +189,18 @@ HWY_INLINE void for_each_vector(int32_t dim, const Visitor& visit) {
   }
   if (column < dim) visit(column, dim - column);
 }
+
+// The rules in core/ are scalar, so they run in a plain loop over a vector's lanes, which the
+// compiler vectorizes.
+using Lanes = std::array<float, kLanes<float>>;
+
+template <class Visitor>
+HWY_INLINE void for_each_lane(const Visitor& visit) {
+#pragma GCC unroll 1  // Unrolled first, it might stay scalar.
+  for (int lane = 0; lane < kLanes<float>; ++lane) visit(lane);
+}
+
+HWY_INLINE Floats vector_of(const Lanes& lanes) { return hn::LoadU(kFloats, lanes.data()); }
 
 // NaN stays NaN, which Min and Max do not promise.
 template <class Values>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <mutex>
 #include <optional>
@@ -11,7 +12,7 @@
 #include "core/quantization.h"
 #include "cpu/copy.h"
 #include "cpu/plan.h"
-#include "cpu/rows.h"
+#include "cpu/prefetch.h"
 #include "cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -44,70 +45,92 @@ struct Values {
   int64_t stride;  // In elements.
   int32_t dim;
 
-  // Calls visit(floats, first column, width) on each block of columns.
+  // Calls visit(floats, column, count) on each vector of columns. The other lanes are zero.
   template <class Visitor>
-  void for_each_block(const Visitor& visit) const {
-    const int64_t bytes = element_bytes(type);
-    std::array<float, kBlockColumns> gathered;
+  HWY_INLINE void for_each(const Visitor& visit) const {
     std::array<float, kBlockColumns> widened;
     for (int32_t first = 0; first < dim; first += kBlockColumns) {
       const int32_t width = smaller(dim - first, kBlockColumns);
-      const std::byte* from = data + (first * stride * bytes);
-      if (stride != 1) {
-        auto* to = reinterpret_cast<std::byte*>(gathered.data());
-        StridedCopy{width, bytes, stride * bytes, bytes}(from, to);
-        from = to;
-      }
-      if (type != FloatType::kFloat32) {
-        row_converter(type, FloatType::kFloat32)(from, widened.data(), width, 1);
-      }
-      visit(type == FloatType::kFloat32 ? reinterpret_cast<const float*>(from) : widened.data(),
-            first, width);
+      const bool is_ready = type == FloatType::kFloat32 && stride == 1;
+      const float* block = is_ready ? reinterpret_cast<const float*>(data) + first
+                                    : widen(first, width, widened.data());
+      for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+        visit(load<Float32>(block, column, count), first + column, count);
+      });
     }
   }
 
-  [[nodiscard]] Extent extent() const {
-    Extent whole;
-    for_each_block([&](const float* block, int32_t /*first*/, int32_t width) HWY_ATTR {
-      Extent part;  // A local one stays in vector registers.
-      for (int32_t column = 0; column < width; ++column) part.add(block[column]);
-      whole.merge(part);
+  HWY_NOINLINE const float* widen(int32_t first, int32_t width, float* widened) const {
+    const int64_t bytes = element_bytes(type);
+    const std::byte* from = data + (first * stride * bytes);
+    std::array<std::byte, kBlockColumns * sizeof(float)> gathered;
+    if (stride != 1) {
+      std::byte* to =
+          type == FloatType::kFloat32 ? reinterpret_cast<std::byte*>(widened) : gathered.data();
+      StridedCopy{width, bytes, stride * bytes, bytes}(from, to);
+      from = to;
+    }
+    if (type == FloatType::kFloat16) convert_row<Float16, Float32>(from, widened, width, 1);
+    if (type == FloatType::kBFloat16) convert_row<BFloat16, Float32>(from, widened, width, 1);
+    return widened;
+  }
+
+  // Extent::add in each lane.
+  [[nodiscard]] HWY_INLINE Extent extent() const {
+    auto least = hn::Set(kInts, INT32_MAX);
+    auto greatest = hn::Set(kInts, INT32_MIN);
+    for_each([&](Floats values, int32_t /*column*/, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+      const auto bits = hn::BitCast(kInts, values);
+      const auto keys =
+          hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), hn::Set(kInts, INT32_MAX)));
+      least = hn::Min(least, first_lanes(kInts, count, keys, least));
+      greatest = hn::Max(greatest, first_lanes(kInts, count, keys, greatest));
     });
-    return whole;
+    return {hn::ReduceMin(kInts, least), hn::ReduceMax(kInts, greatest)};
   }
 };
 
-// RowScales::encode in each lane, a byte for each code.
-void encode_codes(const float* values, int32_t width, RowScales scales, uint8_t* codes) {
-  const hn::Rebind<uint8_t, FloatTag> tag;
-  for_each_vector<float>(width, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
-    const Floats raised =
-        hn::Sub(load<Float32>(values, column, count), hn::Set(kFloats, scales.origin));
+// Stores `count` codes of kBits, from `column` on. The unused bits of the last byte are zero.
+template <int kBits, class Count>
+HWY_INLINE void store_codes(hn::Vec<decltype(kInts)> codes, std::byte* row, int32_t column,
+                            Count count) {
+  constexpr int32_t kCodesPerByte = 8 / kBits;
+  const hn::Rebind<uint8_t, FloatTag> unpacked;
+  const hn::Repartition<hwy::UnsignedFromSize<kCodesPerByte>, decltype(unpacked)> groups;
+  const hn::Rebind<uint8_t, decltype(groups)> packed;
+  auto bits = hn::BitCast(
+      groups, hn::DemoteTo(unpacked, first_lanes(kInts, count, codes, hn::Zero(kInts))));
+  auto* to = reinterpret_cast<uint8_t*>(row) + (column / kCodesPerByte);
+  const size_t bytes = ceil_div<int32_t>(count, kCodesPerByte);
+  if constexpr (kBits == 8) {
+    hn::StoreN(bits, packed, to, bytes);
+  } else {
+    bits = hn::Or(bits, hn::ShiftRight<8 - kBits>(bits));
+    if constexpr (kBits == 2) bits = hn::Or(bits, hn::ShiftRight<12>(bits));
+    hn::StoreN(hn::TruncateTo(packed, bits), packed, to, bytes);
+  }
+}
+
+// RowScales::encode in each lane.
+template <int kBits>
+HWY_INLINE void encode_codes(const Values& values, const RowScales scales, std::byte* codes) {
+  values.for_each([&](Floats some, int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    const Floats raised = hn::Sub(some, hn::Set(kFloats, scales.origin));
     const Floats steps = hn::Mul(raised, hn::Set(kFloats, scales.codes_per_unit));
     const Floats clamped = hn::Clamp(steps, hn::Zero(kFloats), hn::Set(kFloats, scales.top_code));
-    hn::StoreN(hn::DemoteTo(tag, hn::NearestInt(clamped)), tag, codes + column, count);
+    store_codes<kBits>(hn::NearestInt(clamped), codes, column, count);
   });
 }
 
-// Only the last block of a row may leave a byte part empty.
-template <int kBits>
-void store_codes(const Values& values, const RowScales& scales, uint8_t* to) {
-  constexpr int32_t kCodesPerByte = 8 / kBits;
-  values.for_each_block([&](const float* block, int32_t first, int32_t width) HWY_ATTR {
-    uint8_t* packed = to + (first / kCodesPerByte);
-    std::array<uint8_t, kBlockColumns> codes;
-    encode_codes(block, width, scales, kBits == 8 ? packed : codes.data());
-    if constexpr (kBits < 8) {
-      const int32_t bytes = ceil_div(width, kCodesPerByte);
-      std::fill_n(codes.data() + width, (bytes * kCodesPerByte) - width, 0);
-      for (int32_t byte = 0; byte < bytes; ++byte) {
-        uint8_t bits = 0;
-        for (int32_t code = 0; code < kCodesPerByte; ++code) {
-          bits |= codes[(byte * kCodesPerByte) + code] << (code * kBits);
-        }
-        packed[byte] = bits;
-      }
-    }
+HWY_INLINE void encode_float8(const Values& values, const Float8 float8, std::byte* row) {
+  values.for_each([&](Floats some, int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+    Lanes lanes;
+    std::array<int32_t, kLanes<float>> codes;
+    hn::StoreU(some, kFloats, lanes.data());
+    for_each_lane([&](int lane) ROWPOOL_CPU_INLINE_LAMBDA {
+      codes[lane] = static_cast<int32_t>(float8.encode(lanes[lane]));
+    });
+    store_codes<8>(hn::LoadU(kInts, codes.data()), row, column, count);
   });
 }
 
@@ -117,19 +140,37 @@ void store_scales(const RowScales& scales, std::byte* to) {
   std::memcpy(to, pair.data(), sizeof(pair));
 }
 
-void store_coded_row(const Values& values, Coding coding, const RowScales& scales, std::byte* row) {
-  auto* codes = reinterpret_cast<uint8_t*>(row + coding.codes_offset());
-  if (coding.bits() == 8) store_codes<8>(values, scales, codes);
-  if (coding.bits() == 4) store_codes<4>(values, scales, codes);
-  if (coding.bits() == 2) store_codes<2>(values, scales, codes);
-  const auto store =
-      coding.codes == Codes::kInt8Back ? store_scales<Float32> : store_scales<Float16>;
-  store(scales, row + coding.scales_offset(values.dim));
+HWY_INLINE void store_coded_row(const Values& values, Coding coding, const RowScales& scales,
+                                std::byte* row) {
+  std::byte* codes = row + coding.codes_offset();
+  if (coding.bits() == 8) encode_codes<8>(values, scales, codes);
+  if (coding.bits() == 4) encode_codes<4>(values, scales, codes);
+  if (coding.bits() == 2) encode_codes<2>(values, scales, codes);
+  std::byte* pair = row + coding.scales_offset(values.dim);
+  coding.codes == Codes::kInt8Back ? store_scales<Float32>(scales, pair)
+                                   : store_scales<Float16>(scales, pair);
 }
 
 Values values_at(const Table& table, const QuantizeProblem& problem, int64_t position) {
   return {problem.values + (position * problem.row_stride * element_bytes(problem.type)),
           problem.type, problem.column_stride, table.dim};
+}
+
+// Whether these rows' values are all so small that any format can store them.
+bool are_modest(const Table& table, const QuantizeProblem& problem, Range positions) {
+  constexpr float kLimit = 0x1p14F;
+  // Rows without gaps are read as longer ones.
+  const bool has_gaps = problem.column_stride != 1 || problem.row_stride != table.dim;
+  const int64_t step = has_gaps ? 1 : ceil_div(kBlockColumns, table.dim);
+  auto greatest = hn::Zero(kInts);  // As integers, a NaN is above any number.
+  for (int64_t position = positions.begin; position < positions.end; position += step) {
+    Values values = values_at(table, problem, position);
+    values.dim *= static_cast<int32_t>(smaller(step, positions.end - position));
+    values.for_each([&](Floats some, int32_t /*column*/, auto /*count*/) ROWPOOL_CPU_INLINE_LAMBDA {
+      greatest = hn::Max(greatest, hn::BitCast(kInts, hn::Abs(some)));
+    });
+  }
+  return hn::ReduceMax(kInts, greatest) <= bit_cast<int32_t>(kLimit);
 }
 
 // 0 if the row can be stored.
@@ -146,26 +187,34 @@ rowpool_fault_kind check_row(const Table& table, const QuantizeProblem& problem,
   return fits ? 0 : ROWPOOL_FAULT_RANGE;
 }
 
-void store_row(const Table& table, const QuantizeProblem& problem, int64_t position,
-               uint32_t number) {
-  const Values values = values_at(table, problem, position);
-  std::byte* row = problem.storage + table.row_offset(number);
-  if (!table.coding.is_set()) {
-    const ConvertRow encode = row_converter(FloatType::kFloat32, table.type);
-    values.for_each_block([&](const float* block, int32_t first, int32_t width) {
-      encode(block, row + (int64_t{first} * element_bytes(table.type)), width, 1);
-    });
-  } else if (table.coding.codes == Codes::kFloat8) {
-    values.for_each_block([&](const float* block, int32_t first, int32_t width) HWY_ATTR {
-      const Float8 float8(table.coding);
-      std::transform(block, block + width, row + first, [float8](float value) {
-        return static_cast<std::byte>(float8.encode(value));
+HWY_FLATTEN void store_rows(const Table& given, const QuantizeProblem& problem,
+                            const Moves& moves) {
+  const Table table = given;  // The writes cannot alias it.
+  const bool has_scales = table.coding.scales_bytes() != 0;
+  // All the rows' scales come first, so that their divisions overlap.
+  std::array<RowScales, Moves::kMost> scales;
+  for (int at = 0; has_scales && at < moves.count; ++at) {
+    scales[at] = RowScales::of(values_at(table, problem, moves.positions[at]).extent(),
+                               table.coding, problem.recipe,
+                               [](float value) HWY_ATTR { return round_to<Float16>(value); });
+  }
+  for (int at = 0; at < moves.count; ++at) {
+    const Values values = values_at(table, problem, moves.positions[at]);
+    std::byte* row = problem.storage + table.row_offset(moves.rows[at]);
+    if (has_scales) {
+      prefetch(
+          address_at(values.data, moves.count * problem.row_stride * element_bytes(values.type)),
+          int64_t{values.dim} * element_bytes(values.type));
+      store_coded_row(values, table.coding, scales[at], row);
+    } else if (table.coding.is_set()) {
+      encode_float8(values, Float8(table.coding), row);
+    } else {
+      visit_format<float>(table.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
+        values.for_each([&](Floats some, int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
+          store<decltype(format)>(some, row, column, count);
+        });
       });
-    });
-  } else {
-    store_coded_row(values, table.coding,
-                    RowScales::of(values.extent(), table.coding, problem.recipe, round_to<Float16>),
-                    row);
+    }
   }
 }
 
@@ -188,44 +237,67 @@ HWY_AFTER_NAMESPACE();
 namespace rowpool::cpu {
 namespace {
 
+HWY_EXPORT(are_modest);
 HWY_EXPORT(check_row);
-HWY_EXPORT(store_row);
+HWY_EXPORT(store_rows);
 HWY_EXPORT(store_result);
 
-// Calls visit(position in the values, row of the table) for each row that is to be stored.
+// Calls visit(Moves) on all the rows that are to be stored.
 template <class Visitor>
-void for_each_row(const Table& table, const Threads& threads, const QuantizeProblem& problem,
-                  const Visitor& visit) {
+void for_some_rows(const Table& table, const Threads& threads, const QuantizeProblem& problem,
+                   const Visitor& visit) {
+  constexpr int kCachedColumns = 2048;
+  const int most = clamp(kCachedColumns / table.dim, 1, Moves::kMost);
   const Lookup* lookups = problem.plan == nullptr ? nullptr : plan_of(problem).lookups;
   const int64_t count =
       lookups == nullptr ? int64_t{table.rows} : plan_of(problem).header->num_lookups;
   threads.share(count, least_rows_per_task(table.dim), [&](Range share) {
+    Moves moves;
     for (int64_t index = share.begin; index < share.end; ++index) {
       if (lookups == nullptr) {
-        visit(index, static_cast<uint32_t>(index));
+        moves.add(index, static_cast<uint32_t>(index));
       } else if (index + 1 == count || lookups[index + 1].key != lookups[index].key) {
-        visit(lookups[index].position, lookups[index].key);
+        moves.add(lookups[index].position, lookups[index].key);
       }
+      if (moves.count < most && index + 1 < share.end) continue;
+      visit(moves);
+      moves.count = 0;
     }
   });
+}
+
+bool are_all_modest(const Table& table, const Threads& threads, const QuantizeProblem& problem) {
+  std::atomic<bool> all{true};
+  const int64_t count = problem.plan == nullptr ? int64_t{table.rows} : problem.batch.num_ids;
+  threads.share(count, least_rows_per_task(table.dim), [&](Range share) {
+    if (all && !HWY_DYNAMIC_DISPATCH(are_modest)(table, problem, share)) all = false;
+  });
+  return all;
+}
+
+void check_rows(const Table& table, const Threads& threads, const QuantizeProblem& problem) {
+  std::mutex mutex;
+  std::optional<Fault> first;
+  for_some_rows(table, threads, problem, [&](const Moves& moves) {
+    for (int at = 0; at < moves.count; ++at) {
+      const int64_t position = moves.positions[at];
+      const rowpool_fault_kind kind = HWY_DYNAMIC_DISPATCH(check_row)(table, problem, position);
+      if (kind == 0) continue;
+      const std::scoped_lock lock(mutex);
+      if (first && first->position < position) continue;
+      first = {ROWPOOL_OPERATOR_QUANTIZE, kind, 0, position, 0, table.rows};
+    }
+  });
+  if (first) throw Error(ROWPOOL_BAD_VALUE, describe(*first));
 }
 
 }  // namespace
 
 void quantize_rows(const Table& table, const Threads& threads, const QuantizeProblem& problem) {
   log_line("cpu quantize: ", table.type_name(), " rows of ", table.dim);
-  std::mutex mutex;
-  std::optional<Fault> first;
-  for_each_row(table, threads, problem, [&](int64_t position, uint32_t /*row*/) {
-    const rowpool_fault_kind kind = HWY_DYNAMIC_DISPATCH(check_row)(table, problem, position);
-    if (kind == 0) return;
-    const std::scoped_lock lock(mutex);
-    if (first && first->position < position) return;
-    first = {ROWPOOL_OPERATOR_QUANTIZE, kind, 0, position, 0, table.rows};
-  });
-  if (first) throw Error(ROWPOOL_BAD_VALUE, describe(*first));
-  for_each_row(table, threads, problem, [&](int64_t position, uint32_t row) {
-    HWY_DYNAMIC_DISPATCH(store_row)(table, problem, position, row);
+  if (!are_all_modest(table, threads, problem)) check_rows(table, threads, problem);
+  for_some_rows(table, threads, problem, [&](const Moves& moves) {
+    HWY_DYNAMIC_DISPATCH(store_rows)(table, problem, moves);
   });
 }
 

@@ -62,18 +62,6 @@ HWY_NOINLINE void store_block(const Block& values, int32_t width, const Rounding
   });
 }
 
-// The rules in core/ are scalar, so they run in a plain loop over a vector's lanes, which the
-// compiler vectorizes.
-using Lanes = std::array<float, kLanes<float>>;
-
-template <class Visitor>
-HWY_INLINE void for_each_lane(const Visitor& visit) {
-#pragma GCC unroll 1  // Unrolled first, it might stay scalar.
-  for (int lane = 0; lane < kLanes<float>; ++lane) visit(lane);
-}
-
-HWY_INLINE Floats vector_of(const Lanes& lanes) { return hn::LoadU(kFloats, lanes.data()); }
-
 HWY_INLINE void add_squares(const Lanes& lanes, int32_t count, Floats& squares) {
   Floats values = vector_of(lanes);
   if (count < kLanes<float>) values = hn::IfThenElseZero(hn::FirstN(kFloats, count), values);

@@ -42,9 +42,12 @@ HWY_INLINE void write_rows(const SpanLookup& lookup, Range ids, const Write& wri
 template <class To, class Reader>
 HWY_NOINLINE HWY_FLATTEN void decode_rows(const Reader reader, const SpanLookup& lookup,
                                           Range ids) {
+  constexpr int64_t kBytesAhead = 16 * kLineBytes;
   const int32_t dim = lookup.table.dim;
+  const int64_t bytes = int64_t{dim} * element_bytes(To::kType);
   const typename Reader::Scalar scale = lookup.problem.scale;
   write_rows(lookup, ids, [=](const std::byte* from, std::byte* to) ROWPOOL_CPU_INLINE_LAMBDA {
+    prefetch(address_at(to, kBytesAhead), bytes);
     decode_row<To>(reader, from, to, dim, scale);
   });
 }
