@@ -30,8 +30,8 @@ apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
 .PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
-	test-bang test-vendors test-private-device test-wheel test-cpu-only emulator lint lint-deep \
-	hip hip-newer kernel-budget sanitize-gpu wheel clean
+	test-arm test-bang test-vendors test-private-device test-wheel test-cpu-only emulator lint \
+	lint-deep hip hip-newer kernel-budget sanitize-gpu wheel clean
 
 help:
 	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
@@ -83,6 +83,12 @@ test-private-device: setup-test
 	cmake --build --preset emulator --target rowpool_torch private_device
 	ctest --preset emulator --tests-regex '^private_device$$'
 
+test-arm: setup-test
+	@scripts/apt-install.sh g++-aarch64-linux-gnu googletest qemu-user
+	cmake --preset aarch64 $(addprefix -D,$(LAUNCHERS))
+	cmake --build --preset aarch64
+	ctest --preset aarch64
+
 test-bang: setup-test
 	@scripts/apt-install.sh clang-19
 	cmake --preset bang-model $(addprefix -D,$(LAUNCHERS))
@@ -94,8 +100,8 @@ test-python: setup-test install
 	OMP_WAIT_POLICY=PASSIVE python -m pytest -m "not download" \
 		--numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal
 
-test-all: test test-bang test-vendors test-private-device hip hip-newer test-model test-wheel \
-	test-cpu-only lint-deep
+test-all: test test-arm test-bang test-vendors test-private-device hip hip-newer test-model \
+	test-wheel test-cpu-only lint-deep
 
 test-model: setup-test install
 	python -m pytest -m download

@@ -1,17 +1,21 @@
 # Finds or fetches Highway. Sets highway_target, and highway_is_bundled if an installed tree must
 # carry its own copy.
 
-set(highway_pin 1.4.0)
+if(NOT highway_pin)
+  set(highway_pin 1.4.0)
+endif()
 set(highway_prefix ${PROJECT_BINARY_DIR}/highway-${highway_pin})
 
 find_package(hwy 1.2 CONFIG QUIET)
 find_program(ROWPOOL_MICROMAMBA micromamba)
-if(NOT hwy_FOUND AND ROWPOOL_MICROMAMBA AND NOT CMAKE_CROSSCOMPILING)
+if(NOT hwy_FOUND AND ROWPOOL_MICROMAMBA AND (highway_conda_options OR NOT CMAKE_CROSSCOMPILING))
   execute_process(
     COMMAND ${ROWPOOL_MICROMAMBA} create --yes --quiet --prefix ${highway_prefix}
             --override-channels --channel conda-forge --no-deps libhwy=${highway_pin}
+            ${highway_conda_options}
     COMMAND_ERROR_IS_FATAL ANY)
-  find_package(hwy ${highway_pin} CONFIG REQUIRED PATHS ${highway_prefix} NO_DEFAULT_PATH)
+  find_package(hwy ${highway_pin} CONFIG REQUIRED PATHS ${highway_prefix} NO_DEFAULT_PATH
+    NO_CMAKE_FIND_ROOT_PATH)
 endif()
 
 set(highway_is_bundled TRUE)

@@ -1,9 +1,11 @@
 #include "ops/backend.h"
 
+#include <cstdlib>
 #include <memory>
 #include <string>
 
 #include "core/arena.h"
+#include "core/error.h"
 #include "cpu/bags.h"
 #include "cpu/forward.h"
 #include "cpu/gather.h"
@@ -36,13 +38,28 @@ namespace {
 
 HWY_EXPORT(target_name);
 
-std::string compiled_targets() {
+std::string names_of(int64_t targets) {
   std::string names;
-  for (int64_t rest = HWY_TARGETS; rest != 0; rest &= rest - 1) {
+  for (int64_t rest = targets; rest != 0; rest &= rest - 1) {
     if (!names.empty()) names += ',';
     names += hwy::TargetName(rest & -rest);
   }
   return names;
+}
+
+// Highway takes the best instruction set that is not disabled.
+bool follow_wanted_target() {
+  const char* wanted = std::getenv("ROWPOOL_CPU_TARGET");
+  if (wanted == nullptr || *wanted == '\0') return false;
+  const int64_t offered = HWY_TARGETS & hwy::SupportedTargets();
+  for (int64_t rest = offered; rest != 0; rest &= rest - 1) {
+    const int64_t target = rest & -rest;
+    if (names_of(target) != wanted) continue;
+    hwy::DisableTargets(target - 1);
+    return true;
+  }
+  fail(ROWPOOL_UNSUPPORTED, "ROWPOOL_CPU_TARGET is '", wanted, "', but this processor has only ",
+       names_of(offered));
 }
 
 class CpuTableKernels final : public TableKernels {
@@ -145,13 +162,14 @@ class CpuDevice final : public Device {
 };
 
 std::unique_ptr<Device> open_device(const rowpool_context_options& options) {
+  [[maybe_unused]] static const bool kFollows = follow_wanted_target();
   return std::make_unique<CpuDevice>(options);
 }
 
 }  // namespace
 
 const Backend& backend() {
-  static const std::string kTargets = compiled_targets();
+  static const std::string kTargets = names_of(HWY_TARGETS);
   static const Backend kBackend{"cpu", kTargets.c_str(), [] { return 1; }, open_device};
   return kBackend;
 }
