@@ -35,7 +35,8 @@ add_library(rowpool_cases OBJECT
   index_select_test.cc int8_output_test.cc known_faults_test.cc large_test.cc lookup_test.cc
   optimizer_test.cc quantize_test.cc quantized_embedding_test.cc quantized_lookup_test.cc
   random_test.cc remapping_test.cc renorm_test.cc repeatability_test.cc rope_decode_test.cc
-  rope_fusion_test.cc rope_test.cc rounding_test.cc update_test.cc workspace_test.cc)
+  rope_fusion_test.cc rope_test.cc rounding_test.cc sharing_test.cc update_test.cc
+  workspace_test.cc)
 target_link_libraries(rowpool_cases PUBLIC rowpool_harness Threads::Threads)
 target_compile_options(rowpool_cases PRIVATE -O0)
 
