@@ -14,7 +14,8 @@ def test_every_quantized_workload_is_timed_and_checked(bench, device):
     assert [result for result in report["results"] if result["status"] == "failed"] == []
     assert status == 0
     contenders = [result["contender"] for result in report["results"]]
-    assert contenders == ["rowpool", "compat", "fbgemm_gpu", "limit"] * 8  # Shrunk: none is quoted.
+    peers = ["fbgemm_gpu", "torch"] if device == "cpu" else ["fbgemm_gpu"]
+    assert contenders == ["rowpool", "compat", *peers, "limit"] * 8  # Shrunk: none is quoted.
     has_fbgemm = device == "cpu" and importlib.util.find_spec("fbgemm_gpu")
     for result in report["results"]:
         if result["contender"] != "fbgemm_gpu" or has_fbgemm:
