@@ -14,6 +14,12 @@ constexpr int64_t kIdsBetweenCuts = 1024;
 // An id or a bag costs its row, and about a cache line more.
 constexpr int64_t cost_of_row(int64_t bytes) { return bytes + kLineBytes; }
 
+// No more than the pieces that the cuts can make.
+int count_shares(int64_t cost, Cuts cuts, int64_t ids, int64_t bags) {
+  const int64_t pieces = bags + (cuts == Cuts::kAnywhere ? ids : ids / kIdsBetweenCuts);
+  return static_cast<int>(clamp<int64_t>(pieces, 1, count_tasks(cost, kLeastBytesPerTask)));
+}
+
 // The last bag, from `low` on, that has at most `items` ids and bags before it.
 int32_t find_bag(const Batch& batch, int32_t low, int64_t items) {
   int32_t high = batch.num_bags;
@@ -77,7 +83,7 @@ BagSplit::BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts)
 
 BagSplit::BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts)
     : BagSplit(batch, cuts) {
-  if (most_tasks(layout, batch) == 1) return;
+  if (most_tasks(layout, batch, cuts) == 1) return;
   // Calls visit(a feature's items, the cost of each), and returns the cost of all.
   const auto for_each_feature = [&](const auto& visit) {
     Range items{0, 0};
@@ -93,7 +99,7 @@ BagSplit::BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts)
     return cost;
   };
   const int64_t whole = for_each_feature([](auto... /*feature*/) {});
-  const int shares = count_tasks(whole, kLeastBytesPerTask);
+  const int shares = count_shares(whole, cuts, ids_in_use_, batch.num_bags);
   int share = 1;
   for_each_feature([&](int64_t first_item, Range costs, int64_t each) {
     for (; share < shares && whole / shares * share < costs.end; ++share) {
@@ -102,10 +108,10 @@ BagSplit::BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts)
   });
 }
 
-int BagSplit::most_tasks(const TableLayout& layout, const Batch& batch) {
-  const int64_t widest = int64_t{layout.widest_dim + 1} * sizeof(double);
-  return count_tasks((int64_t{batch.num_ids} + batch.num_bags) * cost_of_row(widest),
-                     kLeastBytesPerTask);
+int BagSplit::most_tasks(const TableLayout& layout, const Batch& batch, Cuts cuts) {
+  const int64_t widest = int64_t{layout.widest_dim + 1} * int64_t{sizeof(double)};
+  const int64_t items = int64_t{batch.num_ids} + batch.num_bags;
+  return count_shares(items * cost_of_row(widest), cuts, batch.num_ids, batch.num_bags);
 }
 
 int64_t BagSplit::items_before(int32_t bag) const {

@@ -85,7 +85,7 @@ class BagSplit {
   BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts);
 
   // Of the latter, for any ids and offsets.
-  static int most_tasks(const TableLayout& layout, const Batch& batch);
+  static int most_tasks(const TableLayout& layout, const Batch& batch, Cuts cuts);
 
   [[nodiscard]] int tasks() const { return tasks_; }
   [[nodiscard]] int32_t ids_in_use() const { return ids_in_use_; }

@@ -23,6 +23,11 @@ bool look_up_span(const TableLayout& layout, const ForwardProblem& problem, cons
   return look_up({layout, problem, table, span, results, window}) && !window.saw_bad_id();
 }
 
+Cuts cuts_for(Pooling pooling) {
+  if (pooling == Pooling::kNone) return Cuts::kAnywhere;
+  return pooling == Pooling::kMax ? Cuts::kBetweenBags : Cuts::kInLongBags;
+}
+
 // Returns false at a fault.
 bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProblem problem,
                  const Attempt& attempt) {
@@ -32,9 +37,8 @@ bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProbl
     zero_rows(layout, threads, problem, {0, attempt.skipped});
     problem.output.data = output_row(problem, attempt.skipped);
   }
-  const Cuts of_bags = layout.pooling == Pooling::kMax ? Cuts::kBetweenBags : Cuts::kInLongBags;
-  const BagSplit split(layout, problem.batch, pooled ? of_bags : Cuts::kAnywhere);
-  const PartialSums partial_sums(layout, split);
+  const BagSplit split(layout, problem.batch, cuts_for(layout.pooling));
+  const PartialSums partial_sums(layout, problem.batch, split);
   log_line("cpu forward: ", split.ids_in_use(), " ids, ", split.tasks(), " tasks");
   const bool sound = split.run(threads, [&](const BagSpan& span) {
     const Results results =
@@ -54,7 +58,8 @@ bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProbl
 
 size_t look_up_workspace_bytes(const TableLayout& layout, const Batch& batch, bool int8_output) {
   if (!int8_output) return 0;
-  return BagSplit::most_tasks(layout, batch) * Results::int8_workspace_per_task(layout);
+  return BagSplit::most_tasks(layout, batch, cuts_for(layout.pooling)) *
+         Results::int8_workspace_per_task(layout);
 }
 
 void look_up(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {

@@ -7,14 +7,16 @@
 
 namespace rowpool::cpu {
 
-PartialSums::PartialSums(const TableLayout& layout, const BagSplit& split)
-    : stride_(round_up<int64_t>(int64_t{layout.widest_dim} * scalar_bytes(layout.tables[0].type),
-                                kLineBytes)) {
-  if (layout.pooling == Pooling::kNone) return;
-  for (int task = 1; task < split.tasks() && sums_ == nullptr; ++task) {
-    // NOLINTNEXTLINE(modernize-make-unique): that would clear it.
-    if (split.continues_bag(task)) sums_.reset(new std::byte[stride_ * 2 * split.tasks()]);
+PartialSums::PartialSums(const TableLayout& layout, const Batch& batch, const BagSplit& split) {
+  ends_[0] = 0;
+  for (int task = 1; task < split.tasks(); ++task) {
+    ends_[task] = ends_[task - 1];
+    if (layout.pooling == Pooling::kNone || !split.continues_bag(task)) continue;
+    const Table& table = table_of(layout, batch.place_of(split.first_bag_of(task)));
+    ends_[task] += 2 * round_up<int64_t>(int64_t{table.dim} * scalar_bytes(table.type), kLineBytes);
   }
+  // NOLINTNEXTLINE(modernize-make-unique): that would clear it.
+  if (const int64_t bytes = ends_[split.tasks() - 1]; bytes > 0) sums_.reset(new std::byte[bytes]);
 }
 
 void PartialSums::finish(const TableLayout& layout, const ForwardProblem& problem,

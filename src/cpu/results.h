@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,10 +17,12 @@ namespace rowpool::cpu {
 // the first of another.
 class PartialSums {
  public:
-  PartialSums(const TableLayout& layout, const BagSplit& split);
+  PartialSums(const TableLayout& layout, const Batch& batch, const BagSplit& split);
 
   [[nodiscard]] std::byte* of(int task, BagPart part) const {
-    return sums_.get() + (((2 * task) + (part == BagPart::kFirst ? 1 : 0)) * stride_);
+    const int cut = part == BagPart::kFirst ? task + 1 : task;
+    const int64_t each = (ends_[cut] - ends_[cut - 1]) / 2;
+    return sums_.get() + ends_[cut - 1] + (part == BagPart::kFirst ? 0 : each);
   }
 
   // Adds each bag's parts in order, and writes its result. The batch must be sound.
@@ -31,7 +34,8 @@ class PartialSums {
   void finish_bag(const TableLayout& layout, const ForwardProblem& problem, const BagSplit& split,
                   int first_task) const;
 
-  int64_t stride_;
+  // Of the two sums beside the cut at each task's start, if it is in a bag.
+  std::array<int64_t, kMostTasks> ends_;
   std::unique_ptr<std::byte[]> sums_;  // Null if no bag is cut.
 };
 

@@ -71,7 +71,7 @@ TEST(CpuSplit, GivesOutEachIdOnceAndEachBagsResultOnce) {
     const Job job({1 + static_cast<int32_t>(random() % 900), 16}, lengths);
     for (const Cuts cuts : {Cuts::kBetweenBags, Cuts::kInLongBags}) {
       const BagSplit split(job.layout, job.batch, cuts);
-      ASSERT_LE(split.tasks(), BagSplit::most_tasks(job.layout, job.batch));
+      ASSERT_LE(split.tasks(), BagSplit::most_tasks(job.layout, job.batch, cuts));
       int64_t next_id = 0;
       int32_t next_bag = 0;
       job.walk(split, [&](const BagSpan& span, int32_t bag, Range ids) {
@@ -84,6 +84,12 @@ TEST(CpuSplit, GivesOutEachIdOnceAndEachBagsResultOnce) {
       ASSERT_EQ(next_bag, job.batch.num_bags);
     }
   }
+}
+
+// Each task has a row of an int8 output's workspace.
+TEST(CpuSplit, AFewVeryWideBagsMakeNoMoreTasksThanBags) {
+  const Job job({1 << 20}, {64, 1});
+  EXPECT_EQ(BagSplit::most_tasks(job.layout, job.batch, Cuts::kInLongBags), 2);
 }
 
 // A workspace is sized for the most ids, and must serve for fewer.

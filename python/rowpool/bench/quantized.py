@@ -1,6 +1,7 @@
 """The I workloads: many quantized tables in one call."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ QUOTED_NOTE = "FBGEMM 1.6.0 on this model of card by the same method, not rerun"
 QUOTED_MICROSECONDS = {
     "I1": 221, "I2": 267, "I3": 278, "I4": 151, "I5": 298, "I6": 9.3, "I7": 119, "I8": 119,
 }  # fmt: skip
+TORCH_NOTE = "its integer rows give float32, twice the bytes; without pooling it takes bags of one"
 # What each id may add to the error of a sum: on a GPU, FBGEMM decodes in float16.
 FLOAT32_ERROR, FLOAT16_ERROR = 1e-5, 2e-3
 
@@ -121,9 +123,11 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
         [Bags(ids.int(), lengths) for ids, lengths in batch] for batch in draw_batches(work, device)
     ]
     names = CONTENDERS if options.peers else (ROWPOOL, ADAPTER)
-    checks = {contender: partial(_checked, contender) for contender in names}
+    checks: dict[str, Callable[..., Round[torch.Tensor]]] = {
+        contender: partial(_checked, contender) for contender in names
+    }
     if options.peers and device.type == "cpu":
-        checks[TORCH] = partial(_checked_torch)
+        checks[TORCH] = _checked_torch
     for contender, check in checks.items():
         checked = partial(check, work, batches, device)
         try:
@@ -131,7 +135,7 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
                 result = time_checked(name, "forward", contender, checked)
         except MissingError as error:
             result = Result(name, "forward", contender, "missing", note=str(error))
-        yield result
+        yield replace(result, note=result.note or TORCH_NOTE) if contender == TORCH else result
         release_memory()
     if options.peers and options.is_as_quoted:
         yield Result(name, "forward", QUOTED, "quoted", QUOTED_MICROSECONDS[name], note=QUOTED_NOTE)

@@ -1,6 +1,7 @@
 """Results as a table and as JSON."""
 
 import json
+import os
 import platform
 import statistics
 import sys
@@ -70,6 +71,7 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
         "device": str(device),
         "device_name": torch.cuda.get_device_name(device) if device.type == "cuda" else _cpu_name(),
         "threads": torch.get_num_threads(),
+        "huge_pages": _who_has_huge_pages(),
         "versions": {**versions, "python": platform.python_version()},
     }
 
@@ -137,6 +139,7 @@ def _heading(setting: dict[str, Any]) -> list[str]:
     facts = [setting["device_name"]]
     if setting["device"] == "cpu":
         facts.append(f"{setting['threads']} threads")
+        facts.append(f"huge pages for {setting['huge_pages']}")
     facts += [f"{what} divided by {by}" for what, by in setting["divisors"].items() if by > 1]
     if setting["copy_gb_per_second"]:
         facts.append(f"copies at {setting['copy_gb_per_second']:.0f} GB/s")
@@ -153,6 +156,15 @@ def _cell(result: Result, first: Result) -> str:
     if result is not first and first.microseconds:
         text += f" ({result.microseconds / first.microseconds:.2f}x)"
     return text
+
+
+def _who_has_huge_pages() -> str:
+    """Rowpool asks for them, and PyTorch's allocator only under THP_MEM_ALLOC_ENABLE=1."""
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    mode = setting.read_text() if setting.exists() else "[never]"
+    if "[never]" in mode:
+        return "none"
+    return "all" if "[always]" in mode or os.environ.get("THP_MEM_ALLOC_ENABLE") == "1" else ROWPOOL
 
 
 def _cpu_name() -> str:
