@@ -40,6 +40,7 @@ bool try_look_up(const TableLayout& layout, const Threads& threads, ForwardProbl
   const BagSplit split(layout, problem.batch, cuts_for(layout.pooling));
   const PartialSums partial_sums(layout, problem.batch, split);
   log_line("cpu forward: ", split.ids_in_use(), " ids, ", split.tasks(), " tasks");
+  if (pooled) touch_pages(layout, threads, problem);
   const bool sound = split.run(threads, [&](const BagSpan& span) {
     const Results results =
         span.part == BagPart::kNone

@@ -85,6 +85,20 @@ std::byte* output_row(const ForwardProblem& problem, int64_t row) {
   return problem.int8_output ? output.data + (row * output.stride) : output.at(row, 0);
 }
 
+void touch_pages(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem) {
+  constexpr int64_t kPageBytes = 2 << 20;
+  constexpr int64_t kLeastPages = 8;
+  const int64_t rows = problem.batch.batch_size;
+  if (layout.features.size() == 1) return;
+  const int64_t bytes = rows * layout.output_columns * element_bytes(problem.output.type);
+  const int64_t pages = smaller(bytes / kPageBytes, rows);
+  if (pages < kLeastPages) return;
+  threads.share(pages, 1, [&](Range share) {
+    for (int64_t page = share.begin; page < share.end; ++page)
+      *output_row(problem, page * rows / pages) = {};
+  });
+}
+
 void zero_rows(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
                Range rows) {
   const int32_t dim = layout.output_columns;

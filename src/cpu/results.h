@@ -89,6 +89,10 @@ class Results {
 // Of an output of any type.
 std::byte* output_row(const ForwardProblem& problem, int64_t row);
 
+// Writes to each huge page of a large pooled output. If they are new, each is then cleared by one
+// thread, and not by all that begin their features in it.
+void touch_pages(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem);
+
 // Of an unpooled output.
 void zero_rows(const TableLayout& layout, const Threads& threads, const ForwardProblem& problem,
                Range rows);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -41,20 +42,34 @@ class Threads {
   Threads(rowpool_parallel_for parallel_for, void* pool)
       : parallel_for_(parallel_for), pool_(pool) {}
 
-  // Calls task(index) for each index below `count`. A task must not throw.
+  // Calls task(index) for each index below `count`, which is at most kMostTasks. A task must not
+  // throw.
   template <class Task>
   void run(int count, const Task& task) const {
     if (count == 1) {
       task(0);
       return;
     }
-    // Workers draw from one queue, so uneven tasks balance even in a pool with a fixed schedule.
-    std::atomic<int> next{0};
-    auto drain = [&]() noexcept {
-      for (int index = next++; index < count; index = next++) task(index);
+    // A worker starts at its own task and goes on from there, so a thread keeps to its own part of
+    // the memory. Then it takes what is left from the end, which balances even a fixed schedule.
+    std::array<std::atomic<bool>, kMostTasks> taken{};
+    std::atomic<bool> all_taken{false};
+    const auto try_to_run = [&](int index) {
+      if (taken[index].load(std::memory_order_relaxed) || taken[index].exchange(true)) return false;
+      task(index);
+      return true;
+    };
+    auto drain = [&](int index) noexcept {
+      if (all_taken) return;
+      while (index < count && try_to_run(index)) ++index;
+      for (index = count; index > 0; --index) try_to_run(index - 1);
+      all_taken = true;
     };
     run_workers(
-        count, [](void* data, int64_t /*worker*/) { (*static_cast<decltype(drain)*>(data))(); },
+        count,
+        [](void* data, int64_t worker) {
+          (*static_cast<decltype(drain)*>(data))(static_cast<int>(worker));
+        },
         &drain);
   }
 
