@@ -105,11 +105,12 @@ class CodeReader {
 
   HWY_INLINE void skip(int32_t columns) { codes_offset_ += columns / kCodesPerByte; }
 
-  // An aligned row's last codes may still start a line, if the scales come before them.
+  // An aligned row of up to a line comes with its scales. A longer one's codes need not be aligned.
   template <class Tile>
   HWY_INLINE void request(const std::byte* row, const Tile& tile, bool is_aligned) const {
-    if (!is_aligned || row_bytes_ > kLineBytes)
-      tile.template prefetch<kBits>(row, codes_offset_, false);
+    if (!is_aligned || row_bytes_ > kLineBytes) {
+      tile.template prefetch<kBits>(row, codes_offset_, /*is_aligned=*/false);
+    }
     prefetch_at(row, scales_offset_);
   }
 

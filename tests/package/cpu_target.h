@@ -13,9 +13,8 @@
 
 #include "rowpool/rowpool.hpp"
 
-// The conformance suite sees only this machine's best instruction set. This runs what differs
-// between them, conversions, codes, optimizers, rotations and row tails, on each one that the
-// machine has.
+// What differs between instruction sets, in more detail than the conformance suite has:
+// conversions, codes, optimizers, rotations and row tails, on each one that the machine has.
 namespace cpu_target {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
