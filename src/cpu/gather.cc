@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kLeastIdsPerCheck = 1 << 15;
 // Costs are in bytes copied. Finding a row costs as much as copying a few.
 constexpr int64_t kCostOfRow = 16;
-constexpr int64_t kLeastCostPerTask = 1 << 17;
+constexpr int64_t kLeastCostPerTask = 1 << 16;
 // The processor overlaps the reads of shorter rows by itself.
 constexpr int64_t kLeastRowBytesToPrefetch = 32;
 
