@@ -53,8 +53,9 @@ void sum_staged(const Table& table, const StagedBags& given, Range columns,
     }
     // A feature's results may lie too far apart for the processor to foresee them.
     if (places.stride > result_bytes) {
-      for (int64_t at = 0; at < result_bytes; at += kLineBytes)
+      for (int64_t at = 0; at < result_bytes; at += kLineBytes) {
         prefetch_at(place, (kBagsAhead * places.stride) + at);
+      }
     }
     sum_rows<Tile>(reader, rows, ids, width,
                    {place, places.type, bags.divisors == nullptr ? 1 : bags.divisors[bag]});

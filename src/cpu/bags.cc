@@ -123,8 +123,8 @@ void BagSplit::cut_after(int64_t items) {
   const int32_t bag = find_bag(batch_, previous.bag, items);
   if (bag == batch_.num_bags) return;
   const int64_t begin = items_before(bag) - bag;
-  const int64_t last = larger(items_before(bag + 1) - bag - 2, begin);
-  int64_t within = cuts_ == Cuts::kBetweenBags ? 0 : clamp(items - bag, begin, last) - begin;
+  const auto most = larger<int64_t>(items_before(bag + 1) - bag - 2 - begin, 0);  // Its last id.
+  int64_t within = cuts_ == Cuts::kBetweenBags ? 0 : clamp<int64_t>(items - bag - begin, 0, most);
   if (cuts_ == Cuts::kInLongBags) within -= within % kIdsBetweenCuts;
   const auto position = static_cast<int32_t>(larger<int64_t>(begin + within, previous.position));
   if (bag == previous.bag && position == previous.position) return;

@@ -63,8 +63,9 @@ HWY_FLATTEN void find_maxima_of(const SpanLookup& lookup, int32_t bag, Range ids
     lookup.window.for_each_row(
         ids, [&](int64_t position, const std::byte* row, const std::byte* later) HWY_ATTR {
           prefetch(address_at(later, first * kElementBytes), width * kElementBytes);
-          if (row != nullptr)
+          if (row != nullptr) {
             maxima.template add<Format>(row + (first * kElementBytes), width, position);
+          }
         });
     visit_format<Scalar>(problem.output.type, [&](auto format) ROWPOOL_CPU_INLINE_LAMBDA {
       convert_row<Wide<Scalar>, decltype(format)>(maxima.values.data(),
@@ -92,8 +93,9 @@ HWY_EXPORT(pick_finder);
 bool find_maxima(const SpanLookup& lookup) {
   const auto find = HWY_DYNAMIC_DISPATCH(pick_finder)(lookup.table.type);
   return lookup.for_some_bags([&](int32_t first, int32_t count, const int32_t* starts) {
-    for (int32_t bag = 0; bag < count; ++bag)
+    for (int32_t bag = 0; bag < count; ++bag) {
       find(lookup, first + bag, {starts[bag], starts[bag + 1]});
+    }
   });
 }
 

@@ -68,7 +68,7 @@ bool list_lookups(const TableLayout& layout, const Attempt attempt, const BagSpa
     for (int64_t position = part.begin; position < part.end; ++position) {
       const int64_t id = batch.ids[position];
       uint32_t key = table.first_key + static_cast<uint32_t>(id);
-      if (__builtin_expect(static_cast<uint64_t>(id) >= plain, 0)) {
+      if (is_unlikely(static_cast<uint64_t>(id) >= plain)) {
         const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
         if (found.faults > 0 && !attempt.is_repaired) return false;
         key = is_row(found.row) && !table.frozen ? table.first_key + found.row : key_of_left_out;

@@ -14,6 +14,10 @@ constexpr int64_t kLeastBytesToPrefetch = 1 << 20;
 // kAligned is for rows that touch no more lines than their bytes need.
 enum class Prefetching : uint8_t { kNone, kAligned, kAnyRows };
 
+[[gnu::always_inline]] inline bool is_unlikely(bool condition) {
+  return __builtin_expect(static_cast<int64_t>(condition), 0) != 0;
+}
+
 // It may lie outside any object, as that of a bad id does.
 [[gnu::always_inline]] inline const std::byte* address_at(const void* base, uintptr_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)

@@ -214,6 +214,7 @@ HWY_INLINE auto visit_reader(const Table& table, const Visitor& visit) {
 template <class To, class Reader, class Scalar>
 HWY_INLINE void decode_row(const Reader& reader, const std::byte* row, void* to, int32_t dim,
                            Scalar factor) {
+  // NOLINTBEGIN(misc-const-correctness): they change with scales.
   [[maybe_unused]] Vector<Scalar> scales;
   if constexpr (Reader::kHasScales) scales = reader.scales(row);
   for_each_vector<Scalar>(dim, [&](int32_t column, auto count) ROWPOOL_CPU_INLINE_LAMBDA {
@@ -223,6 +224,7 @@ HWY_INLINE void decode_row(const Reader& reader, const std::byte* row, void* to,
     }
     store<To>(hn::Mul(values, hn::Set(Tag<Scalar>(), factor)), to, column, count);
   });
+  // NOLINTEND(misc-const-correctness)
 }
 
 }  // namespace rowpool::cpu::HWY_NAMESPACE

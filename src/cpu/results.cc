@@ -94,8 +94,9 @@ void touch_pages(const TableLayout& layout, const Threads& threads, const Forwar
   const int64_t pages = smaller(bytes / kPageBytes, rows);
   if (pages < kLeastPages) return;
   threads.share(pages, 1, [&](Range share) {
-    for (int64_t page = share.begin; page < share.end; ++page)
+    for (int64_t page = share.begin; page < share.end; ++page) {
       *output_row(problem, page * rows / pages) = {};
+    }
   });
 }
 

@@ -49,7 +49,7 @@ class Terms {
 
   // Calls visit(items), an array of structs that have the terms' keys.
   template <class Visitor>
-  auto visit_keys(const Visitor& visit) const {
+  [[nodiscard]] auto visit_keys(const Visitor& visit) const {
     return piece_ != nullptr ? visit(lookups_) : visit(merged_);
   }
 
@@ -100,7 +100,7 @@ class TermWindow {
   TermWindow(const Terms& terms, int64_t end) : terms_(terms), end_of_terms_(end) {}
 
   [[gnu::always_inline]] StagedTerms holding(int64_t index, int64_t offset) {
-    if (__builtin_expect(index < range_.begin || index >= range_.end, 0)) stage(index);
+    if (is_unlikely(index < range_.begin || index >= range_.end)) stage(index);
     return {range_, staged_.data(), offset};
   }
 

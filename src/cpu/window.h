@@ -64,15 +64,15 @@ class RowWindow {
  private:
   void resolve(int64_t first, int64_t count);
 
+  alignas(kLineBytes) std::array<const std::byte*, kMostIds + kFarthestPrefetch> rows_;
   const Table& table_;
   const Batch& batch_;
   const std::byte* first_row_;
   Range ids_;
-  Prefetching prefetching_;
-  int distance_;
   Range staged_{0, 0};
   bool saw_bad_id_ = false;
-  alignas(kLineBytes) std::array<const std::byte*, kMostIds + kFarthestPrefetch> rows_;
+  Prefetching prefetching_;
+  int distance_;
 };
 
 }  // namespace rowpool::cpu

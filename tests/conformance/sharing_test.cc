@@ -47,7 +47,8 @@ TEST_P(Sharing, OneLongBagIsPooledByManyTasks) {
 
 TEST_P(Sharing, LongBagsOfEveryTypeAreJoined) {
   for (const rowpool_pooling pooling : {ROWPOOL_POOLING_SUM, ROWPOOL_POOLING_MEAN}) {
-    Tester tester = Tester(GetParam()).pooling(pooling).bags(kLongBags).pruned(0.1).forward_only();
+    const Tester tester =
+        Tester(GetParam()).pooling(pooling).bags(kLongBags).pruned(0.1).forward_only();
     Tester(tester).every_type(40, 70).remapped(60).weighted().check();
     Tester(tester).table(9, 40).table(30, 200, ROWPOOL_INT4_BACK).output(ROWPOOL_INT8_BACK).check();
     Tester(tester).table(9, 64).table(7, 24).blocks(2, {4, 7, 0}).output(ROWPOOL_FLOAT16).check();

@@ -66,8 +66,9 @@ TEST(CpuSplit, GivesOutEachIdOnceAndEachBagsResultOnce) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   for (int round = 0; round < 200; ++round) {
     std::vector<int64_t> lengths(1 + (random() % 30));
-    for (int64_t& length : lengths)
+    for (int64_t& length : lengths) {
       length = static_cast<int64_t>((random() % 5 * 1024) + (random() % 3));
+    }
     const Job job({1 + static_cast<int32_t>(random() % 900), 16}, lengths);
     for (const Cuts cuts : {Cuts::kBetweenBags, Cuts::kInLongBags}) {
       const BagSplit split(job.layout, job.batch, cuts);
