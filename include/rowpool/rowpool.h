@@ -15,6 +15,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The version of this header. A program built with it works with every later library. */
+#define ROWPOOL_VERSION_MAJOR 0
+#define ROWPOOL_VERSION_MINOR 1
+#define ROWPOOL_VERSION_PATCH 0
+
 #define ROWPOOL_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -88,7 +93,7 @@ enum {
 
 typedef struct rowpool_backend_info {
   size_t size;
-  const char* name;    /* "cpu", "cuda" or "hip". */
+  const char* name;    /* "cpu", or the vendor as ROWPOOL_GPU names it, such as "cuda". */
   const char* targets; /* The instruction sets that were compiled, separated by commas. */
   int32_t num_devices; /* 0 if the machine has no such device, or no driver. */
   int32_t reserved;    /* 0. */
@@ -523,8 +528,7 @@ typedef struct rowpool_update_args {
   const rowpool_host_tables* host; /* As in rowpool_forward_args. */
 } rowpool_update_args;
 
-/* The workspace for an update, or a gradient, whose `num_pieces` batches have `num_ids` ids in all.
- */
+/* The workspace for an update or a gradient of `num_pieces` batches, with `num_ids` ids in all. */
 ROWPOOL_API rowpool_status rowpool_tables_query_update_workspace(const rowpool_tables* tables,
                                                                  int64_t num_pieces,
                                                                  int64_t num_ids, size_t* bytes);
