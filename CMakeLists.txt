@@ -4,7 +4,11 @@ set(vendor_toolchain ${CMAKE_CURRENT_LIST_DIR}/cmake/toolchains/${ROWPOOL_GPU}.c
 if(EXISTS ${vendor_toolchain} AND NOT CMAKE_TOOLCHAIN_FILE)
   set(CMAKE_TOOLCHAIN_FILE ${vendor_toolchain})
 endif()
-project(rowpool VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS include/rowpool/rowpool.h version_lines REGEX "^#define ROWPOOL_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/rowpool/rowpool.h)
+project(rowpool VERSION ${version} LANGUAGES C CXX)
 
 set(ROWPOOL_GPU auto CACHE STRING "GPU vendor: auto (cuda if nvcc is found), cuda, hip, maca, hpcc, musa, corex, bang, emulator, bang-model or none")
 option(ROWPOOL_CPU "Build the CPU back end, which needs Highway and OpenMP" ON)
@@ -47,8 +51,6 @@ target_sources(rowpool PRIVATE
 target_include_directories(rowpool
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE src)
-set_property(SOURCE src/api/status.cc PROPERTY
-  COMPILE_DEFINITIONS ROWPOOL_VERSION="${PROJECT_VERSION}")
 
 if(ROWPOOL_CPU)
   include(cmake/Cpu.cmake)

@@ -18,4 +18,11 @@ rowpool_status rowpool::set_last_error(rowpool_status status, const char* functi
 
 const char* rowpool_last_error() { return last_error.data(); }
 
-const char* rowpool_version() { return ROWPOOL_VERSION; }
+// The outer macro expands its argument before the inner one quotes it.
+#define ROWPOOL_QUOTE(text) #text
+#define ROWPOOL_TEXT(number) ROWPOOL_QUOTE(number)
+
+const char* rowpool_version() {
+  return ROWPOOL_TEXT(ROWPOOL_VERSION_MAJOR) "." ROWPOOL_TEXT(
+      ROWPOOL_VERSION_MINOR) "." ROWPOOL_TEXT(ROWPOOL_VERSION_PATCH);
+}

@@ -1,5 +1,7 @@
 """`python -m rowpool info`."""
 
+import importlib.metadata
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +12,11 @@ import rowpool
 from rowpool import _ops
 
 
-def test_the_version_is_the_projects():
-    project = (Path(__file__).parents[2] / "CMakeLists.txt").read_text()
-    assert f"project(rowpool VERSION {rowpool.__version__} " in project
+def test_the_library_and_the_package_have_the_headers_version():
+    header = (Path(__file__).parents[2] / "include/rowpool/rowpool.h").read_text()
+    version = ".".join(re.findall(r"#define ROWPOOL_VERSION_\w+ (\d+)", header))
+    assert rowpool.__version__ == version
+    assert importlib.metadata.version("rowpool") == version
 
 
 def test_info_says_what_was_built_and_found():
