@@ -1,5 +1,5 @@
 # Each target installs what it needs: apt packages that are missing, and Python's into .venv.
-# See docs/development.md.
+# See docs/contributing.md.
 
 PYTHON ?= python3
 GPU ?= auto
