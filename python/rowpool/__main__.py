@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from rowpool import _info, _selftest, bench
+from rowpool.bench import chart
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,9 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands.add_parser("info", help="show what was built and which devices were found")
     commands.add_parser("selftest", help="run the conformance suite on a device")
     bench.add_arguments(commands.add_parser("bench", help="measure speed beside installed peers"))
+    chart.add_arguments(commands.add_parser("chart", help="draw the results of bench as an SVG"))
     args = parser.parse_args(argv)
     if args.command == "bench":
         return bench.run(args)
+    if args.command == "chart":
+        return chart.run(args)
     print(_info.describe())
     return 0
 

@@ -35,7 +35,7 @@ def test_published_gathers_move_the_same_bytes():
 
 
 def test_the_gather_limit_is_its_bytes_at_the_copy_bandwidth(bench, monkeypatch):
-    monkeypatch.setattr(gather, "copy_bandwidth", lambda _: 2.0)
+    monkeypatch.setattr("rowpool.bench.limit.copy_bandwidth", lambda _: 2.0)
     monkeypatch.setattr("rowpool.bench.command.copy_bandwidth", lambda _: 2.0)
     _, report = bench("G3", "--device", "cpu", "--no-peers")
     limits = [one["microseconds"] for one in report["results"] if one["contender"] == "limit"]

@@ -43,7 +43,7 @@ def test_one_wrong_id_fails_the_forward(failure, monkeypatch, name, table):
 def test_rows_are_random_in_every_column(device, row_format):
     work = QuantizedWorkload("", [Table(500, 32, 1)], 1, row_format=row_format)
     tables, (rows,) = quantized.CONTENDERS["rowpool"](work, torch.device(device))
-    quantized._fill(rows, row_format)
+    quantized._fill([rows], row_format)
     values = tables.dequantize(0)
     assert values.abs().max() <= 1.001
     assert values.std(0).min() > 0.3

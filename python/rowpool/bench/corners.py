@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import rowpool
-from rowpool.bench.family import Family, Options, time_checked
+from rowpool.bench.family import Family, Options, tabulate_with_summaries, time_checked
 from rowpool.bench.reference import compare
-from rowpool.bench.report import ROWPOOL, TORCH, Result, tabulate
+from rowpool.bench.report import ROWPOOL, TORCH, Result
 from rowpool.bench.timing import Round
 from rowpool.bench.workloads import BATCHES
 
@@ -112,10 +112,4 @@ def _measure(name: str, work: Corner, options: Options) -> Iterator[Result]:
         yield time_checked(name, work.phase, who, partial(checked, call))
 
 
-def _tabulate(results: list[Result]) -> list[str]:
-    return tabulate(
-        [replace(one, phase=f"{one.phase}: {WORKLOADS[one.workload].summary}") for one in results]
-    )
-
-
-FAMILY = Family(WORKLOADS, _measure, _tabulate)
+FAMILY = Family(WORKLOADS, _measure, partial(tabulate_with_summaries, WORKLOADS))

@@ -1,18 +1,18 @@
 """What a family of workloads gives the command, and the steps that all families share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import torch
 
+from rowpool.bench import quoted
 from rowpool.bench.memory import free_bytes, release_memory
 from rowpool.bench.reference import MismatchError
 from rowpool.bench.report import ROWPOOL, Result, tabulate
 from rowpool.bench.timing import Round
 
 PHASES = ("forward", "step")
-QUOTED_DEVICE = "NVIDIA H100 80GB HBM3"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Options:
     def is_as_quoted(self) -> bool:
         """Whether times that were measured elsewhere apply to this run."""
         is_whole = self.device.type == "cuda" and self.rows_by == 1
-        return is_whole and torch.cuda.get_device_name(self.device) == QUOTED_DEVICE
+        return is_whole and torch.cuda.get_device_name(self.device) == quoted.DEVICE
 
 
 class Shape(Protocol):
@@ -55,9 +55,19 @@ class Family(Generic[Work]):
         needs, free = work.bytes_needed() / 1e9, free_bytes(options.device) / 1e9
         if needs > free:
             note = f"{name} needs {needs:.1f} GB and {free:.1f} GB are free; try --shrink"
-            return (Result(name, phase, ROWPOOL, "skipped", note=note) for phase in options.phases)
+            for phase in options.phases:
+                yield Result(name, phase, ROWPOOL, "skipped", note=note)
+            return
         torch.manual_seed(0)
-        return self.measure(name, work, options)
+        yield from self.measure(name, work, options)
+        if options.peers and options.is_as_quoted:
+            yield from (one for one in quoted.results(name) if one.phase in options.phases)
+
+
+def tabulate_with_summaries(workloads: Mapping[str, Shape], results: list[Result]) -> list[str]:
+    return tabulate(
+        [replace(one, phase=f"{one.phase}: {workloads[one.workload].summary}") for one in results]
+    )
 
 
 def time_checked(

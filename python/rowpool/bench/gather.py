@@ -11,9 +11,9 @@ import torch
 import rowpool
 from rowpool.bench.drop_ins import libraries, measure_forwards, measure_steps, step_call
 from rowpool.bench.family import Family, Options
-from rowpool.bench.limit import copy_bandwidth
+from rowpool.bench.limit import copy_limit
 from rowpool.bench.reference import PooledLookup, check_gathered
-from rowpool.bench.report import LIMIT, Result
+from rowpool.bench.report import Result
 from rowpool.bench.workloads import BATCHES, Bags
 
 EMBEDDING = "rowpool.embedding"
@@ -80,8 +80,7 @@ def _measure(name: str, work: Gather, options: Options) -> Iterator[Result]:
         else:
             yield from _steps(name, source, batches, options)
         if options.limit:
-            limit = work.bytes_moved(phase) / copy_bandwidth(options.device)
-            yield Result(name, phase, LIMIT, "ok", limit)
+            yield copy_limit(name, phase, work.bytes_moved(phase), options.device)
 
 
 def _forwards(

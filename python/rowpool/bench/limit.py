@@ -10,6 +10,7 @@ from functools import cache, partial
 
 import torch
 
+from rowpool.bench.report import LIMIT, Result
 from rowpool.bench.timing import Round
 from rowpool.bench.workloads import Batch, Workload, join, stack
 
@@ -35,6 +36,10 @@ def link_bandwidths(device: torch.device) -> tuple[float, float]:
         for to, source in [(there, host), (host, there)]
     )
     return inward, outward
+
+
+def copy_limit(name: str, phase: str, bytes_moved: int, device: torch.device) -> Result:
+    return Result(name, phase, LIMIT, "ok", bytes_moved / copy_bandwidth(device))
 
 
 def measure_limits(work: Workload, batches: list[Batch], device: torch.device) -> dict[str, float]:

@@ -26,11 +26,6 @@ from rowpool.bench.workloads import (
     join,
 )
 
-QUOTED = "fbgemm_h100"
-QUOTED_NOTE = "FBGEMM 1.6.0 on this model of card by the same method, not rerun"
-QUOTED_MICROSECONDS = {
-    "I1": 221, "I2": 267, "I3": 278, "I4": 151, "I5": 298, "I6": 9.3, "I7": 119, "I8": 119,
-}  # fmt: skip
 TORCH_NOTE = "its integer rows give float32, twice the bytes; without pooling it takes bags of one"
 # What each id may add to the error of a sum: on a GPU, FBGEMM decodes in float16.
 FLOAT32_ERROR, FLOAT16_ERROR = 1e-5, 2e-3
@@ -77,24 +72,24 @@ CONTENDERS: dict[str, Callable[[QuantizedWorkload, torch.device], Served]] = {
 }
 
 
-def _fill(rows: torch.Tensor, row_format: str) -> None:
+def _fill(tables: list[torch.Tensor], row_format: str) -> None:
     """With values from -1 to 1, in place. Each row has a scale and a bias of its own."""
-    halves = rows.view(torch.float16)
-    if row_format == "fp16":
-        halves.uniform_(-1, 1)
-        return
-    rows.view(torch.int64).random_(-(2**63), None)
     top_code = 255 if row_format == "int8" else 15
-    halves[:, 0].uniform_(1 / top_code, 1.5 / top_code)
-    halves[:, 1].uniform_(-1, -0.5)
+    for rows in tables:
+        halves = rows.view(torch.float16)
+        if row_format == "fp16":
+            halves.uniform_(-1, 1)
+        else:
+            rows.view(torch.int64).random_(-(2**63), None)
+            halves[:, 0].uniform_(1 / top_code, 1.5 / top_code)
+            halves[:, 1].uniform_(-1, -0.5)
 
 
 def _checked(
     contender: str, work: QuantizedWorkload, batches: list[Batch], device: torch.device
 ) -> Round[torch.Tensor]:
     module, tables = CONTENDERS[contender](work, device)
-    for rows in tables:
-        _fill(rows, work.row_format)
+    _fill(tables, work.row_format)
     calls = Round([partial(module, *join(batch)) for batch in batches], device)
     calls.run()
     error = FLOAT16_ERROR if (contender, device.type) == (FBGEMM, "cuda") else FLOAT32_ERROR
@@ -106,8 +101,7 @@ def _checked_torch(
     work: QuantizedWorkload, batches: list[Batch], device: torch.device
 ) -> Round[torch.Tensor]:
     _, tables = _quantized_tables(work, device)
-    for rows in tables:
-        _fill(rows, work.row_format)
+    _fill(tables, work.row_format)
     peer = TorchQuantized(work, tables)
     calls = Round([peer.call(batch) for batch in batches], device)
     calls.run()
@@ -137,8 +131,6 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
             result = Result(name, "forward", contender, "missing", note=str(error))
         yield replace(result, note=result.note or TORCH_NOTE) if contender == TORCH else result
         release_memory()
-    if options.peers and options.is_as_quoted:
-        yield Result(name, "forward", QUOTED, "quoted", QUOTED_MICROSECONDS[name], note=QUOTED_NOTE)
     if options.limit:
         yield Result(name, "forward", LIMIT, "ok", measure_limits(work, batches, device)["forward"])
 

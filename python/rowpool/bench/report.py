@@ -84,7 +84,7 @@ def format_text(setting: dict[str, Any], tables: list[list[str]], results: list[
     notes = dict.fromkeys(
         f"{one.contender} {one.status}: {one.note}" for one in results if one.note
     )
-    parts = [_heading(setting), *tables, list(notes) if results else ["Nothing has that phase."]]
+    parts = [heading(setting), *tables, list(notes) if results else ["Nothing has that phase."]]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
@@ -135,7 +135,7 @@ def format_time(microseconds: float) -> str:
     return f"{microseconds:.{2 if microseconds < 10 else 1}f}"
 
 
-def _heading(setting: dict[str, Any]) -> list[str]:
+def heading(setting: dict[str, Any]) -> list[str]:
     facts = [setting["device_name"]]
     if setting["device"] == "cpu":
         facts.append(f"{setting['threads']} threads")

@@ -10,9 +10,9 @@ from torch import Tensor
 import rowpool
 from rowpool.bench.drop_ins import checked_forward
 from rowpool.bench.family import Family, Options, time_checked
-from rowpool.bench.limit import copy_bandwidth
+from rowpool.bench.limit import copy_limit
 from rowpool.bench.reference import MismatchError, check_gathered
-from rowpool.bench.report import LIMIT, ROWPOOL, TORCH, Result, align, format_time, tabulate
+from rowpool.bench.report import ROWPOOL, TORCH, Result, align, format_time, tabulate
 from rowpool.bench.rope_formula import THETA, compare_heads, exactly_rotated, rotated
 from rowpool.bench.rope_workloads import (
     BASELINE,
@@ -27,11 +27,6 @@ from rowpool.bench.rope_workloads import (
 from rowpool.bench.timing import Round
 
 INDEX_SELECT = "torch.index_select"
-QUOTED_NOTE = "on this model of card by the same method, not rerun"
-QUOTED_MICROSECONDS: dict[str, dict[str, float]] = {
-    "flashinfer_h100": {"R1": 1.6, "R2": 2.0, "R3": 18.3, "R4": 132},
-    "compile_h100": {"R2": 3.3, "R4": 129},
-}
 
 Calls = Sequence[Callable[[], Any]]
 
@@ -104,12 +99,8 @@ def _measure(name: str, work: Rope, options: Options) -> Iterator[Result]:
         if WORKLOADS[name].tokens == 1:
             yield _time_index_select(name, batches, table)
         yield time(TORCH, _eager_calls(work, batches, table))
-        for who, times in QUOTED_MICROSECONDS.items():
-            if options.is_as_quoted and name in times:
-                yield Result(name, "forward", who, "quoted", times[name], note=QUOTED_NOTE)
     if options.limit:
-        limit = work.bytes_moved() / copy_bandwidth(options.device)
-        yield Result(name, "forward", LIMIT, "ok", limit)
+        yield copy_limit(name, "forward", work.bytes_moved(), options.device)
 
 
 def _tabulate(results: list[Result]) -> list[str]:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 import rowpool
 from rowpool.bench.family import Family, Options, time_checked
-from rowpool.bench.limit import copy_bandwidth
+from rowpool.bench.limit import copy_limit
 from rowpool.bench.reference import MismatchError
-from rowpool.bench.report import LIMIT, ROWPOOL, Result
+from rowpool.bench.report import ROWPOOL, Result
 from rowpool.bench.rope_formula import compare_heads, exactly_rotated
 from rowpool.bench.rope_workloads import (
     DTYPE,
@@ -138,8 +138,7 @@ def _measure(name: str, work: Fusion, options: Options) -> Iterator[Result]:
         batches = draw_tokens(work, options.device)
         yield time_checked(name, "forward", who, partial(layer.checked, who, batches, slots))
     if options.limit:
-        limit = work.bytes_moved() / copy_bandwidth(options.device)
-        yield Result(name, "forward", LIMIT, "ok", limit)
+        yield copy_limit(name, "forward", work.bytes_moved(), options.device)
 
 
 FAMILY = Family(WORKLOADS, _measure)

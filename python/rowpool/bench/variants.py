@@ -6,7 +6,7 @@ from functools import partial
 from typing import Self
 
 from rowpool import optim
-from rowpool.bench.family import Family, Options
+from rowpool.bench.family import Family, Options, tabulate_with_summaries
 from rowpool.bench.memory import release_memory
 from rowpool.bench.peers import Adapter, Contender, Rowpool
 from rowpool.bench.report import ROWPOOL, Result, align, tabulate
@@ -119,11 +119,5 @@ def _tabulate_shapes(results: list[Result]) -> list[str]:
     return [*tabulate(results), "", *align(cells, gap=3)]
 
 
-def _tabulate_optimizers(results: list[Result]) -> list[str]:
-    return tabulate(
-        [replace(one, phase=f"{one.phase}: {OPTIMIZERS[one.workload].summary}") for one in results]
-    )
-
-
 SHAPE_FAMILY = Family(SHAPES, _measure, _tabulate_shapes)
-OPTIMIZER_FAMILY = Family(OPTIMIZERS, _measure, _tabulate_optimizers)
+OPTIMIZER_FAMILY = Family(OPTIMIZERS, _measure, partial(tabulate_with_summaries, OPTIMIZERS))
