@@ -1,9 +1,8 @@
 """Embeddings for PyTorch: drop-in lookups, table-batched lookup to train and serve, and RoPE."""
 
-from torch.serialization import add_safe_globals as _add_safe_globals
-
-from rowpool import _ops, compat, nn, optim, rotary, transformers
-from rowpool._embedding import embedding, embedding_bag
+from rowpool import _ops, _public, compat, nn, optim, rotary, transformers
+from rowpool._embedding import embedding
+from rowpool._embedding_bag import embedding_bag
 from rowpool._faults import check
 from rowpool._index_select import index_select
 from rowpool._profile import load_profile
@@ -28,7 +27,7 @@ __all__ = [
     "transformers",
 ]
 
-QuantizedRows.__module__ = __name__  # For pickles, as in rowpool.nn.
-_add_safe_globals([QuantizedRows])  # Or torch.load would refuse it.
 
 __version__: str = _ops.version()
+
+_public.publish(globals(), values=True)

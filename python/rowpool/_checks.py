@@ -1,13 +1,16 @@
-"""The checks of types and devices that the table modules share."""
+"""The checks of tensors' types and devices."""
 
-from typing import Any
+import warnings
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from rowpool import _ops
 from rowpool._gpu import GPU_TYPE, is_gpu
-from rowpool._layout import AnyLayout, integer
+from rowpool._layout import AnyLayout
+from rowpool._numbers import integer
 
 Device = torch.device | str | int | None
 
@@ -24,7 +27,7 @@ def check_dtype(dtype: object, name: str, allowed: tuple[torch.dtype, ...]) -> N
 
 def check_tensor(value: object, name: str, allowed: tuple[torch.dtype, ...]) -> None:
     if not isinstance(value, Tensor):
-        raise TypeError(f"{name} is of type {type(value).__name__}; it must be a tensor")
+        refuse_non_tensors(**{name: value})
     check_dtype(value.dtype, name, allowed)
 
 
@@ -55,3 +58,28 @@ def check_runnable(layout_text: str, dtype: torch.dtype, device: torch.device) -
     if device.type not in _DEVICE_TYPES:
         raise ValueError(f"device is {device}; its type must be one of {_DEVICE_TYPES}")
     _ops.check_tables(layout_text, dtype, is_gpu(device))
+
+
+def warn_if_copied(table: Tensor, name: str) -> None:
+    if is_compiling() or table.is_contiguous() or table.dim() != 2:
+        return
+    if table.stride(1) != 1 and table.size(1) > 1:
+        # Attributed to this line, so that Python shows it once.
+        warnings.warn(
+            f"{name}'s last stride is not 1, so Rowpool copies all of it on every call; "
+            f"store {name}.contiguous() instead",
+            stacklevel=1,
+        )
+
+
+def refuse_non_tensors(**arguments: object) -> NoReturn:
+    name, value = next(item for item in arguments.items() if not isinstance(item[1], Tensor))
+    raise TypeError(f"{name} is of type {type(value).__name__}; it must be a tensor")
+
+
+def check_devices(rows: Tensor, *others: Tensor | None) -> None:
+    """For the fake kernels: a single meta tensor among real ones also brings a call to them."""
+    for other in others:
+        if other is not None and other.device != rows.device:
+            found = f"{rows.device} and {other.device}"
+            raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rowpool._checks import check_devices
 from rowpool._faults import UNRECORDED
-from rowpool._lookup import Lookup, check_devices, differentiable, without_autograd
+from rowpool._lookup import Lookup, differentiable, without_autograd
 
 NONE = -1  # For padding_idx and vocab_stop.
 POOLINGS = {"sum": 0, "mean": 1, "max": 3}  # As in rowpool_pooling.

@@ -4,7 +4,7 @@ import itertools
 import threading
 import weakref
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -17,6 +17,9 @@ from rowpool._internals import current_backward, graph_input, is_exporting
 # a module's number means nothing, so it uses one of these two.
 _SHARED = 0
 UNRECORDED = -1
+
+# PastFault's message: the poll found a fault, and nothing ran.
+PAST_FAULT = "an earlier lookup had a fault"
 
 _QUANTIZE = 6  # ROWPOOL_OPERATOR_QUANTIZE.
 _ROPE = 7  # ROWPOOL_OPERATOR_ROPE.
@@ -34,6 +37,12 @@ _raising = {_SHARED}
 
 class BadIndexError(IndexError, RuntimeError):
     """For a bad id PyTorch raises either of these, depending on the operator and its path."""
+
+
+def raise_as_torch_does(error: IndexError | MemoryError) -> NoReturn:
+    """The stable ABI can throw only the types of C++."""
+    kind = BadIndexError if isinstance(error, IndexError) else torch.OutOfMemoryError
+    raise kind(str(error)) from None
 
 
 def _claim_number(raises: bool) -> int:
@@ -86,9 +95,10 @@ class FaultRecord:
         return FaultRecord, (self.raises,)
 
     @classmethod
-    def for_option(cls, on_fault: str) -> "FaultRecord":
-        if on_fault not in ("raise", "count"):
-            raise ValueError(f"on_fault is {on_fault!r}; it must be 'raise' or 'count'")
+    def for_option(cls, on_fault: str, *others: str) -> "FaultRecord":
+        """`others` are the module's further choices, which only count."""
+        if on_fault not in (choices := ("raise", "count", *others)):
+            raise ValueError(f"on_fault is {on_fault!r}; it must be one of {choices}")
         return cls(raises=on_fault == "raise")
 
     def count(self) -> int:
@@ -130,6 +140,21 @@ class FaultRecord:
         if self.polls and _ops.count_faults(self.number):
             self.report_unless_deferred()
         return self.number
+
+
+class WithFaults:
+    """What a module with its own record offers."""
+
+    _faults: FaultRecord
+
+    @property
+    def fault_count(self) -> int:
+        """The faults that finished work has recorded, less those already raised or taken."""
+        return self._faults.count()
+
+    def take_faults(self) -> tuple[int, str]:
+        """Returns `fault_count` and one fault's message, and clears them. It does not wait."""
+        return self._faults.take()
 
 
 class _FixedRecord(FaultRecord):

@@ -6,15 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rowpool._checks import check_devices, refuse_non_tensors
 from rowpool._faults import FUNCTION_FAULTS, UNRECORDED
-from rowpool._lookup import (
-    Lookup,
-    check_devices,
-    differentiable,
-    mark_changed,
-    refuse_non_tensors,
-    without_autograd,
-)
+from rowpool._lookup import Lookup, differentiable, mark_changed, without_autograd
 
 
 def _resized(tensor: Tensor, dim: int, length: int) -> list[int]:

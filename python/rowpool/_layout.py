@@ -4,9 +4,10 @@ import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from rowpool import _formats
+from rowpool._numbers import integer
 from rowpool._placement import ON_DEVICE, Placement
 
 Pooling = Literal["sum", "mean", "none"]
@@ -217,10 +218,3 @@ def _decode(
     tables = tuple(kind(*itertools.islice(numbers, len(kind._fields))) for _ in range(num_tables))
     features = tuple(itertools.islice(numbers, next(numbers)))
     return (POOLINGS[pooling], tables, features), list(numbers) or [0], host
-
-
-def integer(value: Any, name: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} is {value!r}; it must be an integer") from None

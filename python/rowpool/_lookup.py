@@ -1,8 +1,7 @@
 """Runs a lookup operator by the cheapest route that autograd and the tracers allow."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,12 +9,9 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 import rowpool._ops  # noqa: F401 - It loads the operators.
-from rowpool._faults import BadIndexError, FaultRecord
+from rowpool._faults import PAST_FAULT, FaultRecord, raise_as_torch_does
 from rowpool._internals import are_transforms_active, is_in_dispatch_mode
 from rowpool._written_views import protect_written_views
-
-# PastFault's message: the poll found a fault, and nothing ran.
-PAST_FAULT = "an earlier lookup had a fault"
 
 # c10::ScalarType's numbers, which saved TorchScript fixes. An operator takes one a microsecond
 # sooner than it takes the dtype.
@@ -120,12 +116,6 @@ class Lookup:
             raise_as_torch_does(error)
 
 
-def raise_as_torch_does(error: IndexError | MemoryError) -> NoReturn:
-    """The stable ABI can throw only the types of C++."""
-    kind = BadIndexError if isinstance(error, IndexError) else torch.OutOfMemoryError
-    raise kind(str(error)) from None
-
-
 class _Gradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, compute: Any, transpose: Any, *_inputs: Tensor | None) -> Any:
@@ -158,28 +148,3 @@ def mark_changed(tensors: Tensor | Sequence[Tensor]) -> None:
     """Compiled code does this itself, for what an operator's schema says that it writes."""
     if not is_compiling():
         torch.autograd.graph.increment_version(tensors)
-
-
-def warn_if_copied(table: Tensor, name: str) -> None:
-    if is_compiling() or table.is_contiguous() or table.dim() != 2:
-        return
-    if table.stride(1) != 1 and table.size(1) > 1:
-        # Attributed to this line, so that Python shows it once.
-        warnings.warn(
-            f"{name}'s last stride is not 1, so Rowpool copies all of it on every call; "
-            f"store {name}.contiguous() instead",
-            stacklevel=1,
-        )
-
-
-def refuse_non_tensors(**arguments: object) -> NoReturn:
-    name, value = next(item for item in arguments.items() if not isinstance(item[1], Tensor))
-    raise TypeError(f"{name} is of type {type(value).__name__}; it must be a tensor")
-
-
-def check_devices(rows: Tensor, *others: Tensor | None) -> None:
-    """For the fake kernels: a single meta tensor among real ones also brings a call to them."""
-    for other in others:
-        if other is not None and other.device != rows.device:
-            found = f"{rows.device} and {other.device}"
-            raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")

@@ -9,15 +9,14 @@ import rowpool
 from rowpool._layout import Layout, PackedLayout
 
 
-def _find_library() -> Path:
-    # An editable install has two folders: the sources, and what was built.
-    for folder in rowpool.__path__:
-        if (library := Path(folder, "lib", "librowpool_torch.so")).exists():
-            return library
+def find_built(path: str) -> Path | None:
+    """An editable install has two folders: the sources, and what was built."""
+    return next(filter(Path.exists, (Path(folder, path) for folder in rowpool.__path__)), None)
+
+
+if (_library := find_built("lib/librowpool_torch.so")) is None:
     raise ImportError(f"lib/librowpool_torch.so is not in {rowpool.__path__}: install Rowpool")
-
-
-torch.ops.load_library(_find_library())
+torch.ops.load_library(_library)
 
 tables_forward = torch.ops.rowpool.tables_forward.default
 check_tables = torch.ops.rowpool._check_tables.default

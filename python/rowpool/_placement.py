@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from typing import Any, NamedTuple
+
+from rowpool._numbers import fraction
 
 
 class Placement(NamedTuple):
@@ -16,15 +17,15 @@ class Placement(NamedTuple):
         """By host table, in order, given the rows of every table."""
         on_host, given = self._indices(len(rows)), self.cache_fraction
         if not isinstance(given, Sequence):
-            if _check_fraction(given, "cache_fraction") and not on_host:
+            if fraction(given, "cache_fraction") and not on_host:
                 raise ValueError(f"cache_fraction is {given}, but there are no host_tables")
             given = [given if table in on_host else 0 for table in range(len(rows))]
         if len(given) != len(rows):
             raise ValueError(f"cache_fraction has {len(given)} entries for {len(rows)} tables")
-        for table, fraction in enumerate(given):
+        for table, share in enumerate(given):
             name = f"cache_fraction[{table}]"
-            if _check_fraction(fraction, name) and table not in on_host:
-                raise ValueError(f"{name} is {fraction}, but that table is not in host_tables")
+            if fraction(share, name) and table not in on_host:
+                raise ValueError(f"{name} is {share}, but that table is not in host_tables")
         return {table: math.ceil(given[table] * rows[table]) for table in sorted(on_host)}
 
     def _indices(self, count: int) -> set[int]:
@@ -44,11 +45,3 @@ class Placement(NamedTuple):
 
 
 ON_DEVICE = Placement()
-
-
-def _check_fraction(value: Any, name: str) -> float:
-    if not isinstance(value, Real):
-        raise TypeError(f"{name} is {value!r}; it must be a number")
-    if not 0 <= float(value) <= 1:
-        raise ValueError(f"{name} is {value}; it must be from 0 to 1")
-    return float(value)

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,11 +12,10 @@ from torch.compiler import is_compiling
 from rowpool import _formats
 from rowpool._capture import is_capturing
 from rowpool._checks import FLOAT_DTYPES, INDEX_DTYPES, Device, check_dtype, check_tensor
-from rowpool._faults import FUNCTION_FAULTS, BadIndexError, FaultRecord
+from rowpool._faults import FUNCTION_FAULTS, BadIndexError, FaultRecord, raise_as_torch_does
 from rowpool._gpu import gpu_module, is_gpu
 from rowpool._huge_pages import allocate
-from rowpool._layout import integer
-from rowpool._lookup import raise_as_torch_does
+from rowpool._numbers import integer
 from rowpool._quantized_ops import DEQUANTIZE, QUANTIZE
 
 _CHUNK_BYTES = 2**24  # The most that crosses between devices at once.
@@ -93,7 +92,7 @@ class QuantizedRows:
             raise_as_torch_does(error)
         return values
 
-    def update(self, ids: Tensor, values: Tensor, *, recipe: str = "default") -> None:
+    def replace_rows(self, ids: Tensor, values: Tensor, *, recipe: str = "default") -> None:
         """Quantizes `values[i]` into row `ids[i]`, in place. Of equal ids, the last counts."""
         replace_rows(FUNCTION_FAULTS, self, ids, values, recipe)
 
@@ -152,11 +151,22 @@ def _chunks(rows: Tensor) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, rows.size(0), step))
 
 
-def copy_rows(target: Tensor, source: Tensor) -> Tensor:
+def make_staging(sources: Sequence[Tensor], device: torch.device) -> Tensor | None:
+    """With it, `copy_rows` of these packed rows to `device` allocates nothing there."""
+    if not is_gpu(device) or all(is_gpu(rows.device) for rows in sources):
+        return None
+    size = max(min(rows.nbytes, max(_CHUNK_BYTES, rows.size(1))) for rows in sources)
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def copy_rows(target: Tensor, source: Tensor, staging: Tensor | None = None) -> Tensor:
     """Between devices, `copy_` would first make the whole of a padded table contiguous."""
     if not target.is_meta:
         for chunk in _chunks(target):
-            target[chunk].copy_(source[chunk])
+            part = source[chunk]
+            if staging is not None:
+                part = staging[: part.numel()].view(part.shape).copy_(part)
+            target[chunk].copy_(part)
     return target
 
 
@@ -188,6 +198,8 @@ def fill_rows(rows: QuantizedRows, values: Tensor, recipe: str, name: str) -> No
         try:
             arguments = (faults.number, data[chunk], rows._code, rows.dim)
             QUANTIZE(*arguments, values[chunk].to(data.device), *options)
+        except MemoryError as error:
+            raise_as_torch_does(error)
         except (ValueError, RuntimeError) as error:  # Not every PyTorch keeps the type.
             if not _BAD_ROW.search(message := str(error)):
                 raise

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowpool._lookup import Lookup, check_devices, without_autograd
+from rowpool._checks import check_devices
+from rowpool._lookup import Lookup, without_autograd
 
 
 def _fake_embedding(

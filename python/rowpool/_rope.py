@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from torch import SymInt, Tensor
 
+from rowpool._checks import refuse_non_tensors, warn_if_copied
 from rowpool._faults import FUNCTION_FAULTS
-from rowpool._lookup import mark_changed, refuse_non_tensors, warn_if_copied
+from rowpool._lookup import mark_changed
 from rowpool._rope_ops import FUSED_ROPE, FUSED_ROPE_IN_PLACE, ROPE, ROPE_IN_PLACE, refuse_gradients
 from rowpool.rotary import Frequencies, HeadNorm, PagedCache, Ragged
 

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from rowpool._checks import check_devices
 from rowpool._faults import IGNORED_FAULTS
 from rowpool._internals import below_autograd
-from rowpool._lookup import Lookup, check_devices, without_autograd
+from rowpool._lookup import Lookup, without_autograd
 
 
 def _empty_in_order_of(tensor: Tensor) -> Tensor:

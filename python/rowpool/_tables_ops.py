@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from rowpool import _ops
-from rowpool._lookup import check_devices, without_autograd
+from rowpool._checks import check_devices
+from rowpool._lookup import without_autograd
 
 # One call's ids, offsets, weights, blocks, plan and gradient. Several calls' follow one another.
 Piece = list[Any]

@@ -55,7 +55,7 @@ def embedding_bag(device):
 
 def quantized_rows(device):
     rows = rowpool.quantize(values(device, ROWS, DIM), "int4")
-    rows.update(ids_on(device, 3), values(device, 3, DIM))
+    rows.replace_rows(ids_on(device, 3), values(device, 3, DIM))
     return rows.data, rows.dequantize(), rowpool.embedding_bag(ids_on(device, 6, 5), rows)
 
 

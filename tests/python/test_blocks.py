@@ -52,7 +52,7 @@ def test_blocks_act_as_a_padded_batch(device, sizes, pooling, optimizer):
 def test_the_default_layout_is_part_major(device):
     blocks = make_tables(device, [(1, 4), (1, 8)]).blocks([[2, 1], [1, 3]])
     assert blocks.first_bags.tolist() == [0, 2, 3, 4, 7]
-    assert blocks.tensor[5:].tolist() == [0, 16, 8, 20]
+    assert blocks._tensor[5:].tolist() == [0, 16, 8, 20]
     assert (blocks.num_bags, blocks.parts, blocks.output_size) == (7, 2, 44)
 
 
@@ -131,7 +131,7 @@ def test_wrong_blocks_are_named(device, call, error, message):
 def test_a_block_past_the_output_is_a_fault_and_trains_nothing(device):
     tables, batch = make_tables(device), make_block_batch(device, SIZES)
     blocks, before = tables.blocks(SIZES), snapshot(tables)
-    blocks.tensor[-2] = 10**6
+    blocks._tensor[-2] = 10**6
 
     def step():
         tables(*batch, blocks=blocks).sum().backward()

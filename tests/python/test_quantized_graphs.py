@@ -184,7 +184,9 @@ def test_a_replay_follows_new_ids_rows_and_remappings(cuda):
             static, make_batch(cuda, weighted=True, capacity=100), strict=True
         ):
             target.copy_(source)
-        model.tables.update(1, torch.arange(7, device=cuda), torch.randn(SHAPES[1], device=cuda))
+        model.tables.replace_rows(
+            1, torch.arange(7, device=cuda), torch.randn(SHAPES[1], device=cuda)
+        )
         model.tables.set_remappings([make_remapping(50, 50), None, None])
         graph.replay()
         assert_same(output, model(*static))
@@ -194,7 +196,9 @@ def test_a_replay_follows_new_ids_rows_and_remappings(cuda):
 def test_updates_and_quantizing_are_captured_and_report_later(cuda):
     tables = make_quantized(cuda)
     ids, values = torch.tensor([1, 2], device=cuda), torch.ones(2, 16, device=cuda)
-    graph, (_, rows) = capture(lambda: (tables.update(0, ids, values), quantize(values, "int4")))
+    graph, (_, rows) = capture(
+        lambda: (tables.replace_rows(0, ids, values), quantize(values, "int4"))
+    )
     ids.add_(2)
     values.normal_()
     graph.replay()

@@ -44,7 +44,7 @@ def test_changed_rows_and_remappings_are_not_served_from_the_cache(device):
     remappings = [make_remapping(900, 900), None, make_remapping(1200, 1200)]
     state = make_pair(device)[1].state_dict()
     for change in [
-        lambda tables: tables.update(0, ids, values),
+        lambda tables: tables.replace_rows(0, ids, values),
         lambda tables: tables.set_remappings(remappings),
         lambda tables: tables.padded_rows(2).zero_(),
         lambda tables: tables.load_state_dict(state),

@@ -145,7 +145,7 @@ def test_a_slice_at_the_end_of_wider_rows_is_read_and_written(device):
     wide = torch.full((5, 30), 7, dtype=torch.uint8, device=device)
     values, ids = torch.randn(5, 8, device=device), torch.arange(5, device=device)
     rows = QuantizedRows(wide[:, 18:], "int8", 8)
-    rows.update(ids, values)
+    rows.replace_rows(ids, values)
     assert_same(rows.dequantize(), quantize(values, "int8").dequantize())
     assert_same(rowpool.embedding(ids, rows), rows.dequantize())
     assert (wide[:, :18] == 7).all()
@@ -155,8 +155,8 @@ def test_a_slice_at_the_end_of_wider_rows_is_read_and_written(device):
 def test_update_replaces_chosen_rows_and_the_last_of_equal_ids_counts(device, name):
     values, new = torch.randn(6, 9, device=device), torch.randn(3, 9, device=device)
     rows = quantize(values, name, row_alignment=16)
-    rows.update(torch.tensor([4, 1, 4], device=device), new)
-    rows.update(torch.zeros(0, dtype=torch.int32, device=device), new[:0])
+    rows.replace_rows(torch.tensor([4, 1, 4], device=device), new)
+    rows.replace_rows(torch.zeros(0, dtype=torch.int32, device=device), new[:0])
     values[1], values[4] = new[1], new[2]
     assert_same(rows.data, quantize(values, name, row_alignment=16).data)
 
@@ -205,7 +205,7 @@ def test_a_bad_update_is_reported_and_changes_nothing(device, bad_id, value, err
 
     def update():
         values = torch.full((1, 4), float(value), device=device)
-        rows.update(torch.tensor([bad_id], device=device), values)
+        rows.replace_rows(torch.tensor([bad_id], device=device), values)
         rowpool.check()
 
     with pytest.raises(error, match=message):
@@ -239,8 +239,12 @@ def bag(rows, ids, **options):
         ),
         (lambda r, _: rowpool.embedding([0], r), TypeError, "input is of type list"),
         (lambda r, _: r.dequantize(torch.int8), TypeError, "dtype is torch.int8"),
-        (lambda r, i: r.update(i, r.dequantize()), ValueError, r"\[3, 8\]; it must be \[2, 8\]"),
-        (lambda r, i: r.update(i / 2, r.dequantize()), TypeError, "ids is torch.float32"),
+        (
+            lambda r, i: r.replace_rows(i, r.dequantize()),
+            ValueError,
+            r"\[3, 8\]; it must be \[2, 8\]",
+        ),
+        (lambda r, i: r.replace_rows(i / 2, r.dequantize()), TypeError, "ids is torch.float32"),
         (lambda r, _: QuantizedRows(r.data, "int4"), TypeError, "dim is missing"),
         (lambda r, _: QuantizedRows(r.data, "int4", 9), ValueError, "8 bytes.*dim 9 have 9"),
         (lambda r, _: QuantizedRows(r.data, "int4_back", 4), ValueError, "8 bytes.*dim 4 have 6"),

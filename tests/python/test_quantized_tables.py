@@ -207,7 +207,7 @@ def test_updates_follow_the_remapping(device):
     values, new = make_values([(2, 6), (3, 6)]), torch.randn(3, 6)
     remappings = [torch.tensor([0]), torch.tensor([2, -1, 0, 2])]
     tables = QuantizedTables.from_tensors(values, "int4", remappings=remappings, device=device)
-    tables.update(-1, torch.tensor([0, 1, 3], device=device), new.to(device))
+    tables.replace_rows(-1, torch.tensor([0, 1, 3], device=device), new.to(device))
     values[1][2] = new[2]
     assert_same(tables.storage, QuantizedTables.from_tensors(values, "int4").storage)
 
@@ -225,7 +225,7 @@ def test_a_bad_update_is_reported_and_changes_nothing(device, bad_id, value, err
 
     def update_and_look_up():
         ids = torch.tensor([bad_id], device=device)
-        tables.update(1, ids, torch.full((1, 5), value, device=device))
+        tables.replace_rows(1, ids, torch.full((1, 5), value, device=device))
         assert_same(tables.storage, before)  # It also waits.
         tables(*batch)
 
@@ -344,7 +344,7 @@ def test_inference_mode(device):
     with torch.inference_mode():
         twin = QuantizedTables.from_rows(tables.rows(table) for table in range(3))
         for module in (tables, twin):
-            module.update(1, batch.ids.new_tensor([2]), torch.ones(1, 5, device=device))
+            module.replace_rows(1, batch.ids.new_tensor([2]), torch.ones(1, 5, device=device))
         inside = tables(*batch)
     assert_same(twin(*batch), inside)
     assert twin.dequantize(1)[2].tolist() == [1] * 5

@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 from rowpool import rotary
 from rowpool._capture import ignore_captures, is_capturing
 from rowpool._gpu import is_gpu
-from rowpool._layout import integer
+from rowpool._numbers import integer
 
 # rotary_dim, theta and the scale; for Llama 3, then the rest of rotary.Llama3's arguments.
 Rule = tuple[float, ...]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rowpool._lookup import refuse_non_tensors
+from rowpool._checks import refuse_non_tensors
 
 
 def split_heads(tensor: Tensor, name: str, positions: Tensor, head_size: int) -> Tensor:

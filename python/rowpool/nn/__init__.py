@@ -1,5 +1,6 @@
 """Modules."""
 
+from rowpool import _public
 from rowpool.nn._blocks import Blocks
 from rowpool.nn._embedding import Embedding, EmbeddingBag
 from rowpool.nn._host_tables import CacheCounts
@@ -15,6 +16,4 @@ __all__ = [
     "QuantizedTables",
 ]
 
-# Pickles then name the public path, and survive a move of the private one.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_public.publish(globals(), values=False)

@@ -9,14 +9,14 @@ from torch import Tensor
 from rowpool import _tables_ops as ops
 from rowpool._checks import check_batch
 from rowpool._embedding_ops import assemble_gradient
-from rowpool._faults import FaultRecord
+from rowpool._faults import PAST_FAULT, FaultRecord, raise_as_torch_does
 from rowpool._internals import (
     are_transforms_active,
     backward_retains_graph,
     current_backward,
     is_whole_backward,
 )
-from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, differentiable, raise_as_torch_does
+from rowpool._lookup import SCALAR_TYPES, differentiable
 from rowpool._tables_ops import Piece
 from rowpool.nn._cache_order import Fetched
 from rowpool.nn._host_tables import HostTables
@@ -107,7 +107,7 @@ class TrainedLookup(torch.autograd.Function):
         if out is not None:
             ctx.mark_dirty(out)
         if blocks is not None:
-            out, blocks = blocks._new_output(dtype) if out is None else out, blocks.tensor
+            out, blocks = blocks._new_output(dtype) if out is None else out, blocks._tensor
         host = None if updater is None else updater.host
         (output, plan), fetched = look_up_through(
             host, faults, target[0], storage, ids, offsets, weights, dtype, blocks, out, trains

@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 from rowpool._capture import is_capturing
 from rowpool._checks import INDEX_DTYPES, check_tensor
 from rowpool._gpu import is_gpu
-from rowpool._layout import integer
+from rowpool._numbers import integer
 
 Grid = Sequence[int] | Sequence[Sequence[int]] | Tensor
 
@@ -26,7 +26,7 @@ class Blocks:
     `EmbeddingTables.blocks` makes one. It serves any number of calls.
     """
 
-    tensor: Tensor  # Each block's first bag, then num_bags, then each block's output offset.
+    _tensor: Tensor  # Each block's first bag, then num_bags, then each block's output offset.
     num_bags: int
     parts: int
     output_size: int | None  # None if only `out` can tell.
@@ -36,7 +36,7 @@ class Blocks:
     @property
     def first_bags(self) -> Tensor:
         """`features * parts + 1` of them, feature by feature."""
-        return self.tensor[: self.tensor.numel() // 2 + 1]
+        return self._tensor[: self._tensor.numel() // 2 + 1]
 
     def copy_(self, other: "Blocks") -> Self:
         """Takes other batch sizes in place, so that captured graphs follow them."""
@@ -45,11 +45,11 @@ class Blocks:
                 raise ValueError(f"the other's {name.lstrip('_')} is {found}; it must be {own}")
         if other._has_gaps and not self._has_gaps:
             raise ValueError("the other may have gaps in its output: give both an output_size")
-        self.tensor.copy_(other.tensor)
+        self._tensor.copy_(other._tensor)
         return self
 
     def _new_output(self, dtype: torch.dtype) -> Tensor:
-        make = self.tensor.new_zeros if self._has_gaps else self.tensor.new_empty
+        make = self._tensor.new_zeros if self._has_gaps else self._tensor.new_empty
         return make(self.output_size or 0, dtype=dtype)
 
 

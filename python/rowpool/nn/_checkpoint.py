@@ -6,23 +6,12 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from rowpool.optim import _RULE_NAMES, _check_rate
+from rowpool._numbers import check_rate
+from rowpool._rules import RULE_NAMES
 
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
 RULE_KEY = "rule"
-
-
-class TablePaths:
-    """Makes the keys `tables.{t}.*` attribute paths, as torch.distributed.checkpoint needs."""
-
-    def __init__(self, module: Any) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.isdecimal() or int(name) >= len(self._module._layout.tables):
-            raise AttributeError(f"there is no table {name!r}")
-        return self._module._table_paths(int(name))
 
 
 def keys_under(
@@ -38,17 +27,23 @@ def keys_under(
     }
 
 
+def check_version(
+    given: Mapping[str, object], prefix: str, known: int, key: str = VERSION_KEY
+) -> None:
+    """It comes first, since nothing else in a later format need mean what it means here."""
+    if (version := _value(given, key)) not in (None, known):
+        raise ValueError(f"{prefix}{key} is {version}; this Rowpool reads {known}")
+
+
 def find_mismatches(
     own: Mapping[str, Tensor], given: Mapping[str, object], prefix: str
 ) -> list[str]:
     """Says, key by key, why `given` cannot be copied into `own` bit for bit."""
-    if (version := _value(given, VERSION_KEY)) not in (None, FORMAT_VERSION):
-        return [f"{prefix}{VERSION_KEY} is {version}; this Rowpool reads {FORMAT_VERSION}"]
     if (rule := _value(given, RULE_KEY)) not in (None, own_rule := _value(own, RULE_KEY)):
-        name = _RULE_NAMES.get(rule, rule) if isinstance(rule, int) else rule
+        name = RULE_NAMES.get(rule, rule) if isinstance(rule, int) else rule
         advice = "to load only the rows, copy them into weight(table)"
         return [
-            f"{prefix}{RULE_KEY} is {name}, but the module has {_RULE_NAMES[own_rule]}; {advice}"
+            f"{prefix}{RULE_KEY} is {name}, but the module has {RULE_NAMES[own_rule]}; {advice}"
         ]
     mismatches = [f"{prefix}{key} is unexpected" for key in given if key not in own]
     for key, target in own.items():
@@ -60,7 +55,7 @@ def find_mismatches(
             mismatches.append(f"{prefix}{key} is on the meta device, so it has no values")
         elif isinstance(source, Tensor) and key == "learning_rate":
             try:
-                _check_rate(source.item(), prefix + key)
+                check_rate(source.item(), prefix + key)
             except ValueError as error:
                 mismatches.append(str(error))
     return mismatches

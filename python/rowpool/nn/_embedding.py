@@ -6,13 +6,14 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-from rowpool._embedding import look_up, pool
-from rowpool._faults import FaultRecord
+from rowpool._embedding import look_up
+from rowpool._embedding_bag import pool
+from rowpool._faults import FaultRecord, WithFaults
 from rowpool._huge_pages import in_huge_pages
 from rowpool._quantized import QuantizedRows
 
 
-class _Additions:
+class _Additions(WithFaults):
     """What both modules add to PyTorch's."""
 
     def __init__(
@@ -37,11 +38,6 @@ class _Additions:
     def reset_parameters(self: Any) -> None:
         in_huge_pages(self.weight)
         super().reset_parameters()  # type: ignore[misc]
-
-    @property
-    def fault_count(self) -> int:
-        """The bad ids and offsets that finished GPU work has met, less those already raised."""
-        return self._faults.count()
 
 
 class Embedding(_Additions, torch.nn.Embedding):

@@ -12,8 +12,8 @@ from torch.fx import Proxy
 
 from rowpool import _tables_ops as ops
 from rowpool._checks import check_batch
+from rowpool._faults import raise_as_torch_does
 from rowpool._internals import is_exporting, is_tracing, uncompiled
-from rowpool._lookup import raise_as_torch_does
 from rowpool._pinned import HostBuffer, check_reaches_host
 from rowpool.nn._cache_order import CacheOrder, Fetched, Inputs
 
@@ -180,8 +180,6 @@ class WithHostTables(torch.nn.Module):
     def cache_bytes(self) -> int:
         """The GPU memory that the cache takes."""
         return 0 if self._host is None else self._host.cache_bytes
-
-    __jit_unused_properties__ = ["cache_bytes", "host_tables"]  # noqa: RUF012 - PyTorch's.
 
     def flush(self, *, evict: bool = False) -> None:
         """Brings the views of host tables up to date, on the current stream.

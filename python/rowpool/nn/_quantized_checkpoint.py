@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rowpool import _formats
 from rowpool._layout import POOLINGS, Pooling
-from rowpool.nn._checkpoint import VERSION_KEY, describe
+from rowpool.nn._checkpoint import VERSION_KEY, check_version, describe
 
 FORMAT_VERSION = 1
 OUTPUT_DTYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.uint8: 11}
@@ -99,9 +99,9 @@ class _Reader:
 
 def read(given: Mapping[str, object], prefix: str) -> State:
     """Checks that the keys agree with each other. It copies no rows."""
+    check_version(given, prefix, FORMAT_VERSION)
     reader = _Reader(given, prefix)
-    if (version := reader.numbers(VERSION_KEY)) != FORMAT_VERSION:
-        raise ValueError(f"{prefix}{VERSION_KEY} is {version}; this Rowpool reads {FORMAT_VERSION}")
+    reader.numbers(VERSION_KEY)
     shapes = tuple(map(tuple, reader.numbers("shapes", None, 2)))
     formats = reader.numbers("formats", len(shapes), 3)
     features = tuple(reader.numbers("feature_tables", None))

@@ -10,9 +10,9 @@ from torch.fx import Proxy
 
 from rowpool import _ops
 from rowpool._checks import check_batch, check_sample_weights
-from rowpool._faults import FaultRecord
+from rowpool._faults import PAST_FAULT, FaultRecord, raise_as_torch_does
 from rowpool._internals import is_tracing
-from rowpool._lookup import PAST_FAULT, SCALAR_TYPES, raise_as_torch_does
+from rowpool._lookup import SCALAR_TYPES
 from rowpool._tables_ops import forward as _eager
 from rowpool.nn._host_tables import HostTables, leaves_compiler
 

@@ -3,6 +3,7 @@
 import itertools
 from array import array
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
@@ -12,9 +13,10 @@ from torch.compiler import is_compiling
 
 from rowpool._checks import FLOAT_DTYPES, Device, check_dtype, check_runnable, check_table
 from rowpool._huge_pages import allocate, in_huge_pages
-from rowpool._layout import Layout, Pooling
+from rowpool._layout import Layout
 from rowpool.nn import _checkpoint
-from rowpool.nn._host_tables import MOMENTS, HostTables, WithHostTables
+from rowpool.nn._host_tables import MOMENTS, HostTables
+from rowpool.nn._table_module import TableModule, emptied_on
 from rowpool.nn._updater import Updater
 from rowpool.optim import Optimizer
 
@@ -34,10 +36,10 @@ def state_in(buffers: dict[str, Any]) -> tuple[Tensor | None, ...]:
     )
 
 
-class TableStore(WithHostTables):
+class TableStore(TableModule):
+    format_version = _checkpoint.FORMAT_VERSION
     _caches_moments: ClassVar[bool] = True
     _layout: Layout
-    _storage: Tensor
     _step: Tensor
     _seed: Tensor
     _learning_rate: Tensor
@@ -77,7 +79,7 @@ class TableStore(WithHostTables):
 
         def add_buffer(name: str, shape: tuple[int, ...] | None, dtype: torch.dtype) -> None:
             buffer = None if shape is None else allocate(shape, dtype, device)
-            self.register_buffer(name, buffer, persistent=False)  # See _checkpoint_views.
+            self.register_buffer(name, buffer, persistent=False)  # See _live_state.
 
         add_buffer("_storage", (layout.storage_end(on_host=False),), dtype)
         for field in _STATES:
@@ -89,18 +91,6 @@ class TableStore(WithHostTables):
         add_buffer("_learning_rate", (), torch.float32)
         # A parameter, so that requires_grad_(False) freezes the tables and graph helpers find it.
         self._grad_anchor = torch.nn.Parameter(torch.empty(0, dtype=output_dtype, device=device))
-
-    @property
-    def shapes(self) -> tuple[tuple[int, int], ...]:
-        return tuple((table.rows, table.dim) for table in self._layout.tables)
-
-    @property
-    def feature_tables(self) -> tuple[int, ...]:
-        return self._layout.feature_tables
-
-    @property
-    def pooling(self) -> Pooling:
-        return self._layout.pooling
 
     @property
     def output_dtype(self) -> torch.dtype:
@@ -115,11 +105,6 @@ class TableStore(WithHostTables):
     def storage_offsets(self) -> tuple[int, ...]:
         """The element at which each table starts, in `storage` or among the host tables."""
         return tuple(table.start for table in self._layout.tables)
-
-    @property
-    def format_version(self) -> int:
-        """The version of the format that `state_dict` writes."""
-        return _checkpoint.FORMAT_VERSION
 
     @property
     def rule(self) -> int:
@@ -137,11 +122,6 @@ class TableStore(WithHostTables):
         """A live 0-d view of the seed of stochastic rounding."""
         self._need_optimizer("seed")
         return self._seed.detach()
-
-    @property
-    def tables(self) -> _checkpoint.TablePaths:
-        """For tools that follow `state_dict`'s keys. Use `weight` and `optimizer_state`."""
-        return _checkpoint.TablePaths(self)
 
     def weight(self, table: int) -> Tensor:
         """A live, writable `[rows, dim]` view of one table. For a cached one, see `flush`."""
@@ -220,8 +200,8 @@ class TableStore(WithHostTables):
         return self._optimizer
 
     def _set_layout(self, layout: Layout) -> None:
-        self._layout = layout
-        self._layout_text = self._updater.layout = layout.encode()
+        super()._set_layout(layout)
+        self._updater.layout = self._layout_text
 
     def _renew_updater(self) -> None:
         self._updater = Updater(self._layout_text, self._buffers, self._parameters, self._host)
@@ -247,8 +227,7 @@ class TableStore(WithHostTables):
             self._write_rate(self._optimizer.lr if rate is None else rate)
 
     def _materialize(self, device: Device) -> None:
-        """As `to_empty`, whose first call takes seconds to import PyTorch's meta kernels."""
-        self._apply(lambda old: torch.empty(old.shape, dtype=old.dtype, device=device), False)
+        self._apply(emptied_on(device), False)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Serves `to`, `half`, `to_empty` and the like. A cast takes the rows and the output."""
@@ -272,9 +251,8 @@ class TableStore(WithHostTables):
             converted = in_huge_pages(fn(bits))
             return tensor if converted is bits else converted.view(torch.float32)
 
-        host = self._host and self._host.applied(fn)
-        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        self._output_dtype, self._host = output_dtype, host
+        self._convert(fn, convert, recurse)
+        self._output_dtype = output_dtype
         if self._storage is not storage:
             self._updater.layout = ""
             self._renew_updater()
@@ -292,7 +270,7 @@ class TableStore(WithHostTables):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._renew_updater()
 
-    def _checkpoint_views(self) -> dict[str, Tensor]:
+    def _live_state(self) -> dict[str, Tensor]:
         """The stored format: views by table, so that it does not depend on the layout."""
         views = {
             _checkpoint.VERSION_KEY: torch.tensor(_checkpoint.FORMAT_VERSION, device="cpu"),
@@ -312,38 +290,25 @@ class TableStore(WithHostTables):
         self._updater.refuse_pending("state_dict")
         super()._save_to_state_dict(destination, prefix, keep_vars)
         del destination[prefix + ("_storage" if self._optimizer is None else "_grad_anchor")]
-        destination.update({prefix + key: view for key, view in self._checkpoint_views().items()})
+        destination.update({prefix + key: view for key, view in self._live_state().items()})
 
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,  # noqa: ARG002 - PyTorch always passes True.
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        """Loads all of the module's keys or none of them."""
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         self._updater.refuse_pending("load_state_dict")
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, False, missing_keys, unexpected_keys, error_msgs
-        )
-        given = _checkpoint.keys_under(prefix, state_dict, self)
-        own = self._checkpoint_views()
-        if not given:
-            missing_keys.extend(prefix + key for key in own)
-        elif mismatches := _checkpoint.find_mismatches(own, given, prefix):
-            error_msgs.extend(mismatches)
-        elif self._storage.is_meta and not local_metadata.get("assign_to_params_buffers"):
-            error_msgs.append(f"{prefix}tables are on the meta device: call to_empty first")
-        else:
-            if self._storage.is_meta:
-                self._materialize(given["step" if self._host else "tables.0.weight"].device)
-            for key, view in self._checkpoint_views().items():
-                view.copy_(given[key].detach())
-            if self._optimizer is not None:
-                self._load_rate(given["learning_rate"])
+        super()._load_from_state_dict(*arguments, **keywords)
+
+    def _check_state(self, given: dict[str, Any], prefix: str) -> Callable[[], None]:
+        _checkpoint.check_version(given, prefix, self.format_version)
+        if mismatches := _checkpoint.find_mismatches(self._live_state(), given, prefix):
+            raise ValueError("\n\t".join(mismatches))  # As PyTorch joins its own.
+        return partial(self._load, given)
+
+    def _load(self, given: dict[str, Any]) -> None:
+        if self._storage.is_meta:
+            self._materialize(given["step" if self._host else "tables.0.weight"].device)
+        for key, view in self._live_state().items():
+            view.copy_(given[key].detach())
+        if self._optimizer is not None:
+            self._load_rate(given["learning_rate"])
 
 
 class _NoOptimizerError(AttributeError, RuntimeError):

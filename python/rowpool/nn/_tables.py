@@ -15,8 +15,9 @@ from rowpool import _tables_ops
 from rowpool._checks import Device, check_batch, check_table
 from rowpool._faults import FaultRecord
 from rowpool._internals import is_exporting, is_forward_grad_enabled
-from rowpool._layout import Layout, Pooling, integer
+from rowpool._layout import Layout, Pooling
 from rowpool._lookup import mark_changed
+from rowpool._numbers import check_limit, check_rate, integer
 from rowpool._placement import Placement
 from rowpool.nn._autograd import look_up_through, trained_lookup
 from rowpool.nn._blocks import Blocks, Grid, check_bags, check_blocks, make_blocks
@@ -25,10 +26,9 @@ from rowpool.nn._host_tables import leaves_compiler
 from rowpool.nn._rate_optimizer import RateOptimizer
 from rowpool.nn._serving import serve, serve_through
 from rowpool.nn._table_store import TableStore, state_in
-from rowpool.optim import SGD, Optimizer, _check_limit, _check_rate
+from rowpool.optim import SGD, Optimizer
 
 _DEFAULT_OPTIMIZER = SGD(lr=0.01)
-_ON_FAULT = ("raise", "count", "repair")
 
 
 def _choose_seed(seed: int | None) -> int:
@@ -97,9 +97,8 @@ class EmbeddingTables(TableStore):
     ) -> None:
         if not (optimizer is None or (isinstance(optimizer, Optimizer) and optimizer._kind)):
             raise TypeError(f"optimizer is {optimizer!r}; it must be a rule of rowpool.optim")
-        if on_fault not in _ON_FAULT:
-            raise ValueError(f"on_fault is {on_fault!r}; it must be one of {_ON_FAULT}")
-        _check_limit(max_gradient, "max_gradient")
+        faults = FaultRecord.for_option(on_fault, "repair")
+        check_limit(max_gradient, "max_gradient")
         if table_alignment is None:  # A parameter has no gaps, which would count in its norm.
             table_alignment = 1 if optimizer is None else Layout.ALIGNMENT
         placement = Placement(host_tables, cache_fraction)
@@ -120,7 +119,7 @@ class EmbeddingTables(TableStore):
         self._stochastic_rounding = bool(stochastic_rounding)
         self._rule_text = "" if optimizer is None else optimizer._encode(self._stochastic_rounding)
         self._max_gradient = float(max_gradient or 0)
-        self._record_in(FaultRecord(raises=on_fault == "raise"))
+        self._record_in(faults)
         self.reset_parameters()
 
     def forward(
@@ -148,7 +147,7 @@ class EmbeddingTables(TableStore):
         It starts after the work that is already on the streams that use these tables. The forward
         of the same tensors waits for it; any other forward prefetches for itself.
         """
-        table = None if blocks is None else check_bags(blocks, offsets, self._dims).tensor
+        table = None if blocks is None else check_bags(blocks, offsets, self._dims)._tensor
         if self._host is not None:
             self._host.prefetch(self._layout_text, (ids, offsets, table))
 
@@ -194,15 +193,6 @@ class EmbeddingTables(TableStore):
         """The calls whose gradients `accumulate` has kept."""
         return len(self._updater.kept)
 
-    @property
-    def fault_count(self) -> int:
-        """The faults that finished work has recorded, less those already raised or taken."""
-        return self._faults.count()
-
-    def take_faults(self) -> tuple[int, str]:
-        """Returns `fault_count` and one fault's message, and clears them. It does not wait."""
-        return self._faults.take()
-
     def set_learning_rate(self, learning_rate: float | Tensor) -> None:
         """Writes the rate in place on the current stream, so captured graphs follow it."""
         self._need_optimizer("learning_rate")
@@ -214,7 +204,7 @@ class EmbeddingTables(TableStore):
                 self._host_rate = None
                 return
             learning_rate = learning_rate.item()
-        _check_rate(learning_rate, "learning_rate")
+        check_rate(learning_rate, "learning_rate")
         self._write_rate(learning_rate)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
@@ -323,7 +313,7 @@ class EmbeddingTables(TableStore):
         if blocks is not None:
             if out is None and blocks._has_gaps:
                 base = blocks._new_output(dtype)
-            table, size = blocks.tensor, blocks.output_size or 0 if base is None else base.numel()
+            table, size = blocks._tensor, blocks.output_size or 0 if base is None else base.numel()
         needs = (_requires_grad(out), leaf.requires_grad, _requires_grad(weights))
         record = self._faults.traced_number()
         call = (record, target, *updater, needs, ids, offsets, dtype, table, size)
@@ -349,19 +339,11 @@ class EmbeddingTables(TableStore):
         if is_compiling():
             check_batch(ids, offsets, weights)
             record = faults.traced_number()
-            _tables_ops.traced_forward_blocks(*batch, blocks.tensor, output, False, record, False)
+            _tables_ops.traced_forward_blocks(*batch, blocks._tensor, output, False, record, False)
         else:
-            look_up_through(self._host, faults, *batch, dtype, blocks.tensor, output, False)
+            look_up_through(self._host, faults, *batch, dtype, blocks._tensor, output, False)
             mark_changed(output)
         return output
-
-    def _record_in(self, faults: FaultRecord) -> None:
-        self._faults = faults
-
-    def _refuse_repairs(self) -> None:
-        """Makes an error of whatever `on_fault="repair"` would repair."""
-        self._set_layout(replace(self._layout, bounds="refuse"))
-        self._record_in(FaultRecord(raises=True))
 
     def _replicate_for_data_parallel(self) -> Any:
         if self._optimizer is not None:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from rowpool import _tables_ops as ops
 from rowpool._capture import current_capture
+from rowpool._faults import raise_as_torch_does
 from rowpool._gpu import gpu_module, is_gpu
 from rowpool._internals import backward_retains_graph, current_backward, graph_input
-from rowpool._lookup import raise_as_torch_does
 from rowpool._tables_ops import Piece, Target
 from rowpool.nn._cache_order import Fetched
 from rowpool.nn._host_tables import HostTables

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rowpool._layout import integer
+from rowpool._numbers import integer
 
 
 class Ragged(NamedTuple):

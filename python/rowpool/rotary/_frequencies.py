@@ -9,11 +9,12 @@ from torch import Tensor
 
 from rowpool._capture import is_capturing
 from rowpool._checks import FLOAT_DTYPES, Device, check_dtype, check_tensor
+from rowpool._faults import raise_as_torch_does
 from rowpool._gpu import lacks_float64
 from rowpool._internals import is_in_dispatch_mode
-from rowpool._layout import integer
+from rowpool._numbers import integer, positive
 from rowpool._rope_ops import FREQUENCIES, TABLE
-from rowpool.rotary._scaling import Scaling, positive
+from rowpool.rotary._scaling import Scaling
 
 _DTYPES = (torch.float64, *FLOAT_DTYPES)
 
@@ -60,7 +61,10 @@ class Frequencies(NamedTuple):
         check_dtype(dtype, "dtype", _DTYPES)
         if not isinstance(rows, (numbers.Integral, torch.SymInt)):
             raise TypeError(f"rows is of type {type(rows).__name__}; it must be an int")
-        table: Tensor = TABLE(self.turns, self.amplitude, rows, dtype)
+        try:
+            table: Tensor = TABLE(self.turns, self.amplitude, rows, dtype)
+        except MemoryError as error:
+            raise_as_torch_does(error)
         return table
 
 

@@ -1,20 +1,10 @@
 """The rules that stretch a model's context. rowpool.h has their formulas."""
 
-import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rowpool._layout import integer
-
-
-def positive(value: object, name: str) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}; it must be a number")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} is {value}; it must be finite and above 0")
-    return float(value)
+from rowpool._numbers import integer, positive
 
 
 @dataclass(frozen=True)

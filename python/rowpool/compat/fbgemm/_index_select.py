@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rowpool._checks import check_devices
 from rowpool._faults import FUNCTION_FAULTS
 from rowpool._index_select import fake_selection, index_select, selection_gradient
-from rowpool._lookup import Lookup, check_devices
+from rowpool._lookup import Lookup
 
 
 def _fake_group(inputs: list[Tensor], indices: list[Tensor]) -> list[Tensor]:

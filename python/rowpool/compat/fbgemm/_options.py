@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from rowpool._gpu import GPU_TYPE, has_gpu
-from rowpool._layout import integer
+from rowpool._numbers import integer
 from rowpool.compat.fbgemm._enums import (
     CacheAlgorithm,
     ComputeDevice,

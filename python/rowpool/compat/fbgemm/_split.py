@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowpool._layout import integer
+from rowpool._numbers import integer
 from rowpool.compat.fbgemm import _optimizers, _options, _training_state
 from rowpool.compat.fbgemm._bounds import apply_mode, count_repairs, on_fault_for, rules_of
 from rowpool.compat.fbgemm._enums import (

@@ -8,10 +8,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from rowpool._numbers import check_rate
 from rowpool.compat.fbgemm._enums import EmbeddingLocation
 from rowpool.nn import EmbeddingTables
-from rowpool.nn._checkpoint import describe
-from rowpool.optim import _check_rate
+from rowpool.nn._checkpoint import check_version, describe
 
 FORMAT_VERSION = 1
 _VERSION, _SEED, _RATE = "rowpool_format_version", "rowpool_seed", "rowpool_learning_rate"
@@ -78,6 +78,13 @@ class Given:
             if (found := self.read(key)) is not None and found.tolist() != wanted.tolist():
                 self.refuse(key, f"is {found.tolist()}, but the module has {wanted.tolist()}")
 
+    def expect_version(self) -> None:
+        self.read(_VERSION)
+        try:
+            check_version(self.tensors, self._prefix, FORMAT_VERSION, _VERSION)
+        except ValueError as error:
+            self.mismatches.append(str(error))
+
     def copies_into(self, own: Mapping[str, Tensor]) -> list[Copy]:
         pairs = [(target, self.read(key, target)) for key, target in own.items()]
         return [partial(target.copy_, source) for target, source in pairs if source is not None]
@@ -139,7 +146,7 @@ def save_split(
 def load_split(tables: EmbeddingTables, given: Given) -> list[Copy]:
     progress = _progress(tables)
     if _VERSION in given.tensors:
-        given.expect({_VERSION: torch.tensor(FORMAT_VERSION, device=_CPU)})
+        given.expect_version()
     else:  # FBGEMM saves the step only if the optimizer needs it.
         has_step = "iter" in given.tensors or "exp_avg" in tables.flat_optimizer_state()
         progress = {key: one for key, one in progress.items() if key == "iter" and has_step}
@@ -150,7 +157,7 @@ def load_split(tables: EmbeddingTables, given: Given) -> list[Copy]:
     copies = given.copies_into(progress)
     if _RATE in progress and not given.mismatches:
         try:
-            _check_rate(given.tensors[_RATE].item(), "the rate")
+            check_rate(given.tensors[_RATE].item(), "the rate")
             copies.append(partial(tables._load_rate, given.tensors[_RATE]))
         except ValueError as error:
             given.refuse(_RATE, f"is bad: {error}")
