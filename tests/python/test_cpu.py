@@ -12,7 +12,9 @@ import torch
 import rowpool
 from rowpool import _ops
 
-SHAPES = [(600_000, 4)]
+# Over 32 MiB even as int8. glibc may serve less from its heap, whose pages keep earlier advice.
+ROWS, DIM = 140_000, 240
+SHAPES = [(ROWS, DIM)]
 
 needs_huge_pages = pytest.mark.skipif(
     not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the system has none"
@@ -44,7 +46,7 @@ def trained(**options):
         lambda: rowpool.nn.QuantizedTables(SHAPES, "int8").padded_rows(0),
         lambda: rowpool.quantize(torch.ones(SHAPES[0]), "int8").data,
         lambda: rowpool.nn.EmbeddingBag(*SHAPES[0]).weight,
-        lambda: rowpool.embedding(torch.zeros(600_000, dtype=torch.int64), torch.ones(1, 4)),
+        lambda: rowpool.embedding(torch.zeros(ROWS, dtype=torch.int64), torch.ones(1, DIM)),
     ],
 )
 def test_large_tables_and_outputs_ask_for_huge_pages(make):
@@ -53,7 +55,7 @@ def test_large_tables_and_outputs_ask_for_huge_pages(make):
 
 @needs_huge_pages
 def test_a_callers_own_table_is_left_alone():
-    table = torch.empty(10_000_000, 1)  # Too large to reuse the heap's pages.
+    table = torch.empty(ROWS, DIM)
     rowpool.embedding(torch.tensor([0]), table)
     assert not is_advised(table)
 
