@@ -20,7 +20,7 @@ MAX_HISTORY = 20
 TRAINING_SHARE = 0.8
 # The features are user, film, genres and earlier films; the tables are users, films and genres.
 FEATURE_TABLES = [0, 1, 2, 1]
-FORMAT = "The file must be comma-separated UTF-8, with its header on line 1."
+FORMAT = "The file must be UTF-8, split by commas, semicolons or tabs, with its header on line 1."
 
 
 class DataError(Exception):
@@ -105,7 +105,9 @@ def _read_ratings(path: Path, films: pd.Index) -> pd.DataFrame:
     table = _read_csv(path, ["userId", "movieId", "rating", "timestamp"])
     for name in ("userId", "movieId", "timestamp"):
         table[name] = _whole_numbers(path, table[name])
-    rating = pd.to_numeric(table["rating"], errors="coerce")
+    rating = table["rating"]
+    if not pd.api.types.is_numeric_dtype(rating):  # So small a number's comma is a decimal one.
+        rating = pd.to_numeric(rating.astype(str).str.replace(",", "."), errors="coerce")
     _require(path, table["rating"], rating.between(0.5, 5), "is not a number from 0.5 to 5")
     _require(path, table["movieId"], table["movieId"].isin(films), "is not in movies.csv")
     repeated = table.duplicated(["userId", "movieId"])
@@ -116,10 +118,13 @@ def _read_ratings(path: Path, films: pd.Index) -> pd.DataFrame:
 def _read_csv(path: Path, columns: list[str], dtype: type[str] | None = None) -> pd.DataFrame:
     """Blank lines are dropped after reading, so that the index still tells a row's line."""
     try:
+        with path.open(encoding="utf-8", errors="replace") as lines:
+            separator = max(",;\t", key=lines.readline().count)
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)
             table = pd.read_csv(
                 path,
+                sep=separator,
                 dtype=dtype,
                 index_col=False,
                 skip_blank_lines=False,
@@ -137,7 +142,9 @@ def _read_csv(path: Path, columns: list[str], dtype: type[str] | None = None) ->
         raise DataError(f"{path}: {str(error).strip()}. {FORMAT}") from None
     table = table.dropna(how="all")
     spellings = {name.lower(): name for name in columns}
-    table = table.rename(columns=lambda found: spellings.get(found.strip().lower(), found))
+    table = table.rename(
+        columns=lambda found: spellings.get(re.sub(r"[\s_]", "", found.lower()), found)
+    )
     for name in columns:
         if f"{name}.1" in table or list(table).count(name) > 1:  # Pandas numbers exact repeats.
             raise DataError(f"{path}: two columns are named '{name}'")

@@ -143,8 +143,11 @@ def test_history_keeps_the_latest_films(tmp_path, monkeypatch):
         lambda text: text.replace(",", ", ").replace("|", " | "),
         lambda text: "\n".join(text.splitlines()[:1] + text.splitlines()[:0:-1]),
         lambda text: text.upper().replace("DRAMA", "drama.", 1),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("userId", "User Id").replace("movieId", "movie_id"),
     ],
-    ids=["windows", "blank rows", "spaces", "reversed", "spelling"],
+    ids=["windows", "blank rows", "spaces", "reversed", "spelling", "semicolons", "tabs", "names"],
 )
 def test_the_way_of_saving_does_not_matter(tmp_path, resave):
     clean, resaved = read(tmp_path), read(tmp_path, resave(RATINGS), resave(MOVIES))
