@@ -31,7 +31,7 @@ PAPER, INK, FAINT, TRACK, BAR = "#ffffff", "#1f2328", "#59636e", "#eef1f4", "#8f
 MARGIN, LINE, COLUMN_WIDTH, BAR_HEIGHT = 16, 16, 440, 11
 # From the left of a column. The figures end at theirs.
 BAR_X, BAR_WIDTH, TIME_X, RATIO_X = 166, 150, 366, 416
-LETTER_WIDTH = 6
+LETTER_WIDTH = 5.4
 
 
 class Peer(NamedTuple):
@@ -140,7 +140,7 @@ def _legend(svg: ET.Element, y: float, peers: set[str]) -> None:
 
     def label(words: str) -> float:
         _text(svg, x + 16, y, words)
-        return round(x + 28 + LETTER_WIDTH * len(words))
+        return round(x + 44 + LETTER_WIDTH * len(words))
 
     _bar(svg, x, y, BAR_HEIGHT, BAR)
     x = label("Rowpool")

@@ -138,7 +138,7 @@ def format_time(microseconds: float) -> str:
 def heading(setting: dict[str, Any]) -> list[str]:
     facts = [setting["device_name"]]
     if setting["device"] == "cpu":
-        facts.append(f"{setting['threads']} threads")
+        facts.append(f"{setting['threads']} thread{'s' if setting['threads'] > 1 else ''}")
         facts.append(f"huge pages for {setting['huge_pages']}")
     facts += [f"{what} divided by {by}" for what, by in setting["divisors"].items() if by > 1]
     if setting["copy_gb_per_second"]:
