@@ -56,6 +56,7 @@ def test_only_the_owner_raises(cuda, kind):
     other(good)
     rowpool.embedding(good, other.weight)
     assert (owner.fault_count, other.fault_count, counter.fault_count) == (1, 0, 2)
+    assert (counter.take_faults()[0], counter.fault_count) == (2, 0)
     with pytest.raises(IndexError, match="earlier lookup"):
         owner(good)
     rowpool.check()

@@ -121,7 +121,7 @@ def test_compiled_code_updates_rows_and_follows_new_remappings(device):
     model, batch = Model(device), make_batch(device)
     large = QuantizedTables([(3, 5), (2**18, 5)], "int4", device=device)
     ids, values = torch.tensor([1], device=device), torch.ones(1, 5, device=device)
-    update = torch.compile(large.update, fullgraph=True)
+    update = torch.compile(large.replace_rows, fullgraph=True)
     update(1, ids, values)
     assert peak_bytes(device, lambda: update(1, ids + 1, values)) < large.nbytes / 4
     assert large.dequantize(1)[:4, 0].tolist() == [0, 1, 1, 0]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rowpool._checks import Device
 from rowpool._faults import FaultRecord, WithFaults
-from rowpool._layout import Pooling
+from rowpool._layout import Layout, PackedLayout, Pooling
 from rowpool.nn._checkpoint import keys_under
 from rowpool.nn._host_tables import WithHostTables
 
@@ -36,6 +36,7 @@ class TablePaths:
 
 class TableModule(WithHostTables, WithFaults):
     format_version: ClassVar[int]  # Of what `state_dict` writes.
+    _layout: Layout | PackedLayout
     _storage: Tensor
 
     @property
