@@ -89,7 +89,7 @@ class Pieces {
   std::vector<Tensor> gradients_;
 };
 
-// `rule` is the text that python/rowpool/optim.py writes. One string is quicker to pass than ten
+// `rule` is the text that python/rowpool/_rules.py writes. One string is quicker to pass than ten
 // numbers, and compilers take it as a constant.
 rowpool_optimizer read_rule(std::string_view rule) {
   const char* next = rule.data();
