@@ -21,6 +21,9 @@ class BagWorkload(Workload):
     mode: str = "sum"
     weighted: bool = False  # With per-sample weights, which get a gradient in a step.
 
+    def output_bytes(self) -> int:
+        return self.batch_size * self.row_stride(self.dims[0])
+
     def bytes_needed(self) -> int:
         """The table, its dense gradients and the float64 reference."""
         return 4 * super().bytes_needed()

@@ -18,6 +18,7 @@ from rowpool.bench import (
     quantized,
     rope,
     rope_fusion,
+    shapes,
     sweep,
     tables,
     variants,
@@ -41,6 +42,7 @@ FAMILIES: dict[str, Family[Any]] = {
     "O": variants.OPTIMIZER_FAMILY,
     "H": host_tables.FAMILY,
     "K": corners.FAMILY,
+    "S": shapes.FAMILY,
     sweep.NAME: sweep.FAMILY,
 }
 FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.workloads}
@@ -64,7 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a name, or a family: T for tables, I for quantized inference, G for index_select and "
         "embedding, B for embedding_bag, R for RoPE, F for its fusion with a norm and a cache, C "
         "for T2 in extreme shapes, O for T2 with a quarter of the rows under each optimizer, H for "
-        f"tables in host memory, K for the CPU's corners (default: {' '.join(DEFAULT)}). {listing}",
+        f"tables in host memory, K for the CPU's corners, S for random shapes "
+        f"(default: {' '.join(DEFAULT)}). {listing}",
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--phase", choices=PHASES, help="time only this; a step adds backward, and any update")

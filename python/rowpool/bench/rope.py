@@ -63,7 +63,7 @@ def _checked(work: Rope, calls: Calls, last: Tokens, rounds_once: bool) -> Round
     if not work.inplace:
         for output in ropes.outputs[-1]:  # Or what the first run left there could pass the check.
             output.zero_()
-    q, k, v = unpack(last.packed.clone())
+    q, k, v = unpack(work, last.packed.clone())
     ropes.run()
     positions = last.positions[list(work.axes)].T if work.axes else last.positions[..., None]
     results = (last.q, last.k) if work.inplace else ropes.outputs[-1]

@@ -67,6 +67,7 @@ class _Layer:
     """What the batches share."""
 
     def __init__(self, work: Fusion, device: torch.device) -> None:
+        self.work = work
         self.table = make_frequencies(work, device).table(work.table_rows)
         shape = (work.pages, PAGE_SIZE, KV_HEADS, work.head_dim)
         with device:
@@ -101,7 +102,7 @@ class _Layer:
         for cache in self.caches:
             cache.view(torch.uint8).zero_()
         last = batches[-1]
-        q, k, v = unpack(last.packed.clone())
+        q, k, v = unpack(self.work, last.packed.clone())
         calls.run()
         q, k = (self._exact(*one, last.positions) for one in zip((q, k), self.weights, strict=True))
         compare_heads("q", last.q, q, who == ROWPOOL)

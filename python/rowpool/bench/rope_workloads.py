@@ -33,6 +33,9 @@ class Rope:
     has_table: bool = True
     ragged: bool = False
     sections: tuple[int, ...] = ()  # M-RoPE's.
+    q_heads: int = Q_HEADS
+    kv_heads: int = KV_HEADS
+    dtype: torch.dtype = DTYPE
 
     @property
     def axes(self) -> tuple[int, ...] | None:
@@ -40,12 +43,12 @@ class Rope:
 
     def head_bytes(self, heads: int) -> int:
         """Of so many heads of every token."""
-        return self.tokens * heads * self.head_dim * DTYPE.itemsize
+        return self.tokens * heads * self.head_dim * self.dtype.itemsize
 
     def bytes_moved(self) -> int:
         """In place, only the rotated elements move. Each token reads a row's worth of the table."""
         width = self.rotary_dim if self.inplace else self.head_dim
-        data = 2 * (Q_HEADS + KV_HEADS) * width * DTYPE.itemsize
+        data = 2 * (self.q_heads + self.kv_heads) * width * self.dtype.itemsize
         positions = 0 if self.ragged else max(1, len(self.sections)) * torch.int64.itemsize
         angles = self.rotary_dim * torch.float32.itemsize if self.has_table else 0
         return self.tokens * (data + positions + angles)
@@ -60,7 +63,7 @@ class Rope:
         """The batches, two rounds of any outputs, and the float64 check of a few heads."""
         copies = BATCHES * (1 if self.inplace else 3) + 6
         table = self.table_rows * self.rotary_dim * torch.float32.itemsize
-        return copies * self.head_bytes(Q_HEADS + 2 * KV_HEADS) + table
+        return copies * self.head_bytes(self.q_heads + 2 * self.kv_heads) + table
 
 
 BASELINE = "R4"
@@ -94,8 +97,8 @@ class Tokens(NamedTuple):
     ragged: rotary.Ragged | None  # The same positions.
 
 
-def unpack(packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    q, k, v = torch.split(packed, [Q_HEADS, KV_HEADS, KV_HEADS], dim=-2)
+def unpack(work: Rope, packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    q, k, v = torch.split(packed, [work.q_heads, work.kv_heads, work.kv_heads], dim=-2)
     return q, k, v
 
 
@@ -110,8 +113,8 @@ def draw_tokens(work: Rope, device: torch.device) -> list[Tokens]:
 
 
 def _draw_batch(work: Rope, first: int) -> Tokens:
-    heads, ragged = Q_HEADS + 2 * KV_HEADS, None
-    packed = torch.empty(work.tokens, heads, work.head_dim, dtype=DTYPE).uniform_(-1, 1)
+    heads, ragged = work.q_heads + 2 * work.kv_heads, None
+    packed = torch.empty(work.tokens, heads, work.head_dim, dtype=work.dtype).uniform_(-1, 1)
     positions = torch.arange(first, first + work.tokens) % work.table_rows
     if work.tokens <= MOST_DECODED:
         positions = torch.randint(work.table_rows, (work.tokens,))
@@ -123,7 +126,7 @@ def _draw_batch(work: Rope, first: int) -> Tokens:
         positions = (positions + gaps[:, None]) % work.table_rows
     if work.ragged:
         ragged, positions = _draw_sequences(work)
-    return Tokens(packed, *unpack(packed), positions, ragged)
+    return Tokens(packed, *unpack(work, packed), positions, ragged)
 
 
 def _draw_sequences(work: Rope) -> tuple[rotary.Ragged, Tensor]:

@@ -95,7 +95,10 @@ class QuantizedWorkload(Workload):
         return used + -used % ROW_ALIGNMENT
 
     def output_bytes(self) -> int:
-        widths = (dim * (1 if self.pooled else length or 0) for _, dim, length in self.tables)
+        widths = (
+            dim * (1 if self.pooled else length or MEAN_JAGGED_LENGTH)
+            for _, dim, length in self.tables
+        )
         return self.batch_size * sum(widths) * self.dtype.itemsize
 
 
