@@ -1,5 +1,9 @@
 # Adds the Cambricon back end: for a card through cncc, or for the host model of tests/bang_model.
 
+if(NOT ROWPOOL_GPU_TRAINING)
+  message(FATAL_ERROR "The Cambricon back end always has training: leave ROWPOOL_GPU_TRAINING on.")
+endif()
+
 file(GLOB bang_sources CONFIGURE_DEPENDS src/bang/*.cc)
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_GPU)
 # Kernels read their buffers as elements of any type.

@@ -1,9 +1,9 @@
 # Adds the GPU back end: one set of sources, compiled over one vendor's header.
 
 if(ROWPOOL_GPU STREQUAL "auto")
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
+  # Unlike check_language, this looks again next time, and an nvcc that fails is an error.
+  find_program(ROWPOOL_NVCC nvcc)
+  if(ROWPOOL_NVCC OR CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
     set(ROWPOOL_GPU cuda)
   else()
     message(WARNING "Rowpool: nvcc was not found, so this build is CPU-only.")
@@ -16,6 +16,11 @@ if(ROWPOOL_GPU STREQUAL "none")
 endif()
 
 file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS src/gpu/*.cu)
+if(ROWPOOL_GPU_TRAINING)
+  list(FILTER gpu_sources EXCLUDE REGEX "/without_training\\.cu$")
+else()
+  list(FILTER gpu_sources EXCLUDE REGEX "/(backward|gradient|weight_gradients)\\.cu$")
+endif()
 file(GLOB tuning_sources CONFIGURE_DEPENDS src/gpu/tuning/*.cc)
 target_sources(rowpool PRIVATE ${gpu_sources} ${tuning_sources})
 target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_GPU)
@@ -26,17 +31,25 @@ if(ROWPOOL_GPU STREQUAL "cuda")
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
   endif()
   enable_language(CUDA)
+  # The target is older than the language, so it lacks the settings that came with that.
   set_target_properties(rowpool PROPERTIES
     CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17
+    CUDA_COMPILER_LAUNCHER "${CMAKE_CUDA_COMPILER_LAUNCHER}"
     CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
-  set(gpu_targets ${CMAKE_CUDA_ARCHITECTURES})
+  if(ROWPOOL_STATIC) # CMake adds the runtime only where the CUDA language is enabled.
+    find_package(CUDAToolkit REQUIRED)
+    target_link_libraries(rowpool INTERFACE $<LINK_ONLY:CUDA::cudart_static>)
+  endif()
+  include(${CMAKE_CURRENT_LIST_DIR}/CudaTargets.cmake)
+  rowpool_name_cuda_targets(gpu_targets "${CMAKE_CUDA_ARCHITECTURES}")
   set(vendor_header gpu/vendor/cuda)
   set(gpu_qualifiers "__host__ __device__")
 elseif(ROWPOOL_GPU STREQUAL "hip")
   enable_language(HIP)
   set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE HIP)
   set_target_properties(rowpool PROPERTIES
-    HIP_ARCHITECTURES "${CMAKE_HIP_ARCHITECTURES}" HIP_STANDARD 17 HIP_VISIBILITY_PRESET hidden)
+    HIP_ARCHITECTURES "${CMAKE_HIP_ARCHITECTURES}" HIP_STANDARD 17 HIP_VISIBILITY_PRESET hidden
+    HIP_COMPILER_LAUNCHER "${CMAKE_HIP_COMPILER_LAUNCHER}")
   set(gpu_targets ${CMAKE_HIP_ARCHITECTURES})
   set(vendor_header gpu/vendor/hip)
   set(gpu_qualifiers "__attribute__((host, device))")

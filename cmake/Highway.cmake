@@ -1,5 +1,5 @@
-# Finds or fetches Highway. Sets highway_target, and highway_is_bundled if an installed tree must
-# carry its own copy.
+# Finds or fetches Highway. Sets highway_target, its highway_type, and highway_is_bundled if an
+# installed tree must carry its own copy.
 
 if(NOT highway_pin)
   set(highway_pin 1.4.0)
@@ -41,3 +41,4 @@ else()
   FetchContent_MakeAvailable(highway)
   set(highway_target hwy)
 endif()
+get_target_property(highway_type ${highway_target} TYPE)

@@ -18,6 +18,8 @@ def describe() -> str:
             lines.append("  to add it, install with nvcc on PATH, and without ROWPOOL_GPU=none")
             continue
         lines.append(f"{name}: built for {targets.replace(',', ', ')}")
+        if "compute_" in targets:
+            lines.append("  compute_ is PTX, which the driver compiles for newer GPUs")
         if not gpu:
             lines.append(f"  uses {_ops.device_name(gpu, 0)} on {torch.get_num_threads()} threads")
         elif num_devices == 0:
