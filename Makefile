@@ -6,15 +6,21 @@ GPU ?= auto
 JOBS ?= $(shell nproc)
 DEMO_LOG := build/demo-log
 DATA ?= $(DEMO_LOG)
+OLDEST_TORCH := torch==2.10.0
 
 export VIRTUAL_ENV := $(CURDIR)/.venv
-export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+# The last is where scripts/install-nvcc.sh puts a compiler.
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH):$(VIRTUAL_ENV)/cuda/nvidia/cu13/bin
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 # Makes paths relative, so that the native, editable and wheel builds share their objects.
 export CCACHE_BASEDIR := $(CURDIR)
 # They must also call the compiler by one name, where CMake would say c++ and a wheel g++.
 export CXX
+ifeq ($(GPU),none)
+# Or the demo and the tests would pick a card that the build cannot use.
+export CUDA_VISIBLE_DEVICES :=
+endif
 
 # Recipes are expanded late, so these see a ccache that an earlier target installed.
 CCACHE = $(shell command -v ccache)
@@ -25,13 +31,13 @@ PIP_BUILD = --no-build-isolation $(addprefix -Ccmake.define.,$(DEFINES))
 # Git fetches Highway where it is not installed.
 apt_build := g++ libgtest-dev
 apt_demo := $(apt_build) git ca-certificates
-apt_test := $(apt_demo) ccache clang-22 libboost-context-dev python3-dev
+apt_test := $(apt_demo) ccache clang libboost-context-dev python3-dev
 apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
 .PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
-	test-arm test-bang test-vendors test-private-device test-wheel test-cpu-only emulator lint \
-	lint-deep hip hip-newer kernel-budget sanitize-gpu wheel clean
+	test-arm test-bang test-vendors test-private-device test-wheel test-git-url test-cpu-only \
+	test-subproject emulator lint lint-deep hip hip-newer kernel-budget sanitize-gpu wheel clean
 
 help:
 	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
@@ -42,6 +48,7 @@ help:
 setup-%: requirements/%.txt .venv/bin/uv
 	@scripts/apt-install.sh $(apt_$*)
 	uv pip install -r $< --excludes requirements/excluded.txt
+	@scripts/install-nvcc.sh $(GPU)
 
 install: setup-demo
 	uv pip install --no-deps --reinstall-package rowpool $(PIP_BUILD) -e .
@@ -100,22 +107,34 @@ test-python: setup-test install
 	OMP_WAIT_POLICY=PASSIVE python -m pytest -m "not download" \
 		--numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal
 
-test-all: test test-arm test-bang test-vendors test-private-device hip hip-newer test-model \
-	test-wheel test-cpu-only lint-deep
+test-all: test test-arm test-bang test-vendors test-private-device test-model test-wheel \
+	test-git-url test-cpu-only test-subproject lint-deep hip hip-newer
 
 test-model: setup-test install
 	python -m pytest -m download
 
-test-wheel: wheel
-	scripts/test-wheel.sh dist/rowpool-*.whl
+# One wheel, under the oldest PyTorch and the newest.
+test-wheel: setup-test wheel
+	scripts/test-install.sh dist/rowpool-*.whl $(OLDEST_TORCH) $(GPU)
+	scripts/test-install.sh dist/rowpool-*.whl torch $(GPU)
 
-# The compiler is given as CMake leaves it when it finds no nvcc.
+# It installs the last commit, not the working tree.
+test-git-url: setup-test
+	$(LAUNCHERS) scripts/test-install.sh git+file://$(CURDIR) $(OLDEST_TORCH) auto
+
+# As if no nvcc were found.
 test-cpu-only: setup-test
 	rm -f build/cpu-only/dist/*.whl
 	uv build --wheel $(PIP_BUILD) -Cbuild-dir=build/cpu-only --out-dir build/cpu-only/dist \
-		-Ccmake.define.CMAKE_CUDA_COMPILER=NOTFOUND 2>&1 | tee build/cpu-only.log
+		-Ccmake.define.ROWPOOL_NVCC=OFF 2>&1 | tee build/cpu-only.log
 	grep "this build is CPU-only" build/cpu-only.log
-	scripts/test-wheel.sh build/cpu-only/dist/rowpool-*.whl "CPU-only"
+	scripts/test-install.sh build/cpu-only/dist/rowpool-*.whl torch none
+
+# The second needs no card to run, and compiles soonest without optimization.
+test-subproject: setup-test
+	@scripts/install-nvcc.sh cuda
+	$(LAUNCHERS) CMAKE_BUILD_TYPE=Release scripts/test-subproject.sh cuda
+	$(LAUNCHERS) scripts/test-subproject.sh emulator
 
 lint: ANALYSIS := shallow
 lint-deep: ANALYSIS := deep
@@ -138,7 +157,8 @@ hip hip-newer: setup-build
 
 # Debian's are older than these chips.
 build/rocm-device-libs:
-	@command -v micromamba >/dev/null || { echo "error: $@ needs micromamba." >&2; exit 1; }
+	@command -v micromamba >/dev/null || \
+		{ echo "error: put micromamba on PATH. It fetches ROCm's device libraries." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels \
 		--channel conda-forge --no-deps rocm-device-libs=6.4.3
 

@@ -7,7 +7,7 @@ usage: stand_in.py DIALECT ARGUMENT...
 import os
 import sys
 
-CLANG = "clang++-22"
+CLANG = "clang++"
 TARGET_FLAGS = ("--offload-arch=", "--cuda-gpu-arch=")
 SDK_FLAGS = (*TARGET_FLAGS, "--maca-path=", "--cuda-path=", "-mtgpu")
 AS_CUDA = (

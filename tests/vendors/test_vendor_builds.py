@@ -39,7 +39,7 @@ SELFTEST_OBJECTS = {
 SAMPLE = ["runtime.cu", "plan.cu", *SELFTEST_OBJECTS]
 EVERY_SOURCE = sorted(str(path.relative_to(GPU)) for path in GPU.rglob("*.cu"))
 DOUBLE_ARITHMETIC = re.compile(
-    r"^\s+(?:%\S+ = )?(?:tail )?(?:f[a-z]+|[su]itofp|call|load|store)\b[^@\n]*\bdouble\b.*",
+    r"^\s+(?:%\S+ = )?(?:tail )?(?:f[a-z]+|[su]itofp|call|load|store)\b[^@\n]*\bdouble\b(?!\*).*",
     re.MULTILINE,
 )
 
