@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <stdexcept>
 
 #include "rowpool/rowpool.h"
@@ -63,10 +62,13 @@ class Handle {
 template <class Void, class Float, class Double>
 struct TypedRows {
   // NOLINTBEGIN(google-explicit-constructor): a typed pointer says all there is to say.
-  TypedRows(Float* first, int64_t step = 0) : TypedRows(first, ROWPOOL_FLOAT32, step) {}
-  TypedRows(Double* first, int64_t step = 0) : TypedRows(first, ROWPOOL_FLOAT64, step) {}
+  TypedRows(Float* first) : TypedRows(first, ROWPOOL_FLOAT32) {}
+  TypedRows(Double* first) : TypedRows(first, ROWPOOL_FLOAT64) {}
+  template <class Writable>
+  TypedRows(const TypedRows<Writable, float, double>& rows)
+      : TypedRows(rows.data, rows.dtype, rows.stride) {}
   // NOLINTEND(google-explicit-constructor)
-  TypedRows(Void* first, rowpool_dtype type, int64_t step)
+  TypedRows(Void* first, rowpool_dtype type, int64_t step = 0)
       : data(first), dtype(type), stride(step) {}
 
   Void* data;
@@ -74,15 +76,19 @@ struct TypedRows {
   int64_t stride;
 };
 
-template <class T>
-const T* pointer_to(const std::optional<T>& value) {
-  return value ? &*value : nullptr;
-}
-
 }  // namespace detail
 
+using BackendInfo = detail::Sized<rowpool_backend_info>;
 using ContextOptions = detail::Sized<rowpool_context_options>;
 using Fault = detail::Sized<rowpool_fault>;
+
+[[nodiscard]] inline const char* version() noexcept { return rowpool_version(); }
+
+[[nodiscard]] inline BackendInfo query_backend(rowpool_backend backend) {
+  BackendInfo info;
+  check(rowpool_backend_query(backend, &info));
+  return info;
+}
 
 class Context : public detail::Handle<rowpool_context, rowpool_context_destroy> {
  public:
@@ -124,16 +130,19 @@ class Faults : public detail::Handle<rowpool_faults, rowpool_faults_destroy> {
   }
 };
 
-// A float or double pointer, or {pointer, dtype, stride}.
+// A float or double pointer, {pointer, dtype} or {pointer, dtype, stride}.
 using Rows = detail::TypedRows<void, float, double>;
 using ConstRows = detail::TypedRows<const void, const float, const double>;
 
 // Ids or offsets.
 struct Indices {
-  Indices(const int32_t* first, int64_t length)
-      : data(first), count(length), dtype(ROWPOOL_INT32) {}
-  Indices(const int64_t* first, int64_t length)
-      : data(first), count(length), dtype(ROWPOOL_INT64) {}
+  // A length is of any integer type, so that a container's size() does not narrow in braces.
+  template <class Length>
+  Indices(const int32_t* first, Length length)
+      : data(first), count(static_cast<int64_t>(length)), dtype(ROWPOOL_INT32) {}
+  template <class Length>
+  Indices(const int64_t* first, Length length)
+      : data(first), count(static_cast<int64_t>(length)), dtype(ROWPOOL_INT64) {}
 
   const void* data;
   int64_t count;

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <rowpool/rowpool.hpp>
+#include <type_traits>
 #include <vector>
 
 #include "expect.h"
@@ -31,8 +32,7 @@ void expect_one_call_lookups(const rowpool::Context& context, rowpool::Indices i
   part.first_id = 1;
   part.scale = 2;
   std::vector<uint16_t> halves(8);
-  rowpool::embedding(context, kTable.data(), {2, 2}, ids, {halves.data(), ROWPOOL_FLOAT16, 0},
-                     part);
+  rowpool::embedding(context, kTable.data(), {2, 2}, ids, {halves.data(), ROWPOOL_FLOAT16}, part);
   expect(halves == std::vector<uint16_t>{0, 0, 0, 0, 0, 0, 0x4000, 0x4C00},
          "the rows of part of a vocabulary are wrong");
 
@@ -41,6 +41,21 @@ void expect_one_call_lookups(const rowpool::Context& context, rowpool::Indices i
   rowpool::embedding_bag(context, kTable.data(), {4, 2}, ids, bags, output.data());
   expect(output == Floats{7, 8, 7, 4}, "the maxima are wrong");
 }
+
+// A dtype beside a typed pointer is no stride, and a vector's size() is a count.
+void expect_plain_arguments(const rowpool::Context& context) {
+  const std::vector<int32_t> ids = {2, 1};
+  Floats output(4);
+  rowpool::embedding(context, {kTable.data(), ROWPOOL_FLOAT32}, {4, 2}, {ids.data(), ids.size()},
+                     output.data());
+  expect(output == Floats{5, 6, 3, 4}, "the rows of a named type are wrong");
+}
+
+static_assert(std::is_convertible_v<rowpool::Rows, rowpool::ConstRows> &&
+              !std::is_convertible_v<rowpool::ConstRows, rowpool::Rows>);
+static_assert(
+    !std::is_constructible_v<rowpool::Embedding, rowpool::Context, float*, rowpool::EmbeddingShape>,
+    "it would outlive a temporary context");
 
 void expect_a_group(const rowpool::Context& context) {
   Floats output(2);
@@ -103,6 +118,50 @@ void expect_a_renorm(const rowpool::Context& context, rowpool::Indices ids) {
   }
 }
 
+void expect_calls_with_structs(const rowpool::Context& context) {
+  Floats rows = {3, 4, 0, 1};
+  const int32_t id = 0;
+  rowpool::EmbeddingLookup lookup;
+  lookup.rows = lookup.dim = 2;
+  lookup.dtype = ROWPOOL_FLOAT32;
+  lookup.ids = &id;
+  lookup.num_ids = 1;
+  lookup.id_dtype = ROWPOOL_INT32;
+
+  Floats output(2);
+  rowpool::EmbeddingForwardArgs forward;
+  forward.embedding = &lookup;
+  forward.table = rows.data();
+  forward.output = output.data();
+  forward.output_dtype = ROWPOOL_FLOAT32;
+  rowpool::embedding_forward(context, forward);
+  expect(output == Floats{3, 4}, "the row is wrong");
+
+  std::vector<std::byte> scratch;
+  const auto prepare = [&](auto& args, rowpool_embedding_call call) {
+    scratch.resize(rowpool::query_embedding_workspace(context, lookup, call));
+    args.embedding = &lookup;
+    args.workspace = scratch.data();
+    args.workspace_bytes = scratch.size();
+  };
+  Floats dense(4, -1);
+  rowpool::EmbeddingBackwardArgs backward;
+  prepare(backward, ROWPOOL_EMBEDDING_BACKWARD);
+  backward.gradient = output.data();
+  backward.gradient_dtype = ROWPOOL_FLOAT32;
+  backward.table_gradient = dense.data();
+  rowpool::embedding_backward(context, backward);
+  expect(dense == Floats{3, 4, 0, 0}, "the row's gradient is wrong");
+
+  rowpool::EmbeddingRenormArgs renorm;
+  prepare(renorm, ROWPOOL_EMBEDDING_RENORM);
+  renorm.table = rows.data();
+  renorm.max_norm = 2.5;
+  renorm.norm_type = 2;
+  rowpool::embedding_renorm(context, renorm);
+  expect(std::abs(rows[1] - 2) < 1e-6F, "the limited row is wrong");
+}
+
 void expect_exceptions(const rowpool::Context& context, rowpool::Indices ids) {
   const auto table = rowpool::Embedding::read_only(context, kTable.data(), {3, 2});
   Floats output(8, -1);
@@ -117,10 +176,12 @@ int main() try {
   const rowpool::Context context(ROWPOOL_BACKEND_CPU);
   const rowpool::Indices ids(kIds.data(), kIds.size());
   expect_one_call_lookups(context, ids);
+  expect_plain_arguments(context);
   expect_a_group(context);
   expect_pooled_training(context, ids);
   expect_a_sparse_gradient(context, ids);
   expect_a_renorm(context, ids);
+  expect_calls_with_structs(context);
   expect_exceptions(context, ids);
   return EXIT_SUCCESS;
 } catch (const std::exception& error) {

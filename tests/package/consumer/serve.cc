@@ -82,8 +82,8 @@ void expect_replaced_rows(const rowpool::Context& context, Bytes rows) {
   Floats values = {9, 9, 9, 9, -7, 8, 8, 8, 8, -7, 0, 2, 4, 30};  // With a stride of 5.
   std::vector<std::byte> workspace(rowpool::query_replace_workspace(context, table, ids.size()));
   const auto replace = [&] {
-    rowpool::replace_rows(context, table, storage, {ids.data(), ids.size()}, {values.data(), 5},
-                          {workspace.data(), workspace.size()},
+    rowpool::replace_rows(context, table, storage, {ids.data(), ids.size()},
+                          {values.data(), ROWPOOL_FLOAT32, 5}, {workspace.data(), workspace.size()},
                           {ROWPOOL_RECIPE_DEFAULT, kRemapping.data(), sizeof(kRemapping)});
   };
   replace();
@@ -105,7 +105,7 @@ void expect_a_float8_embedding(const rowpool::Context& context) {
   options.float8 = {5, 15};
   options.scale = 2;
   Floats output(4);
-  rowpool::embedding(context, {rows.data(), ROWPOOL_FLOAT8, 0}, {2, 2}, {ids.data(), ids.size()},
+  rowpool::embedding(context, {rows.data(), ROWPOOL_FLOAT8}, {2, 2}, {ids.data(), ids.size()},
                      output.data(), options);
   expect(output == Floats{3, 0, 2, -4}, "the float8 rows are wrong");
 }
