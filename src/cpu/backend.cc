@@ -9,7 +9,6 @@
 #include "cpu/bags.h"
 #include "cpu/forward.h"
 #include "cpu/gather.h"
-#include "cpu/gradient.h"
 #include "cpu/plan.h"
 #include "cpu/quantize.h"
 #include "cpu/renorm.h"
@@ -18,6 +17,7 @@
 #include "cpu/targets.h"
 #include "cpu/threads.h"
 #include "cpu/update.h"
+#include "cpu/weight_gradients.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/backend.cc"

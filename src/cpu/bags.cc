@@ -1,7 +1,5 @@
 #include "cpu/bags.h"
 
-#include "core/error.h"
-#include "core/fault.h"
 #include "cpu/prefetch.h"
 
 namespace rowpool::cpu {
@@ -36,42 +34,10 @@ int32_t find_bag(const Batch& batch, int32_t low, int64_t items) {
 
 }  // namespace
 
-void throw_fault(const Fault& fault) { throw Error(ROWPOOL_BAD_INDEX, describe(fault)); }
-
-void check_blocks(const TableLayout& layout, const Batch& batch, rowpool_operator op) {
-  for (int32_t block = 0; block < batch.blocks.count; ++block) {
-    const int32_t table = layout.features[block / batch.blocks.parts].table;
-    if (!batch.is_sound_block(block, layout.tables[table].dim)) {
-      throw_fault(batch.block_fault(op, table, block));
-    }
-  }
-}
-
-void throw_first_fault(const TableLayout& layout, const Batch& batch, rowpool_operator op) {
-  if (batch.offset(0) != 0) throw_fault(batch.offset_fault(op, layout.features[0].table, 0));
-  for (int32_t bag = 0; bag < batch.num_bags; ++bag) {
-    const int32_t index = layout.features[batch.place_of(bag).feature].table;
-    const Table& table = layout.tables[index];
-    const Range range{batch.offset(bag), batch.offset(bag + 1)};
-    if (!batch.is_sound(bag, range.begin, range.end)) {
-      throw_fault(batch.offset_fault(op, index, bag));
-    }
-    for (int64_t position = range.begin; position < range.end; ++position) {
-      const int64_t id = batch.ids[position];
-      const ResolvedId found = batch.resolve(id, table.rows, table.remapping);
-      if (found.faults > 0) throw_fault(found.fault(op, index, table, position, id));
-    }
-  }
-  fail(ROWPOOL_BAD_INDEX, "the ids or offsets changed during the call");
-}
-
-BagSplit::BagSplit(const Batch& batch, Cuts cuts)
-    : batch_(batch),
-      cuts_(cuts),
-      ids_in_use_(
-          static_cast<int32_t>(clamp<int64_t>(batch.offset(batch.num_bags), 0, batch.num_ids))) {
+BagSplit::BagSplit(const Batch& batch, Cuts cuts) : batch_(batch), cuts_(cuts) {
+  const auto end = clamp<int64_t>(batch.offset(batch.num_bags), 0, batch.num_ids);
   starts_[0] = {0, 0, false};
-  starts_[1] = {batch.num_bags, ids_in_use_, false};
+  starts_[1] = {batch.num_bags, static_cast<int32_t>(end), false};
 }
 
 BagSplit::BagSplit(const Batch& batch, int64_t least_ids_per_task, Cuts cuts)
@@ -99,7 +65,7 @@ BagSplit::BagSplit(const TableLayout& layout, const Batch& batch, Cuts cuts)
     return cost;
   };
   const int64_t whole = for_each_feature([](auto... /*feature*/) {});
-  const int shares = count_shares(whole, cuts, ids_in_use_, batch.num_bags);
+  const int shares = count_shares(whole, cuts, ids_in_use(), batch.num_bags);
   int share = 1;
   for_each_feature([&](int64_t first_item, Range costs, int64_t each) {
     for (; share < shares && whole / shares * share < costs.end; ++share) {
@@ -115,7 +81,7 @@ int BagSplit::most_tasks(const TableLayout& layout, const Batch& batch, Cuts cut
 }
 
 int64_t BagSplit::items_before(int32_t bag) const {
-  return clamp<int64_t>(batch_.offset(bag), 0, ids_in_use_) + bag;
+  return clamp<int64_t>(batch_.offset(bag), 0, ids_in_use()) + bag;
 }
 
 void BagSplit::cut_after(int64_t items) {

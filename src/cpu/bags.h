@@ -8,7 +8,7 @@
 #include "cpu/threads.h"
 #include "ops/tables.h"
 
-// Shares a batch among tasks, and reports its faults.
+// Shares a batch among tasks.
 namespace rowpool::cpu {
 
 // What a span has of a bag that is pooled by several tasks.
@@ -53,30 +53,8 @@ Matrix<Byte> results_of(const TableLayout& layout, const Batch& batch, const Bag
 // kInLongBags cuts a bag only after a multiple of 1,024 ids, and gives each part a span of its own.
 enum class Cuts : uint8_t { kBetweenBags, kInLongBags, kAnywhere };
 
-// Calls visit(const Id*).
-template <class Visitor>
-auto visit_ids(IndexArray ids, const Visitor& visit) {
-  return ids.is_64_bit ? visit(static_cast<const int64_t*>(ids.data))
-                       : visit(static_cast<const int32_t*>(ids.data));
-}
-
-// The ids from 0 to below this name the row of their own number, which is quicker to test than the
-// rule.
-inline uint64_t plain_ids(const IdRule& rule, uint32_t rows) {
-  return rule.first_id == 0 ? smaller(rows, rule.padding_row) : 0;
-}
-
-[[noreturn]] void throw_fault(const Fault& fault);
-
-// Throws at the first bad block. All else here takes the blocks as sound.
-void check_blocks(const TableLayout& layout, const Batch& batch, rowpool_operator op);
-
-// Throws the first fault of a batch in which a task saw one.
-[[noreturn]] void throw_first_fault(const TableLayout& layout, const Batch& batch,
-                                    rowpool_operator op);
-
-// Cuts a batch into tasks. Even if the offsets are bad, every bag goes to some task, which then
-// notices.
+// Cuts a batch into tasks. Its blocks must be sound. Even if the offsets are bad, every bag goes to
+// some task, which then notices.
 class BagSplit {
  public:
   // With equal numbers of ids and bags.
@@ -88,7 +66,7 @@ class BagSplit {
   static int most_tasks(const TableLayout& layout, const Batch& batch, Cuts cuts);
 
   [[nodiscard]] int tasks() const { return tasks_; }
-  [[nodiscard]] int32_t ids_in_use() const { return ids_in_use_; }
+  [[nodiscard]] int32_t ids_in_use() const { return starts_[tasks_].position; }
   [[nodiscard]] int32_t first_bag_of(int task) const { return starts_[task].bag; }
   // Whether an earlier task pools a part of that bag. `task` may be one past the last.
   [[nodiscard]] bool continues_bag(int task) const { return starts_[task].continues_bag; }
@@ -128,9 +106,8 @@ class BagSplit {
 
   const Batch& batch_;
   Cuts cuts_;
-  int32_t ids_in_use_;
   int tasks_ = 1;
-  std::array<Start, kMostTasks + 1> starts_;
+  std::array<Start, kMostTasks + 1> starts_;  // Then where the last task ends.
 };
 
 // Bad offsets give counts of 0.

@@ -11,4 +11,11 @@ void StridedCopy::operator()(const std::byte* from, std::byte* to) const {
   });
 }
 
+void zero_bytes(const Threads& threads, std::byte* data, int64_t bytes) {
+  constexpr int64_t kLeastBytesPerTask = 1 << 19;
+  if (bytes == 0) return;
+  threads.share(bytes, kLeastBytesPerTask,
+                [&](Range share) { std::memset(data + share.begin, 0, share.end - share.begin); });
+}
+
 }  // namespace rowpool::cpu

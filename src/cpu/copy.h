@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/prefetch.h"
+#include "cpu/threads.h"
 
 // Copies of any alignment, most of them too short to repay a call of memcpy.
 namespace rowpool::cpu {
@@ -70,5 +71,7 @@ struct StridedCopy {
 
   void operator()(const std::byte* from, std::byte* to) const;
 };
+
+void zero_bytes(const Threads& threads, std::byte* data, int64_t bytes);
 
 }  // namespace rowpool::cpu

@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "cpu/bags.h"
+#include "cpu/partial_sums.h"
 #include "cpu/repairs.h"
 #include "cpu/results.h"
 #include "cpu/span_lookup.h"

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstring>
 #include <vector>
 
 #include "core/arithmetic.h"
 #include "core/log.h"
-#include "cpu/bags.h"
 #include "cpu/copy.h"
+#include "cpu/faults.h"
+#include "cpu/ids.h"
 #include "cpu/prefetch.h"
 #include "cpu/rows.h"
 
@@ -45,17 +45,14 @@ int64_t find_bad_id(const Selection& selection, IdRule rule, Range range) {
 
 void check_ids(const Threads& threads, const GatherProblem& problem, int64_t member) {
   const Selection& selection = problem.selections[member];
-  std::atomic<int64_t> first{selection.num_ids};
+  FirstFault first;
   threads.share(selection.num_ids, kLeastIdsPerCheck, [&](Range share) {
     const int64_t found = find_bad_id(selection, problem.rule, share);
     if (found == share.end) return;
-    int64_t known = first;
-    while (found < known && !first.compare_exchange_weak(known, found)) {
-    }
+    first.add({problem.op, ROWPOOL_FAULT_ID, member, found,
+               selection.ids[found * selection.id_stride], selection.rows});
   });
-  if (first == selection.num_ids) return;
-  throw_fault({problem.op, ROWPOOL_FAULT_ID, member, first,
-               selection.ids[first * selection.id_stride], selection.rows});
+  first.throw_if_any();
 }
 
 [[gnu::noinline]] void zero_row(const GatherProblem& problem, const Selection& selection,

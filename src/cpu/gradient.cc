@@ -3,26 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <limits>
 #include <optional>
 
 #include "core/log.h"
-#include "cpu/bags.h"
 #include "cpu/copy.h"
 #include "cpu/prefetch.h"
-#include "cpu/repairs.h"
 #include "cpu/row_sums.h"
 #include "cpu/rows.h"
 
 namespace rowpool::cpu {
 namespace {
-
-void zero_bytes(const Threads& threads, std::byte* data, int64_t bytes) {
-  constexpr int64_t kLeastBytesPerTask = 1 << 19;
-  if (bytes == 0) return;
-  threads.share(bytes, kLeastBytesPerTask,
-                [&](Range share) { std::memset(data + share.begin, 0, share.end - share.begin); });
-}
 
 // Names every entry's row, and zeroes the entries that get no sum.
 void prepare_entries(const Threads& threads, const Backward& backward, int64_t* rows) {
@@ -150,44 +140,6 @@ void write_sums(const Threads& threads, const Backward& backward, const Gradient
   if (parts > 1) run(&GradientWriter<Scalar>::write_split_row);
 }
 
-// Returns false at a fault.
-template <class Scalar>
-bool multiply_span(const TableLayout& layout, const WeightGradientProblem& problem,
-                   const Attempt& attempt, BagSpan span) {
-  const Batch& batch = attempt.batch;
-  const Table& table = table_of(layout, span.place);
-  const MultiplyRows multiply = row_multiplier(table.type, problem.gradient.type);
-  const Matrix<const std::byte> gradient = results_of(layout, batch, span.place, problem.gradient);
-  const float limit =
-      problem.max_gradient == 0 ? std::numeric_limits<float>::infinity() : problem.max_gradient;
-  Scalar* output = static_cast<Scalar*>(problem.output) + attempt.skipped;
-  const std::byte* storage = problem.host.storage_of(table, problem.storage);
-  const int distance = prefetch_distance(table.row_bytes());
-  const auto row_at = [&](int64_t position) {
-    if (position >= span.ids.end) return kNoRow;
-    return batch.repaired(batch.rule.row_of(batch.ids[position], table.rows), table.rows);
-  };
-  for (int32_t bag = span.first_bag; bag < span.end_bag; ++bag) {
-    const Range whole{batch.offset(bag), batch.offset(bag + 1)};
-    if (!batch.is_sound(bag, whole.begin, whole.end)) return false;
-    const auto length = static_cast<uint32_t>(whole.end - whole.begin);
-    const uint32_t divisor = layout.pooling == Pooling::kMean ? batch.divisor(bag, length) : 1;
-    const Range part = span.clip(whole);
-    for (int64_t position = part.begin; position < part.end; ++position) {
-      if (const uint32_t later = row_at(position + distance); is_row(later)) {
-        prefetch(storage + table.row_offset(later), table.row_bytes());
-      }
-      const uint32_t row = row_at(position);
-      if (row == kBadRow && !batch.repairs) return false;
-      if (!is_row(row)) continue;
-      const double product = multiply(storage + table.row_offset(row),
-                                      gradient.at(bag - span.first_bag, 0), table.dim, limit);
-      output[position] = static_cast<Scalar>(product / divisor);
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 void write_table_gradient(const Threads& threads, const Backward& backward,
@@ -204,20 +156,6 @@ void write_table_gradient(const Threads& threads, const Backward& backward,
   } else {
     write_sums<float>(threads, backward, options);
   }
-}
-
-void write_weight_gradients(const TableLayout& layout, const Threads& threads,
-                            const WeightGradientProblem& problem) {
-  const FloatType type = layout.tables[0].type;
-  const auto multiply = type == FloatType::kFloat64 ? multiply_span<double> : multiply_span<float>;
-  const auto work = [&](const Attempt& attempt) {
-    zero_bytes(threads, static_cast<std::byte*>(problem.output),
-               int64_t{problem.batch.num_ids} * scalar_bytes(type));
-    const BagSplit split(layout, attempt.batch, Cuts::kAnywhere);
-    return split.run(threads,
-                     [&](BagSpan span) { return multiply(layout, problem, attempt, span); });
-  };
-  run_checked(layout, problem.batch, ROWPOOL_OPERATOR_TABLES_UPDATE, nullptr, work);
 }
 
 }  // namespace rowpool::cpu

@@ -7,6 +7,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "cpu/bags.h"
+#include "cpu/faults.h"
+#include "cpu/ids.h"
 #include "cpu/repairs.h"
 
 namespace rowpool::cpu {

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "cpu/bags.h"
+#include "cpu/faults.h"
 #include "ops/backend.h"
 #include "ops/tables.h"
 

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
-#include <optional>
 #include <vector>
 
 #include "core/log.h"
-#include "cpu/bags.h"
+#include "cpu/faults.h"
 #include "cpu/targets.h"
 #include "cpu/tiling.h"
 
@@ -167,18 +165,17 @@ constexpr int64_t kMostHeapScratchBytes = 32 << 20;
 // Calls check(index, report) for the indices below `count`.
 template <class Check>
 void throw_first_of(const Threads& threads, int64_t count, const Check& check) {
-  std::mutex mutex;
-  std::optional<Fault> first;
+  FirstFault first;
   threads.share(count, kLeastChecksPerTask, [&](Range share) {
-    std::optional<Fault> found;
+    bool found = false;
     for (int64_t index = share.begin; index < share.end && !found; ++index) {
-      check(index, [&](const Fault& fault) { found = found.value_or(fault); });
+      check(index, [&](const Fault& fault) {
+        first.add(fault);
+        found = true;
+      });
     }
-    if (!found) return;
-    const std::scoped_lock lock(mutex);
-    if (!first || found->position < first->position) first = found;
   });
-  if (first) throw_fault(*first);
+  first.throw_if_any();
 }
 
 }  // namespace

@@ -64,7 +64,6 @@ class RowSums {
   // Moves on to the next block, whose rows are of one table. Returns false at the end.
   bool next();
 
-  [[nodiscard]] const TableCursor& table() const { return table_; }
   [[nodiscard]] int count() const { return end_ - first_; }
 
   // A row counts from the block's first, and later blocks' rows may be known too.

@@ -62,9 +62,9 @@ HWY_NOINLINE void store_block(const Block& values, int32_t width, const Rounding
   });
 }
 
-HWY_INLINE void add_squares(const Lanes& lanes, int32_t count, Floats& squares) {
-  Floats values = vector_of(lanes);
-  if (count < kLanes<float>) values = hn::IfThenElseZero(hn::FirstN(kFloats, count), values);
+template <class Count>
+HWY_INLINE void add_squares(const Lanes& lanes, Count count, Floats& squares) {
+  const Floats values = first_lanes(kFloats, count, vector_of(lanes), hn::Zero(kFloats));
   squares = hn::MulAdd(values, values, squares);
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/bags.h"
+#include "cpu/ids.h"
 #include "cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -45,7 +45,8 @@ class RowWindow {
   [[nodiscard]] Prefetching prefetching() const { return prefetching_; }
   [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_; }
 
-  // Calls visit(position, row, a later row to prefetch) for a range of any length.
+  // Calls visit(position, row, a later row to prefetch) for a range of any length. With
+  // Prefetching::kNone that is the row itself, which spares the visitor a branch.
   template <class Visitor>
   [[gnu::always_inline]] void for_each_row(Range range, const Visitor& visit) {
     for (int64_t position = range.begin; position < range.end;) {
