@@ -12,9 +12,9 @@ endif()
 set(torch_root ${torch_root} PARENT_SCOPE)
 
 add_library(rowpool_torch MODULE
-  devices.cc embedding_ops.cc handles.cc host_tables.cc huge_pages.cc layout.cc lookups.cc
-  packed_rows.cc profile_ops.cc quantize_ops.cc rope_ops.cc runtime_ops.cc select_ops.cc
-  tables_lookup.cc tables_ops.cc tensors.cc training_ops.cc)
+  angle_ops.cc cache_ops.cc call.cc devices.cc embedding.cc embedding_ops.cc handles.cc
+  huge_pages.cc layout.cc packed_rows.cc quantize_ops.cc rope_ops.cc rotation.cc runtime_ops.cc
+  select_ops.cc selection.cc tables_lookup.cc tables_ops.cc tensors.cc training_ops.cc)
 set_property(SOURCE devices.cc PROPERTY COMPILE_DEFINITIONS ROWPOOL_GPU="${ROWPOOL_GPU}")
 target_include_directories(rowpool_torch SYSTEM PRIVATE ${torch_root}/include)
 target_compile_definitions(rowpool_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)

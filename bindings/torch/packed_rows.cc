@@ -3,9 +3,7 @@
 namespace rowpool::binding {
 
 PackedRows::PackedRows(const Tensor& data, int64_t format_code, int64_t dim) {
-  require(format_code >= INT32_MIN && format_code <= INT32_MAX, "format is ", format_code,
-          "; there is none such");
-  const Format format(static_cast<int32_t>(format_code));
+  const Format format(as_int32(format_code, "format"));
   const int64_t row_bytes = row_bytes_of(format.dtype, dim);
   require(data.scalar_type() == ScalarType::Byte, "data is ", data.scalar_type(),
           "; it must be uint8");

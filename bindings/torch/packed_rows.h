@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "errors.h"
 #include "rowpool/rowpool.h"
@@ -37,7 +36,7 @@ struct PackedRows {
 
 // For the arguments of a forward, a prefetch or a quantize.
 template <class Args>
-void set_remapping(Args& args, const std::optional<Tensor>& remapping, Device device) {
+void set_remapping(Args& args, const OptionalTensor& remapping, Device device) {
   set_buffer(remapping, "remapping", device, ScalarType::Int, args.remapping, args.remapping_bytes);
 }
 

@@ -1,7 +1,5 @@
 // The operators that write and read whole packed rows.
-#include <optional>
-
-#include "lookups.h"
+#include "call.h"
 #include "packed_rows.h"
 
 namespace rowpool::binding {
@@ -27,8 +25,8 @@ struct TableStorage {
 
 // Without ids, `values` replaces every row.
 void quantize_rows(int64_t fault_record, const Tensor& data, int64_t format, int64_t dim,
-                   const Tensor& values, int64_t recipe, const std::optional<Tensor>& given_ids,
-                   const std::optional<Tensor>& remapping) {
+                   const Tensor& values, int64_t recipe, const OptionalTensor& given_ids,
+                   const OptionalTensor& remapping) {
   const Call call(data.device(), fault_record);
   TableStorage storage(data, format, dim);
   auto args = sized<rowpool_quantize_args>();
@@ -42,11 +40,11 @@ void quantize_rows(int64_t fault_record, const Tensor& data, int64_t format, int
   args.values = values.const_data_ptr();
   args.value_strides = values.strides().data();
   args.value_dtype = float_dtype(values.scalar_type(), "values");
-  args.recipe = static_cast<rowpool_recipe>(recipe);
+  args.recipe = as_int32(recipe, "recipe");
   args.faults = call.faults;
   set_remapping(args, remapping, call.device);
   if (remapping) storage.table.remapping_size = remapping->numel();
-  std::optional<Tensor> ids;
+  OptionalTensor ids;
   if (given_ids) {
     args.ids = ids.emplace(check_vector(*given_ids, "ids", call.device)).const_data_ptr();
     args.id_dtype = index_dtype(ids->scalar_type(), "ids");

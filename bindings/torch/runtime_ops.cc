@@ -1,4 +1,5 @@
-// The operators that take no tensor: what was built, and the fault records. Graphs never hold them.
+// The operators about the library itself: what was built, its settings and its fault records.
+// Graphs never hold them.
 #include <torch/csrc/stable/library.h>
 
 #include <string>
@@ -31,8 +32,15 @@ std::tuple<std::string, std::string> built_for() {
 void name_private_device(StringHandle name) { set_private_device_name(Text(name).view()); }
 
 std::string device_name(bool gpu, int64_t index) {
-  const Device device(gpu ? gpu_type() : DeviceType::CPU, static_cast<int32_t>(index));
+  const Device device(gpu ? gpu_type() : DeviceType::CPU, as_int32(index, "index"));
   return rowpool_context_device_name(find_context(device));
+}
+
+// `on_device` only names the device. An empty path restores the rules.
+void load_profile(const Tensor& on_device, StringHandle path_handle) {
+  const std::string path(Text(path_handle).view());
+  check(rowpool_context_load_profile(find_context(on_device.device()),
+                                     path.empty() ? nullptr : path.c_str()));
 }
 
 int64_t count_faults(int64_t record) {
@@ -66,6 +74,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("_built_for() -> (str, str)");
   library.def("_name_private_device(str name) -> ()");
   library.def("_device_name(bool gpu, int index) -> str");
+  library.def("_load_profile(Tensor on_device, str path) -> ()");
   library.def("_count_faults(int record) -> int");
   library.def("_take_faults(int record) -> (int, str, int, int)");
   library.def("_gpus_with_fault_records() -> int[]");
@@ -77,6 +86,7 @@ STABLE_TORCH_LIBRARY_IMPL(rowpool, CompositeExplicitAutograd, library) {
   library.impl("_built_for", TORCH_BOX(&built_for));
   library.impl("_name_private_device", TORCH_BOX(&name_private_device));
   library.impl("_device_name", TORCH_BOX(&device_name));
+  library.impl("_load_profile", TORCH_BOX(&load_profile));
   library.impl("_count_faults", TORCH_BOX(&count_faults));
   library.impl("_take_faults", TORCH_BOX(&take_faults));
   library.impl("_gpus_with_fault_records", TORCH_BOX(&gpus_with_fault_records));

@@ -4,7 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "lookups.h"
+#include "overloads.h"
+#include "selection.h"
 
 namespace rowpool::binding {
 namespace {
@@ -35,8 +36,7 @@ Sizes selected_shape(const Tensor& input, size_t axis, const Tensor& index) {
 Tensor select_into_new(const Call& call, const Tensor& input, size_t axis, const Tensor& index) {
   const Selection source(call, input, axis, index);
   Tensor output = allocate_like("the output", selected_shape(input, axis, index), input);
-  const rowpool_selection selection = source.into(output);
-  call.select(&selection, 1);
+  source.write(call, output);
   return output;
 }
 
@@ -78,8 +78,7 @@ void index_select_into(int64_t fault_record, bool poll, const Tensor& input, int
   const Call call(input.device(), fault_record, poll);
   const size_t axis = check_axis(input, dim);
   call.check_device(out, "out");
-  expect(out.element_size() == input.element_size() &&
-             out.sizes().equals(selected_shape(input, axis, index)),
+  expect(have_one_type(out, input) && out.sizes().equals(selected_shape(input, axis, index)),
          "out, of shape ", ShapeOf{out}, ", does not have the result's shape and type");
   for (int64_t at = 0; at < out.dim() && out.numel() > 0; ++at) {
     expect(out.size(at) == 1 || out.stride(at) != 0,
@@ -131,7 +130,7 @@ Tensor index_select_backward(const Tensor& gradient, int64_t dim, const Tensor& 
   args.gradient = values.const_data_ptr();
   args.gradient_dtype = embedding.dtype;
   args.table_gradient = result.mutable_data_ptr();
-  run_backward(call, args);
+  call.backward(args);
   return result;
 }
 

@@ -14,7 +14,7 @@ const Tables& tables_in(const Tensor& storage, std::string_view layout) {
 }
 
 Lookup::Lookup(const Tables& of, Device where, const Tensor& given_ids, const Tensor& given_offsets,
-               const std::optional<Tensor>& given_weights)
+               const OptionalTensor& given_weights)
     : tables(of),
       device(where),
       ids(check_vector(given_ids, "ids", device)),
@@ -61,6 +61,24 @@ void Lookup::use_blocks(const Tensor& table, const Tensor& flat, const char* nam
   require(flat.dim() == 1 && flat.is_contiguous(), name, " has shape ", ShapeOf{flat},
           "; with blocks it must be 1-D and contiguous");
   blocks.output_size = flat.numel();
+}
+
+rowpool_host_tables HostTensors::describe(const Tables& tables,
+                                          const Tensor& device_storage) const {
+  auto host = sized<rowpool_host_tables>();
+  if (!tables.has_host_tables) return host;
+  require(storage.has_value(),
+          "host_storage is None, but a table is in host memory: such tables run only eagerly");
+  const Device device = device_storage.device();
+  set_buffer(storage, "host_storage", device, device_storage.scalar_type(), host.storage,
+             host.storage_bytes);
+  set_buffer(cache, "cache", device, ScalarType::Byte, host.cache, host.cache_bytes);
+  set_buffer(first_moment, "host_first_moment", device, ScalarType::Float, host.first_moment,
+             host.first_moment_bytes);
+  set_buffer(second_moment, "host_second_moment", device, ScalarType::Float, host.second_moment,
+             host.second_moment_bytes);
+  host.caches_moments = caches_moments ? 1 : 0;
+  return host;
 }
 
 }  // namespace rowpool::binding

@@ -1,13 +1,9 @@
 // The table-batched lookups.
 #include <torch/csrc/stable/library.h>
 
-#include <optional>
-#include <tuple>
-
 #include "errors.h"
 #include "handles.h"
-#include "host_tables.h"
-#include "lookups.h"
+#include "overloads.h"
 #include "packed_rows.h"
 #include "tables_lookup.h"
 
@@ -44,9 +40,7 @@ class Forward {
     if (poll) poll_faults(args_.faults);
   }
 
-  void remap(const std::optional<Tensor>& remapping) {
-    set_remapping(args_, remapping, lookup_.device);
-  }
+  void remap(const OptionalTensor& remapping) { set_remapping(args_, remapping, lookup_.device); }
 
   Tensor also_plan() {
     Tensor plan = allocate_plan(lookup_);
@@ -84,11 +78,10 @@ class Forward {
 };
 
 Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& ids,
-                      const Tensor& offsets, const std::optional<Tensor>& per_sample_weights,
+                      const Tensor& offsets, const OptionalTensor& per_sample_weights,
                       ScalarType output_dtype, int64_t fault_record, bool poll,
-                      const std::optional<Tensor>& remapping,
-                      const std::optional<Tensor>& host_storage,
-                      const std::optional<Tensor>& cache) {
+                      const OptionalTensor& remapping, const OptionalTensor& host_storage,
+                      const OptionalTensor& cache) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, per_sample_weights);
   lookup.use_one_batch_size();
@@ -99,10 +92,11 @@ Tensor tables_forward(StringHandle layout, const Tensor& storage, const Tensor& 
   return output;
 }
 
-std::tuple<Tensor, Tensor> tables_forward_and_plan(
-    StringHandle layout, const Tensor& storage, const Tensor& ids, const Tensor& offsets,
-    const std::optional<Tensor>& per_sample_weights, ScalarType output_dtype, int64_t fault_record,
-    bool poll, const std::optional<Tensor>& host_storage, const std::optional<Tensor>& cache) {
+TensorPair tables_forward_and_plan(StringHandle layout, const Tensor& storage, const Tensor& ids,
+                                   const Tensor& offsets, const OptionalTensor& per_sample_weights,
+                                   ScalarType output_dtype, int64_t fault_record, bool poll,
+                                   const OptionalTensor& host_storage,
+                                   const OptionalTensor& cache) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, per_sample_weights);
   lookup.use_one_batch_size();
@@ -115,11 +109,10 @@ std::tuple<Tensor, Tensor> tables_forward_and_plan(
 
 // Returns the plan, which is empty unless it `plans`.
 Tensor tables_forward_blocks(StringHandle layout, const Tensor& storage, const Tensor& ids,
-                             const Tensor& offsets, const std::optional<Tensor>& per_sample_weights,
+                             const Tensor& offsets, const OptionalTensor& per_sample_weights,
                              const Tensor& blocks, const Tensor& out, bool plans,
-                             int64_t fault_record, bool poll,
-                             const std::optional<Tensor>& host_storage,
-                             const std::optional<Tensor>& cache) {
+                             int64_t fault_record, bool poll, const OptionalTensor& host_storage,
+                             const OptionalTensor& cache) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, per_sample_weights);
   lookup.use_blocks(blocks, out, "out");

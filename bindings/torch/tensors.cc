@@ -70,10 +70,22 @@ rowpool_dtype float_dtype(ScalarType type, const char* name) {
   return ROWPOOL_FLOAT32;
 }
 
+rowpool_dtype table_dtype(ScalarType type, const char* name) {
+  if (type == ScalarType::Double) return ROWPOOL_FLOAT64;
+  expect(type == ScalarType::Float || type == ScalarType::Half || type == ScalarType::BFloat16,
+         name, " is ", type, "; it must be float64, float32, float16 or bfloat16");
+  return float_dtype(type, name);
+}
+
 rowpool_dtype index_dtype(ScalarType type, const char* name) {
   if (type == ScalarType::Int) return ROWPOOL_INT32;
   require(type == ScalarType::Long, name, " is ", type, "; it must be int32 or int64");
   return ROWPOOL_INT64;
+}
+
+int32_t as_int32(int64_t value, const char* name) {
+  require(value >= INT32_MIN && value <= INT32_MAX, name, " is ", value, "; there is none such");
+  return static_cast<int32_t>(value);
 }
 
 void check_device(const Tensor& tensor, const char* name, Device device) {
@@ -95,6 +107,38 @@ Tensor check_vector(const Tensor& tensor, const char* name, Device device) {
 }
 
 size_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
+
+bool have_one_type(const Tensor& one, const Tensor& other) {
+  return dtype_code(one) == dtype_code(other);
+}
+
+int64_t product(Shape shape, size_t begin, size_t end) {
+  int64_t elements = 1;
+  for (size_t axis = begin; axis < end; ++axis) elements *= shape[axis];
+  return elements;
+}
+
+std::optional<int64_t> merged_stride(Shape shape, Shape strides, size_t begin, size_t end) {
+  int64_t stride = 1;
+  int64_t length = 1;
+  for (size_t axis = end; axis-- > begin;) {
+    if (shape[axis] <= 1) continue;
+    if (length == 1) stride = strides[axis];
+    if (strides[axis] != stride * length) return std::nullopt;
+    length *= shape[axis];
+  }
+  return stride;
+}
+
+std::optional<ThreeStrides> strides_around(const Tensor& tensor, size_t axis) {
+  const Shape shape = tensor.sizes();
+  if (shape.empty()) return ThreeStrides{1, 1, 1};
+  const Shape strides = tensor.strides();
+  const auto outer = merged_stride(shape, strides, 0, axis);
+  const auto inner = merged_stride(shape, strides, axis + 1, shape.size());
+  if (!outer || !inner) return std::nullopt;
+  return ThreeStrides{*outer, strides[axis], *inner};
+}
 
 Tensor contiguous(const Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor;

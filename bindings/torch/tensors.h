@@ -3,12 +3,14 @@
 #include <torch/csrc/stable/c/shim.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <ostream>
 #include <string_view>
+#include <tuple>
 
 #include "devices.h"
 #include "rowpool/rowpool.h"
@@ -19,6 +21,8 @@ namespace rowpool::binding {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
+using OptionalTensor = std::optional<Tensor>;
+using TensorPair = std::tuple<Tensor, Tensor>;
 
 // Owns a `str` argument. Taking it as std::string would leak a copy on every call in torch 2.11.
 class Text {
@@ -37,7 +41,11 @@ struct ShapeOf {
 std::ostream& operator<<(std::ostream& out, const ShapeOf& shape);
 
 rowpool_dtype float_dtype(ScalarType type, const char* name);
+// The same, or float64.
+rowpool_dtype table_dtype(ScalarType type, const char* name);
 rowpool_dtype index_dtype(ScalarType type, const char* name);
+// A schema's `int` has 64 bits, and the C interface's enumerations have 32.
+int32_t as_int32(int64_t value, const char* name);
 
 void check_device(const Tensor& tensor, const char* name, Device device);
 // For a tensor that is used in place, and so cannot be replaced by a tidy copy.
@@ -46,11 +54,22 @@ void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarT
 Tensor check_vector(const Tensor& tensor, const char* name, Device device);
 
 size_t bytes_of(const Tensor& tensor);
+// Also of the types that ScalarType cannot name.
+bool have_one_type(const Tensor& one, const Tensor& other);
+
+// The elements in the axes from `begin` up to `end`.
+int64_t product(Shape shape, size_t begin, size_t end);
+// The one stride that walks those axes in order, if there is one.
+std::optional<int64_t> merged_stride(Shape shape, Shape strides, size_t begin, size_t end);
+
+// A tensor as [outer, rows, inner] around one axis.
+using ThreeStrides = std::array<int64_t, 3>;
+std::optional<ThreeStrides> strides_around(const Tensor& tensor, size_t axis);
 
 // Points two fields of a C struct at a buffer, if it is given.
 template <class Element>
-void set_buffer(const std::optional<Tensor>& tensor, const char* name, Device device,
-                ScalarType type, Element*& data, size_t& bytes) {
+void set_buffer(const OptionalTensor& tensor, const char* name, Device device, ScalarType type,
+                Element*& data, size_t& bytes) {
   if (!tensor) return;
   check_buffer(*tensor, name, device, type);
   data = static_cast<Element*>(tensor->data_ptr());
@@ -74,7 +93,7 @@ class Scratch {
   [[nodiscard]] void* data() const { return tensor_ ? tensor_->data_ptr() : nullptr; }
 
  private:
-  std::optional<Tensor> tensor_;
+  OptionalTensor tensor_;
 };
 
 }  // namespace rowpool::binding

@@ -3,22 +3,19 @@
 
 #include <charconv>
 #include <list>
-#include <optional>
-#include <tuple>
 #include <vector>
 
 #include "errors.h"
-#include "host_tables.h"
 #include "tables_lookup.h"
 
 namespace rowpool::binding {
 namespace {
 
 // For each call in turn: ids, offsets, per_sample_weights, blocks, plan and gradient.
-using PieceTensors = std::vector<std::optional<Tensor>>;
+using PieceTensors = std::vector<OptionalTensor>;
 enum Field : uint8_t { kIds, kOffsets, kWeights, kBlocks, kPlan, kGradient, kFields };
 
-const Tensor& present(const std::optional<Tensor>& tensor, const char* name) {
+const Tensor& present(const OptionalTensor& tensor, const char* name) {
   if (!tensor) throw std::invalid_argument(concat("a piece has no ", name));
   return *tensor;
 }
@@ -61,7 +58,7 @@ class Pieces {
   std::vector<rowpool_update_piece> list;
 
  private:
-  void add(const std::optional<Tensor>* fields) {
+  void add(const OptionalTensor* fields) {
     Lookup& lookup = lookups_.emplace_back(tables, device, present(fields[kIds], "ids"),
                                            present(fields[kOffsets], "offsets"), fields[kWeights]);
     const Tensor& given = present(fields[kGradient], "gradient");
@@ -118,13 +115,12 @@ Value* scalar_address(const Tensor& scalar, const char* name, Device device, Sca
 }
 
 void tables_update(StringHandle layout, StringHandle rule, double max_gradient,
-                   const Tensor& storage, const std::optional<Tensor>& row_state,
-                   const std::optional<Tensor>& first_moment,
-                   const std::optional<Tensor>& second_moment, const Tensor& step,
-                   const Tensor& seed, const Tensor& learning_rate, const PieceTensors& tensors,
-                   const std::optional<Tensor>& host_storage, const std::optional<Tensor>& cache,
-                   const std::optional<Tensor>& host_first_moment,
-                   const std::optional<Tensor>& host_second_moment, bool caches_moments) {
+                   const Tensor& storage, const OptionalTensor& row_state,
+                   const OptionalTensor& first_moment, const OptionalTensor& second_moment,
+                   const Tensor& step, const Tensor& seed, const Tensor& learning_rate,
+                   const PieceTensors& tensors, const OptionalTensor& host_storage,
+                   const OptionalTensor& cache, const OptionalTensor& host_first_moment,
+                   const OptionalTensor& host_second_moment, bool caches_moments) {
   const Text rule_text(rule);
   const Pieces pieces(Text(layout), storage, tensors);
   const Device device = pieces.device;
@@ -133,7 +129,7 @@ void tables_update(StringHandle layout, StringHandle rule, double max_gradient,
       scalar_address<float>(learning_rate, "learning_rate", device, ScalarType::Float);
   optimizer.step = scalar_address<int64_t>(step, "step", device, ScalarType::Long);
   optimizer.seed = scalar_address<int64_t>(seed, "seed", device, ScalarType::Long);
-  const auto set_state = [&](const std::optional<Tensor>& state, const char* name, float*& data,
+  const auto set_state = [&](const OptionalTensor& state, const char* name, float*& data,
                              size_t& bytes) {
     set_buffer(state, name, device, ScalarType::Float, data, bytes);
   };
@@ -175,9 +171,8 @@ Tensor tables_dense_gradient(StringHandle layout, double max_gradient, const Ten
 }
 
 // The rows' numbers and their gradients.
-std::tuple<Tensor, Tensor> tables_sparse_gradient(StringHandle layout, double max_gradient,
-                                                  const Tensor& storage,
-                                                  const PieceTensors& tensors) {
+TensorPair tables_sparse_gradient(StringHandle layout, double max_gradient, const Tensor& storage,
+                                  const PieceTensors& tensors) {
   const Pieces pieces(Text(layout), storage, tensors);
   require(storage.dim() == 2, "storage has shape ", ShapeOf{storage}, "; it must be [rows, dim]");
   const int64_t count = pieces.num_ids;
@@ -189,9 +184,8 @@ std::tuple<Tensor, Tensor> tables_sparse_gradient(StringHandle layout, double ma
 }
 
 Tensor tables_weights_gradient(StringHandle layout, double max_gradient, const Tensor& storage,
-                               const PieceTensors& tensors,
-                               const std::optional<Tensor>& host_storage,
-                               const std::optional<Tensor>& cache) {
+                               const PieceTensors& tensors, const OptionalTensor& host_storage,
+                               const OptionalTensor& cache) {
   const Pieces pieces(Text(layout), storage, tensors);
   require(pieces.list.size() == 1, "there are ", pieces.list.size(), " pieces; there must be one");
   Tensor output =

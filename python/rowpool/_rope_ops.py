@@ -13,7 +13,7 @@ from rowpool._lookup import Lookup, without_autograd
 
 
 def _empty_in_order_of(tensor: Tensor) -> Tensor:
-    """As allocate_in_order_of in rope_ops.cc."""
+    """As allocate_in_order_of in rotation.cc."""
     *order, last = range(tensor.dim())
     if not any(tensor.stride(axis) == 0 and tensor.size(axis) > 1 for axis in order):
         order.sort(key=lambda axis: -tensor.stride()[axis])

@@ -1,46 +1,25 @@
-// Tables in host memory, and the operators of their cache.
-#include "host_tables.h"
-
+// The operators of the host tables' cache.
 #include <torch/csrc/stable/library.h>
 
 #include "packed_rows.h"
 #include "tables_lookup.h"
 
 namespace rowpool::binding {
-
-rowpool_host_tables HostTensors::describe(const Tables& tables,
-                                          const Tensor& device_storage) const {
-  auto host = sized<rowpool_host_tables>();
-  if (!tables.has_host_tables) return host;
-  require(storage.has_value(),
-          "host_storage is None, but a table is in host memory: such tables run only eagerly");
-  const Device device = device_storage.device();
-  set_buffer(storage, "host_storage", device, device_storage.scalar_type(), host.storage,
-             host.storage_bytes);
-  set_buffer(cache, "cache", device, ScalarType::Byte, host.cache, host.cache_bytes);
-  set_buffer(first_moment, "host_first_moment", device, ScalarType::Float, host.first_moment,
-             host.first_moment_bytes);
-  set_buffer(second_moment, "host_second_moment", device, ScalarType::Float, host.second_moment,
-             host.second_moment_bytes);
-  host.caches_moments = caches_moments ? 1 : 0;
-  return host;
-}
-
 namespace {
-
-using Optional = const std::optional<Tensor>&;
 
 int64_t tables_cache_bytes(StringHandle layout, const Tensor& storage, int64_t num_moments) {
   size_t bytes = 0;
   check(rowpool_tables_query_cache(tables_in(storage, Text(layout).view()).descriptor.get(),
-                                   static_cast<int32_t>(num_moments), &bytes));
+                                   as_int32(num_moments, "num_moments"), &bytes));
   return static_cast<int64_t>(bytes);
 }
 
 void tables_prefetch(StringHandle layout, const Tensor& storage, const Tensor& ids,
-                     const Tensor& offsets, Optional blocks, Optional remapping,
-                     int64_t locked_batches, Optional host_storage, Optional cache,
-                     Optional first_moment, Optional second_moment, bool caches_moments) {
+                     const Tensor& offsets, const OptionalTensor& blocks,
+                     const OptionalTensor& remapping, int64_t locked_batches,
+                     const OptionalTensor& host_storage, const OptionalTensor& cache,
+                     const OptionalTensor& first_moment, const OptionalTensor& second_moment,
+                     bool caches_moments) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   Lookup lookup(tables, storage.device(), ids, offsets, std::nullopt);
   blocks ? lookup.use_blocks(*blocks) : lookup.use_one_batch_size();
@@ -60,14 +39,15 @@ void tables_prefetch(StringHandle layout, const Tensor& storage, const Tensor& i
   check(rowpool_tables_prefetch(tables.descriptor.get(), &args, current_stream(lookup.device)));
 }
 
-void tables_flush(StringHandle layout, const Tensor& storage, int64_t mode, Optional host_storage,
-                  Optional cache, Optional first_moment, Optional second_moment,
+void tables_flush(StringHandle layout, const Tensor& storage, int64_t mode,
+                  const OptionalTensor& host_storage, const OptionalTensor& cache,
+                  const OptionalTensor& first_moment, const OptionalTensor& second_moment,
                   bool caches_moments) {
   const Tables& tables = tables_in(storage, Text(layout).view());
   const rowpool_host_tables host =
       HostTensors{host_storage, cache, first_moment, second_moment, caches_moments}.describe(
           tables, storage);
-  check(rowpool_tables_flush(tables.descriptor.get(), &host, static_cast<rowpool_flush_mode>(mode),
+  check(rowpool_tables_flush(tables.descriptor.get(), &host, as_int32(mode, "mode"),
                              current_stream(storage.device())));
 }
 
