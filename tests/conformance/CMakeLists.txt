@@ -4,11 +4,12 @@ include(DeviceCode.cmake)
 
 add_library(rowpool_harness STATIC
   harness/cache_calls.cc harness/calls.cc harness/device.cc harness/embedding_calls.cc
-  harness/embedding_reference.cc harness/float64.cc harness/gradient_calls.cc harness/host_tables.cc
-  harness/numbers.cc harness/optimizer_reference.cc harness/quantize_calls.cc harness/reference.cc
-  harness/rope_calls.cc harness/rope_contents.cc harness/rope_reference.cc harness/rope_views.cc
-  harness/rows.cc harness/selection.cc harness/session.cc harness/spoilers.cc harness/tester.cc
-  harness/tester_data.cc harness/tester_embedding.cc harness/verdicts.cc)
+  harness/embedding_reference.cc harness/float64.cc harness/gradient_calls.cc
+  harness/host_tables.cc harness/matrix.cc harness/numbers.cc harness/optimizer_reference.cc
+  harness/quantize_calls.cc harness/queue.cc harness/reference.cc harness/rope_calls.cc
+  harness/rope_contents.cc harness/rope_problems.cc harness/rope_reference.cc harness/rope_views.cc
+  harness/rows.cc harness/selection.cc harness/session.cc harness/spoilers.cc harness/tables.cc
+  harness/tester.cc harness/tester_data.cc harness/tester_embedding.cc harness/verdicts.cc)
 target_include_directories(rowpool_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(rowpool_harness PUBLIC rowpool::rowpool GTest::gtest)
 if(ROWPOOL_SANITIZE)
@@ -30,13 +31,13 @@ endif()
 
 # rowpool-selftest links the same objects.
 add_library(rowpool_cases OBJECT
-  bad_input_test.cc bad_serving_input_test.cc blocks_test.cc cache_test.cc capture_test.cc
-  embedding_bags_test.cc embedding_test.cc gradient_test.cc grouping_test.cc host_tables_test.cc
-  index_select_test.cc int8_output_test.cc known_faults_test.cc large_test.cc lookup_test.cc
-  optimizer_test.cc quantize_test.cc quantized_embedding_test.cc quantized_lookup_test.cc
-  random_test.cc remapping_test.cc renorm_test.cc repeatability_test.cc rope_decode_test.cc
-  rope_fusion_test.cc rope_test.cc rounding_test.cc sharing_test.cc update_test.cc
-  workspace_test.cc)
+  bad_input_test.cc bad_rope_input_test.cc bad_serving_input_test.cc blocks_test.cc cache_test.cc
+  capture_test.cc embedding_bags_test.cc embedding_test.cc gradient_test.cc grouping_test.cc
+  host_tables_test.cc index_select_test.cc int8_output_test.cc known_faults_test.cc large_test.cc
+  lookup_test.cc optimizer_test.cc quantize_test.cc quantized_embedding_test.cc
+  quantized_lookup_test.cc random_test.cc remapping_test.cc renorm_test.cc repeatability_test.cc
+  rope_decode_test.cc rope_fusion_test.cc rope_test.cc rounding_test.cc sharing_test.cc
+  update_test.cc workspace_test.cc)
 target_link_libraries(rowpool_cases PUBLIC rowpool_harness Threads::Threads)
 target_compile_options(rowpool_cases PRIVATE -O0)
 

@@ -11,7 +11,7 @@ namespace {
 ROWPOOL_ON_EVERY_DEVICE(RopeFusion);
 
 // Shapes of whole lanes with each kind of cache, and an odd one.
-std::vector<RopeProblem> whole_and_odd() {
+std::vector<RopeProblem> fused_whole_and_odd() {
   return {fused_rope(ROWPOOL_BFLOAT16, ROWPOOL_PAIRING_HALVES, 64, 64, ROWPOOL_BFLOAT16),
           fused_rope(ROWPOOL_FLOAT16, ROWPOOL_PAIRING_ADJACENT, 32, 32, ROWPOOL_FLOAT8_E4M3),
           fused_rope(ROWPOOL_FLOAT32, ROWPOOL_PAIRING_HALVES, 11, 6, ROWPOOL_FLOAT8_E5M2)};
@@ -98,7 +98,7 @@ TEST_P(RopeFusion, CachesOfEveryLayout) {
   }
   placements.emplace_back(heads_first).packed_axis = kSequenceAxis;
   placements.emplace_back(Placement::shifted(2)).only_tensor = 2;
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     for (const Placement& placement : placements) {
       problem.of_caches = placement;
       check_rope(GetParam(), problem);
@@ -107,7 +107,7 @@ TEST_P(RopeFusion, CachesOfEveryLayout) {
 }
 
 TEST_P(RopeFusion, PagesOfAnySizeFromAPackedQkv) {
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     problem.of_inputs = Placement::packed(kTokenAxis);
     problem.of_caches = Placement::ordered({0, 2, 1});
     for (const int64_t page_size : {1, 3, 16, 100}) {
@@ -120,7 +120,7 @@ TEST_P(RopeFusion, PagesOfAnySizeFromAPackedQkv) {
 }
 
 TEST_P(RopeFusion, WithOrWithoutOutputsAndNorms) {
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     for (const bool has_norms : {true, false}) {
       if (!has_norms) {
         for (RopeTensor& tensor : problem.tensors) tensor.epsilon.reset();
@@ -259,7 +259,7 @@ TEST_P(RopeFusion, Float8IsRoundedOnce) {
 }
 
 TEST_P(RopeFusion, PaddingIsNotCachedAndItsPositionsAreNoFault) {
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     for (const rowpool_dtype dtype : kIndexTypes) {
       problem.slot_dtype = problem.position_dtype = dtype;
       for (const double share : {0.4, 1.0}) {
@@ -278,7 +278,7 @@ TEST_P(RopeFusion, PaddingIsNotCachedAndItsPositionsAreNoFault) {
 }
 
 TEST_P(RopeFusion, TokensThatShareASlotHarmNoOthers) {
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     problem.slots = {5, 4, 5, 6, 5, 0};
     check_rope(GetParam(), problem);
   }
@@ -300,14 +300,14 @@ TEST_P(RopeFusion, BatchesThatFillTheDevice) {
     if (turn++ % 3 == 1) problem = in_place(with_frequencies(problem));
     check_rope(GetParam(), filling(GetParam(), problem));
   });
-  check_rope(GetParam(), filling(GetParam(), whole_and_odd().back()));
+  check_rope(GetParam(), filling(GetParam(), fused_whole_and_odd().back()));
 }
 
 // ---- Bad input. The calls share a context, which must stay usable. ----
 
 TEST_P(RopeFusion, BadSlots) {
   const int64_t bad[] = {8, 11, INT32_MAX, int64_t{1} << 32, (int64_t{1} << 32) + 6, INT64_MAX};
-  for (const RopeProblem& sound : whole_and_odd()) {
+  for (const RopeProblem& sound : fused_whole_and_odd()) {
     int turn = 0;
     for (const int64_t slot : bad) {
       RopeProblem problem = turn % 2 == 0 ? sound : in_place(with_frequencies(sound));
@@ -321,22 +321,22 @@ TEST_P(RopeFusion, BadSlots) {
 }
 
 TEST_P(RopeFusion, BadSlotsAndPositionsEachCountOnce) {
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     problem.slots = {8, 1, -1, 9, 4, 5};
     problem.positions = {11, -1, 11, 0, 1, 2};
     check_rope(GetParam(), problem);
     problem.pages = 0;
     check_rope(GetParam(), problem);
   }
-  RopeProblem problem = filling(GetParam(), whole_and_odd().front());
+  RopeProblem problem = filling(GetParam(), fused_whole_and_odd().front());
   problem.pages = 3;
   for (int64_t token = 0; token < problem.tokens(); ++token) problem.slots.push_back(token);
   check_rope(GetParam(), problem);
-  check_rope(GetParam(), ragged(whole_and_odd().front(), 6, {0, 4, 2, 9}));
+  check_rope(GetParam(), ragged(fused_whole_and_odd().front(), 6, {0, 4, 2, 9}));
 }
 
 TEST_P(RopeFusion, FaultsAreHarmlessWithoutARecord) {
-  for (RopeProblem problem : whole_and_odd()) {
+  for (RopeProblem problem : fused_whole_and_odd()) {
     problem.slots = {8, 1, -1, INT64_MAX, 4, 5};
     problem.positions = {0, INT64_MIN, 0, 0, 11, 2};
     for (const RopeProblem& each :

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
+#include "conformance/harness/quantize_calls.h"
+#include "conformance/harness/rope_calls.h"
+#include "conformance/harness/selection.h"
 #include "conformance/harness/spoilers.h"
 #include "conformance/harness/tester.h"
 
@@ -26,6 +30,11 @@ int64_t most_tasks = 0;
 void counted_in_reverse(void* /*pool*/, int64_t count, void (*task)(void*, int64_t), void* data) {
   most_tasks = std::max(most_tasks, count);
   for (int64_t index = count - 1; index >= 0; --index) task(data, index);
+}
+
+void counted_in_order(void* /*pool*/, int64_t count, void (*task)(void*, int64_t), void* data) {
+  most_tasks = std::max(most_tasks, count);
+  for (int64_t index = 0; index < count; ++index) task(data, index);
 }
 
 int64_t tasks_of(Tester tester) {
@@ -95,6 +104,44 @@ TEST_P(Sharing, ABadIdIsFoundAtEitherEndOfAWindow) {
         .ids(ROWPOOL_INT64)
         .check();
   }
+}
+
+TEST_P(Sharing, TheFirstFaultIsNamedWhicheverTaskRunsFirst) {
+  constexpr int64_t kCount = 1 << 17;
+  const Selection selection{1, 3, 1, kCount};
+  RopeProblem rotation{ROWPOOL_FLOAT32, ROWPOOL_PAIRING_HALVES, 2, {{1, 2}}, 1, kCount};
+  rotation.table_dtype = ROWPOOL_FLOAT32;
+  rotation.positions.resize(kCount);
+  NewRows rows{Values(kCount, 1)};
+  for (const int64_t position : {40'000, 40'001, 70'000, 130'000}) {
+    rotation.positions[position] = -2;
+    rows.values[position] = kNan;
+  }
+  Device device = GetParam();
+  for (const rowpool_parallel_for pool : {counted_in_order, counted_in_reverse}) {
+    device.parallel_for = pool;
+    const auto expect_error = [](rowpool_status status, const char* words) {
+      ASSERT_NE(status, ROWPOOL_OK);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, words, rowpool_last_error());
+      EXPECT_GE(std::exchange(most_tasks, 0), 4) << words;
+    };
+    const Tables tables(device, {{{kCount, 1, ROWPOOL_INT8_BACK}}});
+    const Buffer input(device, selection.input_bytes());
+    const Buffer ids(device, encode_integers(ROWPOOL_INT64, rotation.positions));
+    const Buffer output(device, selection.output_bytes());
+    most_tasks = 0;
+    expect_error(index_select(tables, {selection.on(input.data(), ids.data(), output.data())}),
+                 "at position 40000 ");
+    expect_error(RopeCall(tables, rotation).run(), "of token 40000 ");
+    expect_error(Quantization(tables, 0, rows).run(), "row 40000 ");
+  }
+}
+
+TEST_P(Sharing, TheWeightsOfLongBagsInALargeTableGetTheirGradients) {
+  Tester tester = Tester(GetParam()).table(20'000, 16).bags(kLongBags).weights_gradient();
+  tester.weighted().pruned(0.1).pooling(ROWPOOL_POOLING_MEAN).check();
+  tester.spoil([](Batch& batch) { batch.ids[517] = 20'000; }).check();
+  tester.repairing().check();
 }
 
 TEST_P(Sharing, TablesAreGroupedApartWhateverTheOrderOfTheirFeatures) {

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <stdexcept>
 
-#include "conformance/harness/calls.h"
+#include "conformance/harness/queue.h"
 
 namespace selftest {
 namespace {

@@ -11,8 +11,8 @@
 #include <iostream>
 #include <sstream>
 
-#include "conformance/harness/calls.h"
 #include "conformance/harness/host_tables.h"
+#include "conformance/harness/queue.h"
 #include "selftest/probe.h"
 
 namespace selftest {

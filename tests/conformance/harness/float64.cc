@@ -5,13 +5,12 @@
 #include <stdexcept>
 #include <string>
 
-#include "conformance/harness/calls.h"
+#include "conformance/harness/queue.h"
 
 namespace conformance {
 
 bool has_float64(const Device& device) {
-  rowpool_embedding embedding{};
-  embedding.size = sizeof(embedding);
+  auto embedding = sized<rowpool_embedding>();
   embedding.rows = 1;
   embedding.dim = 1;
   embedding.dtype = ROWPOOL_FLOAT64;

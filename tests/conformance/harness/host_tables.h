@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "conformance/harness/calls.h"
+#include "conformance/harness/queue.h"
 
 // Some devices cannot reach tables in host memory. A test of the API checks how they refuse them.
 namespace conformance {

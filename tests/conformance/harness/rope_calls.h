@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "conformance/harness/calls.h"
-#include "conformance/harness/rope_reference.h"
+#include "conformance/harness/rope_problems.h"
 #include "conformance/harness/rope_views.h"
 
 // Puts a RopeProblem on a device, and checks what a call makes of it.
@@ -50,22 +50,7 @@ struct RopeCall : Pinned {
 
 // One checked call. The outcome is empty if the test has failed, or the results have no meaning.
 RopeOutcome check_rope(const Device& device, const RopeProblem& problem);
-
-// q and k, with a table.
-RopeProblem plain_rope(rowpool_dtype dtype, rowpool_pairing pairing, int64_t dim,
-                       int64_t rotary_dim);
-// The same with norms, and with k and an unrotated v cached. FP8 has a scale for each head.
-RopeProblem fused_rope(rowpool_dtype dtype, rowpool_pairing pairing, int64_t dim,
-                       int64_t rotary_dim, rowpool_dtype cache_dtype);
-RopeProblem in_place(RopeProblem problem);
-RopeProblem with_frequencies(RopeProblem problem);
-RopeProblem ragged(RopeProblem problem, int64_t tokens, const Integers& starts);
-// One sequence, with more lanes of 32 rotated bytes than the device holds at once.
-RopeProblem filling(const Device& device, RopeProblem problem);
-
-// The frequencies of a theta of 10000, from the library.
-Integers usual_frequencies(int64_t rotary_dim);
-
-void for_each_type_and_pairing(const std::function<void(rowpool_dtype, rowpool_pairing)>& check);
+// The same with its table, and then with frequencies.
+void check_with_either_angles(const Device& device, const RopeProblem& problem);
 
 }  // namespace conformance

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "conformance/harness/calls.h"
+#include "conformance/harness/queue.h"
 
 namespace conformance {
 

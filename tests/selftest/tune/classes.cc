@@ -8,8 +8,6 @@
 namespace selftest {
 namespace {
 
-bool is_cambricon(const conformance::Device& device) { return device.backend_name == "bang"; }
-
 // On a card, tables and large outputs exceed the caches. An emulator gets the least work that is
 // in each class.
 class ClassList {
@@ -110,13 +108,13 @@ std::vector<size_t> ShapeClass::select(const rowpool::Settings& settings) const 
 }
 
 rowpool::Settings settings_of(const conformance::Device& device) {
-  return is_cambricon(device) ? rowpool::bang::list_settings() : rowpool::gpu::list_settings();
+  return device.is_bang() ? rowpool::bang::list_settings() : rowpool::gpu::list_settings();
 }
 
 std::vector<ShapeClass> classes_of(const conformance::Device& device) {
   ClassList list(device.is_card());
   const Capacity capacity = capacity_of(device.index);
-  is_cambricon(device) ? add_cambricon_classes(list, capacity) : add_gpu_classes(list, capacity);
+  device.is_bang() ? add_cambricon_classes(list, capacity) : add_gpu_classes(list, capacity);
   return list.all;
 }
 
