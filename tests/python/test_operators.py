@@ -131,3 +131,29 @@ def test_an_update_lets_go_of_its_pieces(device):
     arguments = update_arguments(device)
     torch.ops.rowpool.tables_update(*with_pieces(arguments))
     assert {arguments[name]._use_count() for name in ("plan", "gradient", "row_state")} == {1}
+
+
+@pytest.mark.parametrize("name", ["pooling", "format", "recipe", "scaling", "mode", "num_moments"])
+def test_an_enumeration_is_not_cut_to_32_bits(device, name):
+    ops, wide = torch.ops.rowpool, 2**32
+    rows, ids = torch.ones(1, 2, device=device), torch.zeros(1, 1, dtype=torch.int64, device=device)
+    data = rows.view(torch.uint8).clone()
+    layout, storage, *_ = lookup_arguments(device).values()
+    bag = (rows, ids, None, None, False)
+    calls = {
+        "pooling": lambda: ops.embedding_bag(-1, False, *bag, wide, -1, False, False),
+        "format": lambda: ops.dequantize_rows(data, wide, 2, torch.float32),
+        "recipe": lambda: ops.quantize_rows(-1, data, 1, 2, rows, wide, None, None),
+        "scaling": lambda: ops._rope_frequencies(2, 1e4, wide),
+        "mode": lambda: ops._tables_flush(layout, storage, wide),
+        "num_moments": lambda: ops._tables_cache_bytes(layout, storage, wide),
+    }
+    with pytest.raises(ValueError, match=f"{name} is {wide}; there is none such"):
+        calls[name]()
+
+
+def test_a_selection_refuses_an_output_of_another_type_of_the_same_size(device):
+    source, index = torch.ones(2, device=device), torch.tensor([1], device=device)
+    out = torch.zeros(1, dtype=torch.int32, device=device)
+    with pytest.raises(RuntimeError, match="does not have the result's shape and type"):
+        torch.ops.rowpool.index_select_into(-1, False, source, 0, index, out)
