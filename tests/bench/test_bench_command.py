@@ -39,6 +39,13 @@ def test_a_table_is_printed_beside_a_json_file(capsys, tmp_path):
     assert last_line.split()[:3] == ["T6", "step", format_time(result["microseconds"])]
 
 
+def test_the_help_has_a_line_for_each_workload(capsys):
+    with pytest.raises(SystemExit):
+        main(["bench", "--help"])
+    lines = capsys.readouterr().out.splitlines()
+    assert {"T: batched tables", "  T2     skewed ids", "  O4     Adam"} < set(lines)
+
+
 def test_a_missing_peer_is_shown(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "fbgemm_gpu", None)
     assert main(["bench", "T6", "--no-limit", *SMALL]) == 0

@@ -31,20 +31,21 @@ from rowpool.bench.timing import timing_on_threads
 CPU_ROW_DIVISOR = 10
 STDOUT = Path("-")
 
-FAMILIES: dict[str, Family[Any]] = {
-    "T": tables.FAMILY,
-    "I": quantized.FAMILY,
-    "G": gather.FAMILY,
-    "B": bags.FAMILY,
-    "R": rope.FAMILY,
-    "F": rope_fusion.FAMILY,
-    "C": variants.SHAPE_FAMILY,
-    "O": variants.OPTIMIZER_FAMILY,
-    "H": host_tables.FAMILY,
-    "K": corners.FAMILY,
-    "S": shapes.FAMILY,
-    sweep.NAME: sweep.FAMILY,
+_TITLED: dict[str, tuple[str, Family[Any]]] = {
+    "T": ("batched tables", tables.FAMILY),
+    "I": ("quantized inference", quantized.FAMILY),
+    "G": ("index_select and embedding", gather.FAMILY),
+    "B": ("embedding_bag", bags.FAMILY),
+    "R": ("RoPE", rope.FAMILY),
+    "F": ("RoPE fused with a norm and a cache", rope_fusion.FAMILY),
+    "C": ("T2 in extreme shapes", variants.SHAPE_FAMILY),
+    "O": ("T2 with a quarter of the rows, under each optimizer", variants.OPTIMIZER_FAMILY),
+    "H": ("tables in host memory", host_tables.FAMILY),
+    "K": ("the CPU's corners", corners.FAMILY),
+    "S": ("random shapes", shapes.FAMILY),
+    sweep.NAME: ("a grid of index_select", sweep.FAMILY),
 }
+FAMILIES = {key: family for key, (_, family) in _TITLED.items()}
 FAMILY_OF = {name: key for key, family in FAMILIES.items() for name in family.workloads}
 # The workloads that each word on the command line stands for.
 SELECTIONS = {name: [name] for name in FAMILY_OF} | {
@@ -54,20 +55,15 @@ DEFAULT = ("T", "I", "G", "B", "R1", "R2", "R3", "R4", "F")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    listing = "; ".join(
-        f"{name}: {FAMILIES[key].workloads[name].summary}" for name, key in FAMILY_OF.items()
-    )
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "\n".join(_list_workloads())
     add = parser.add_argument
     add(
         "workloads",
         nargs="*",
         type=_workload,
         metavar="WORKLOAD",
-        help="a name, or a family: T for tables, I for quantized inference, G for index_select and "
-        "embedding, B for embedding_bag, R for RoPE, F for its fusion with a norm and a cache, C "
-        "for T2 in extreme shapes, O for T2 with a quarter of the rows under each optimizer, H for "
-        f"tables in host memory, K for the CPU's corners, S for random shapes "
-        f"(default: {' '.join(DEFAULT)}). {listing}",
+        help=f"a family or a workload from the list below (default: {' '.join(DEFAULT)})",
     )
     add("--device", type=_device, help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--phase", choices=PHASES, help="time only this; a step adds backward, and any update")
@@ -124,6 +120,12 @@ def run(args: argparse.Namespace) -> int:
     rowpool.check()
     statuses = {result.status for result in results}
     return int("failed" in statuses or "ok" not in statuses)
+
+
+def _list_workloads() -> Iterator[str]:
+    for key, (title, family) in _TITLED.items():
+        yield f"{key}: {title}"
+        yield from (f"  {name:<7}{work.summary}" for name, work in family.workloads.items())
 
 
 def _measure(words: Sequence[str], options: Options) -> dict[str, list[Result]]:
