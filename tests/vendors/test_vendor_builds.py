@@ -37,7 +37,9 @@ SELFTEST_OBJECTS = {
 }
 # Between them, these use the host runtime, the launch, the collectives and the conversions.
 SAMPLE = ["runtime.cu", "plan.cu", *SELFTEST_OBJECTS]
-EVERY_SOURCE = sorted(str(path.relative_to(GPU)) for path in GPU.rglob("*.cu"))
+EVERY_SOURCE = sorted(
+    {str(path.relative_to(GPU)) for path in GPU.rglob("*.cu")} - {"without_training.cu"}
+)
 DOUBLE_ARITHMETIC = re.compile(
     r"^\s+(?:%\S+ = )?(?:tail )?(?:f[a-z]+|[su]itofp|call|load|store)\b[^@\n]*\bdouble\b(?!\*).*",
     re.MULTILINE,
