@@ -1,7 +1,10 @@
 # Says what CMake's list of CUDA architectures compiles, in nvcc's names: sm_90 is machine code, and
 # compute_90 is PTX.
 function(rowpool_name_cuda_targets result architectures)
-  if(architectures MATCHES "^(all|all-major|native)$")
+  if(NOT architectures) # They are in CMAKE_CUDA_FLAGS.
+    set(${result} unlisted PARENT_SCOPE)
+    return()
+  elseif(architectures MATCHES "^(all|all-major|native)$")
     string(MAKE_C_IDENTIFIER ${architectures} keyword)
     string(TOUPPER ${keyword} keyword)
     set(architectures ${CMAKE_CUDA_ARCHITECTURES_${keyword}})

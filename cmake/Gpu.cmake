@@ -27,7 +27,7 @@ target_compile_definitions(rowpool PRIVATE ROWPOOL_WITH_GPU)
 
 # Each branch sets gpu_targets, and vendor_header without its ending.
 if(ROWPOOL_GPU STREQUAL "cuda")
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
   endif()
   enable_language(CUDA)

@@ -1,5 +1,8 @@
 # Tests of the library as it ships: its symbols, its installed package and its instruction sets.
 
+add_test(NAME package.cuda_targets
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_cuda_targets.cmake)
+
 if(NOT ROWPOOL_STATIC)
   add_test(NAME package.exports COMMAND ${CMAKE_COMMAND}
     -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:rowpool>
