@@ -72,7 +72,7 @@ void cut_into_words(const Selection& given, int32_t member, const Visitor& visit
   }
   words.unit_bytes = widest_word(bits | element);
   for (int byte = 0; byte < element; byte += words.unit_bytes) {
-    words.input = given.input + byte;
+    if (given.rows > 0) words.input = given.input + byte;  // Else it may be null.
     words.output = given.output + byte;
     visit(words);
     words.member = -1;
