@@ -53,8 +53,8 @@ target_sources(rowpool PRIVATE
   src/api/rope.cc src/api/status.cc src/api/tables.cc
   src/ops/arguments.cc src/ops/embedding.cc src/ops/embedding_checks.cc src/ops/frequencies.cc
   src/ops/gather.cc src/ops/host_tables.cc src/ops/optimizer_checks.cc src/ops/profile.cc
-  src/ops/quantize.cc src/ops/rope.cc src/ops/strided.cc src/ops/table_checks.cc
-  src/ops/table_layout.cc)
+  src/ops/quantize.cc src/ops/rope.cc src/ops/sized_structs.cc src/ops/strided.cc
+  src/ops/table_checks.cc src/ops/table_layout.cc)
 target_include_directories(rowpool
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE src)

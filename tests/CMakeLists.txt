@@ -30,6 +30,7 @@ if(NOT ROWPOOL_TESTS)
   return()
 endif()
 
+add_subdirectory(abi)
 add_subdirectory(api)
 if(TARGET rowpool_emulator)
   rowpool_add_test(emulator SOURCES emulator/emulator_test.cc LIBRARIES rowpool_emulator)

@@ -2,7 +2,7 @@
  *
  * Every function that can fail returns a status; rowpool_last_error() then names the cause.
  * A struct that starts with `size` may gain fields: set `size` to its sizeof, and zero the fields
- * that you do not use.
+ * that you do not use. A later library may report statuses, operators and faults that are not here.
  *
  * On a GPU, an operator only enqueues work on `stream`. It neither waits nor allocates, so it can
  * be captured in a graph. On the CPU it ignores `stream` and returns when the work is done.
@@ -99,12 +99,12 @@ typedef struct rowpool_backend_info {
   int32_t reserved;    /* 0. */
 } rowpool_backend_info;
 
-/* Fills `info`. Returns ROWPOOL_UNSUPPORTED if the back end was not built. */
+/* Fills `info`, with static strings. Returns ROWPOOL_UNSUPPORTED if the back end was not built. */
 ROWPOOL_API rowpool_status rowpool_backend_query(rowpool_backend backend,
                                                  rowpool_backend_info* info);
 
 /* Runs task(task_data, i) once for each i in [0, count), in any order and on any threads, and
- * returns when all have finished. */
+ * returns when all have finished. Operators that run at once may call it at once. */
 typedef void (*rowpool_parallel_for)(void* pool, int64_t count,
                                      void (*task)(void* task_data, int64_t index), void* task_data);
 
@@ -113,7 +113,7 @@ typedef struct rowpool_context_options {
   rowpool_backend backend;
   int32_t device;
   rowpool_parallel_for parallel_for; /* CPU only. NULL uses OpenMP. */
-  void* pool;                        /* Passed to parallel_for. */
+  void* pool;                        /* Passed to parallel_for, by descriptors too. */
 } rowpool_context_options;
 
 /* One device of one back end. It may be destroyed before the objects made from it. */
@@ -195,7 +195,7 @@ ROWPOOL_API rowpool_status rowpool_faults_take(rowpool_faults* faults, rowpool_f
 #define ROWPOOL_MAX_ROWS INT64_C(4294967294)
 /* The most columns in a table. */
 #define ROWPOOL_MAX_DIM INT64_C(1048576)
-/* The most features in a descriptor. */
+/* The most tables or features in a descriptor, and selections in a group. */
 #define ROWPOOL_MAX_FEATURES INT64_C(1048576)
 /* The most ids in a call (in all the pieces of an update), bags in a batch and output columns. */
 #define ROWPOOL_MAX_COUNT INT64_C(2147418112)
@@ -659,8 +659,8 @@ typedef struct rowpool_selection {
 } rowpool_selection;
 
 /* Runs `count` selections (a host array), on NVIDIA in one launch for every 256. Their outputs may
- * interleave, but no output may share a byte with anything else in the call. On a GPU an id outside
- * [0, rows) gives zeros. `faults` may be NULL. */
+ * interleave, but no output may share a byte with anything else in the call; that is checked only
+ * within each selection. On a GPU an id outside [0, rows) gives zeros. `faults` may be NULL. */
 ROWPOOL_API rowpool_status rowpool_index_select(const rowpool_context* context,
                                                 const rowpool_selection* selections, int64_t count,
                                                 rowpool_faults* faults, void* stream);

@@ -37,11 +37,7 @@ void load_profile(const rowpool_context& context, const char* path) {
 void load_profile_of_environment(const rowpool_context& context) {
   const char* path = std::getenv("ROWPOOL_PROFILE");
   if (path == nullptr || *path == '\0' || context.device->tuning() == nullptr) return;
-  try {
-    load_profile(context, path);
-  } catch (const Error& error) {
-    fail(error.status(), "ROWPOOL_PROFILE: ", error.what());
-  }
+  within([&] { load_profile(context, path); }, "ROWPOOL_PROFILE");
 }
 
 }  // namespace

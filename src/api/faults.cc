@@ -8,8 +8,9 @@ using namespace rowpool;
 namespace {
 
 void report(rowpool_faults* faults, rowpool_fault* destination, bool clear) {
+  FaultRecord& record = *deref(faults, "faults").record;
   write_struct(destination, "fault", {});  // A refused struct must not cost the record its fault.
-  const auto [count, fault] = deref(faults, "faults").record->poll(clear);
+  const auto [count, fault] = record.poll(clear);
   if (count == 0) return;
   rowpool_fault found{0, count, fault.op, fault.kind, fault.table, fault.position, fault.value, {}};
   std::snprintf(found.message, sizeof(found.message), "%s", describe(fault).c_str());

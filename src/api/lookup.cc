@@ -1,5 +1,3 @@
-#include <vector>
-
 #include "api/boundary.h"
 #include "ops/arguments.h"
 #include "ops/embedding.h"
@@ -12,22 +10,7 @@ rowpool_status rowpool_index_select(const rowpool_context* context,
                                     rowpool_faults* faults, void* stream) {
   return guarded(__func__, [&] {
     const Device& device = *deref(context, "context").device;
-    FaultRecord* record = check_faults(faults, *context);
-    if (check_count(count, 0, ROWPOOL_MAX_FEATURES, "count") == 0) return;
-    std::vector<Selection> checked;
-    checked.reserve(count);
-    for (int64_t index = 0; index < count; ++index) {
-      try {
-        checked.push_back(check_selection(selections, index));
-      } catch (const Error& error) {
-        if (count == 1) throw;
-        fail(error.status(), "selection ", index, ": ", error.what());
-      }
-    }
-    IdRule rule;
-    rule.strays = IdRule::Strays::kNone;
-    device.gather(
-        {checked.data(), count, rule, std::nullopt, record, ROWPOOL_OPERATOR_INDEX_SELECT}, stream);
+    index_select(device, selections, count, check_faults(faults, *context), stream);
   });
 }
 

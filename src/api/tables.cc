@@ -4,6 +4,22 @@
 
 using namespace rowpool;
 
+namespace {
+
+// For an operator that takes a fault record.
+template <class Args, class Problem>
+void check_and_run(const rowpool_tables* tables, const Args* args,
+                   Problem (*check)(const TableLayout&, const TableKernels&, const Args&),
+                   void (TableKernels::*run)(const Problem&, void*) const, void* stream) {
+  const auto& [context, layout, kernels] = deref(tables, "tables");
+  const Args given = read_struct(args, "args");
+  Problem problem = check(layout, *kernels, given);
+  problem.faults = check_faults(given.faults, context);
+  (*kernels.*run)(problem, stream);
+}
+
+}  // namespace
+
 rowpool_status rowpool_tables_create(const rowpool_context* context,
                                      const rowpool_tables_options* options,
                                      rowpool_tables** tables) {
@@ -37,7 +53,7 @@ rowpool_status rowpool_tables_query_update_workspace(const rowpool_tables* table
                                                      size_t* bytes) {
   return guarded(__func__, [&] {
     check_count(num_pieces, 1, ROWPOOL_MAX_COUNT, "num_pieces");
-    check_count(num_ids, 0, ROWPOOL_MAX_COUNT, "num_ids");
+    check_size(num_ids, "num_ids");
     deref(bytes, "bytes") =
         deref(tables, "tables").kernels->update_workspace_bytes(num_pieces, num_ids);
   });
@@ -46,40 +62,26 @@ rowpool_status rowpool_tables_query_update_workspace(const rowpool_tables* table
 rowpool_status rowpool_tables_forward(const rowpool_tables* tables,
                                       const rowpool_forward_args* args, void* stream) {
   return guarded(__func__, [&] {
-    const auto& [context, layout, kernels] = deref(tables, "tables");
-    ForwardProblem problem = check_forward(layout, *kernels, read_struct(args, "args"));
-    problem.faults = check_faults(args->faults, context);
-    kernels->forward(problem, stream);
+    check_and_run(tables, args, check_forward, &TableKernels::forward, stream);
   });
 }
 
 rowpool_status rowpool_tables_plan(const rowpool_tables* tables, const rowpool_plan_args* args,
                                    void* stream) {
-  return guarded(__func__, [&] {
-    const auto& [context, layout, kernels] = deref(tables, "tables");
-    PlanProblem problem = check_plan(layout, *kernels, read_struct(args, "args"));
-    problem.faults = check_faults(args->faults, context);
-    kernels->plan(problem, stream);
-  });
+  return guarded(__func__,
+                 [&] { check_and_run(tables, args, check_plan, &TableKernels::plan, stream); });
 }
 
 rowpool_status rowpool_tables_update(const rowpool_tables* tables, const rowpool_update_args* args,
                                      void* stream) {
-  return guarded(__func__, [&] {
-    const auto& [context, layout, kernels] = deref(tables, "tables");
-    UpdateProblem problem = check_update(layout, *kernels, read_struct(args, "args"));
-    problem.faults = check_faults(args->faults, context);
-    kernels->update(problem, stream);
-  });
+  return guarded(__func__,
+                 [&] { check_and_run(tables, args, check_update, &TableKernels::update, stream); });
 }
 
 rowpool_status rowpool_tables_gradient(const rowpool_tables* tables,
                                        const rowpool_gradient_args* args, void* stream) {
   return guarded(__func__, [&] {
-    const auto& [context, layout, kernels] = deref(tables, "tables");
-    UpdateProblem problem = check_gradient(layout, *kernels, read_struct(args, "args"));
-    problem.faults = check_faults(args->faults, context);
-    kernels->update(problem, stream);
+    check_and_run(tables, args, check_gradient, &TableKernels::update, stream);
   });
 }
 

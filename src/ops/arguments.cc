@@ -5,25 +5,11 @@
 namespace rowpool {
 namespace {
 
-// Far above any real struct; it stops an unset size from being used as a length.
-constexpr size_t kMostStructBytes = 4096;
-
 void check_apart(const Region& a, const Region& b) {
   if (!are_apart(a, b)) refuse_overlap(a, b);
 }
 
 }  // namespace
-
-void check_struct_size(size_t size, size_t known_size, const char* name) {
-  require(size >= known_size && size <= kMostStructBytes, name, ".size is ", size,
-          "; set it to the struct's sizeof, ", known_size);
-}
-
-void check_unknown_fields(const std::byte* data, size_t size, size_t known_size, const char* name) {
-  if (std::any_of(data + known_size, data + size, [](std::byte at) { return at != std::byte{}; })) {
-    fail(ROWPOOL_UNSUPPORTED, name, " (size ", size, ") sets a field that this version lacks");
-  }
-}
 
 int64_t check_count(int64_t value, int64_t least, int64_t most, const char* name) {
   require(value >= least, name, " is ", value, "; it must be at least ", least);
@@ -77,8 +63,10 @@ Region check_matrix(const char* name, const void* data, int bytes_each, int64_t 
                     int64_t columns, int64_t& stride) {
   if (stride == 0) stride = columns;
   require(stride >= columns, name, "_stride is ", stride, ", less than the ", columns, " columns");
-  require(stride <= kMostElements / (rows + 1), name, "_stride is ", stride, ", too large for ",
-          rows, " rows");
+  if (stride > kMostElements / (rows + 1)) {
+    fail(ROWPOOL_UNSUPPORTED, name, "_stride is ", stride, "; for ", rows, " rows the limit is ",
+         kMostElements / (rows + 1));
+  }
   return check_array(name, data, rows == 0 ? 0 : ((rows - 1) * stride) + columns, bytes_each);
 }
 

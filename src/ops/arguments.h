@@ -2,56 +2,24 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <initializer_list>
-#include <type_traits>
 
 #include "core/coding.h"
 #include "core/error.h"
 #include "core/types.h"
+#include "ops/sized_structs.h"
 
 // Checks that every operator's arguments share. Each failure names the argument and its value.
 namespace rowpool {
 
-template <class T>
-T& deref(T* pointer, const char* name) {
-  require(pointer != nullptr, name, " is NULL");
-  return *pointer;
-}
-
-void check_struct_size(size_t size, size_t known_size, const char* name);
-
-// A struct from a later header is fine as long as it leaves the fields that we lack at zero.
-void check_unknown_fields(const std::byte* data, size_t size, size_t known_size, const char* name);
-
-// A struct never ends in padding, where a later field would not change its size. It has a field
-// `reserved` there, which counts as one that we lack.
-template <class Struct, class = void>
-constexpr size_t kKnownBytes = sizeof(Struct);
-template <class Struct>
-constexpr size_t kKnownBytes<Struct, std::void_t<decltype(Struct::reserved)>> =
-    offsetof(Struct, reserved);
-
-// Copies element `index` of a caller's array of structs that start with their size.
-template <class Struct>
-Struct read_struct(const Struct* array, const char* name, int64_t index = 0) {
-  const size_t size = deref(array, name).size;
-  check_struct_size(size, sizeof(Struct), name);
-  const std::byte* element = reinterpret_cast<const std::byte*>(array) + (index * size);
-  Struct copy;
-  std::memcpy(&copy, element, sizeof(Struct));
-  require(copy.size == size, name, '[', index, "].size is ", copy.size, ", not ", size);
-  check_unknown_fields(element, size, kKnownBytes<Struct>, name);
-  return copy;
-}
-
-// Fills a caller's struct that starts with its size. Fields that we lack become zero.
-template <class Struct>
-void write_struct(Struct* destination, const char* name, Struct value) {
-  value.size = deref(destination, name).size;
-  check_struct_size(value.size, sizeof(Struct), name);
-  std::memset(destination, 0, value.size);
-  *destination = value;
+// Runs `check`. A failure's message then starts with `place`, such as an array's element.
+template <class Check, class... Parts>
+auto within(const Check& check, const Parts&... place) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    fail(error.status(), place..., ": ", error.what());
+  }
 }
 
 // Past any address space, and low enough that a sum of a few such sizes cannot overflow.
@@ -86,6 +54,10 @@ inline Region check_array(const char* name, const void* data, size_t count, size
   return check_region(name, data, count * bytes_each, bytes_each);
 }
 
+inline Region check_indices(const char* name, IndexArray indices, size_t count) {
+  return check_array(name, indices.data, count, indices.bytes_each());
+}
+
 // Also gives a stride of 0 its meaning.
 Region check_matrix(const char* name, const void* data, int bytes_each, int64_t rows,
                     int64_t columns, int64_t& stride);
@@ -95,6 +67,12 @@ constexpr size_t kScratchAlignment = 16;
 // As check_region, for a buffer whose size the caller states.
 Region check_buffer(const char* name, const void* data, size_t given_bytes, size_t needed_bytes,
                     size_t alignment);
+
+template <class Args>
+Region check_workspace(const Args& args, size_t needed_bytes) {
+  return check_buffer("workspace", args.workspace, args.workspace_bytes, needed_bytes,
+                      kScratchAlignment);
+}
 
 inline bool are_apart(const Region& a, const Region& b) {
   const auto a_start = reinterpret_cast<uintptr_t>(a.data);

@@ -39,12 +39,6 @@ class TableCall {
 
   [[nodiscard]] size_t workspace_bytes() const { return arena_.used(); }
 
-  template <class Args>
-  [[nodiscard]] Region check_workspace(const Args& args) const {
-    return check_buffer("workspace", args.workspace, args.workspace_bytes, workspace_bytes(),
-                        kScratchAlignment);
-  }
-
   void pool(const std::byte* table, const Matrix<std::byte>& output, FaultRecord* faults,
             void* stream) const {
     count_padding(stream);
@@ -152,7 +146,7 @@ void embedding_forward(const Device& device, const rowpool_embedding_forward_arg
   }
   const TableCall call(device, embedding, ROWPOOL_EMBEDDING_FORWARD, args.workspace);
   check_disjoint(
-      {written, embedding.check_winners(), call.check_workspace(args)},
+      {written, embedding.check_winners(), check_workspace(args, call.workspace_bytes())},
       {table, embedding.check_ids(), embedding.check_offsets(), embedding.check_weights()});
   call.pool(data, output, faults, stream);
 }
@@ -185,7 +179,7 @@ void embedding_backward(const Device& device, const rowpool_embedding_backward_a
        check_array("sparse_rows", args.sparse_rows, sparse ? batch.num_ids : 0, sizeof(int64_t)),
        check_array("weights_gradient", args.weights_gradient, for_weights ? batch.num_ids : 0,
                    scalar_bytes(type)),
-       for_table ? call.check_workspace(args) : Region{}},
+       for_table ? check_workspace(args, call.workspace_bytes()) : Region{}},
       {embedding.check_output("gradient", gradient), table, embedding.check_ids(),
        embedding.check_offsets(), embedding.check_weights(), embedding.check_winners()});
 
@@ -209,7 +203,7 @@ void embedding_renorm(const Device& device, const rowpool_embedding_renorm_args&
   require(args.norm_type >= 0, "norm_type is ", args.norm_type, "; it must be at least 0");
   const Region table = embedding.check_table(args.table, args.table_stride);
   const TableCall call(device, embedding, ROWPOOL_EMBEDDING_RENORM, args.workspace);
-  check_disjoint({table, call.check_workspace(args)},
+  check_disjoint({table, check_workspace(args, call.workspace_bytes())},
                  {embedding.check_ids(), embedding.check_offsets()});
   call.renorm(args.table, {args.max_norm, args.norm_type}, stream);
 }

@@ -77,12 +77,10 @@ TableLayout Embedding::layout() const {
   return layout;
 }
 
-Region Embedding::check_ids() const {
-  return check_array("ids", batch.ids.data, batch.num_ids, batch.ids.bytes_each());
-}
+Region Embedding::check_ids() const { return check_indices("ids", batch.ids, batch.num_ids); }
 
 Region Embedding::check_offsets() const {
-  return check_array("offsets", batch.offsets.data, batch.num_offsets, batch.offsets.bytes_each());
+  return check_indices("offsets", batch.offsets, batch.num_offsets);
 }
 
 Region Embedding::check_weights() const {

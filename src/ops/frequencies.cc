@@ -11,16 +11,16 @@
 namespace rowpool {
 namespace {
 
-void check_positive(double value, const char* name) {
-  require(value > 0 && std::isfinite(value), name, " is ", value,
+template <class... Parts>
+void check_positive(double value, const Parts&... name) {
+  require(value > 0 && std::isfinite(value), name..., " is ", value,
           "; it must be finite and above 0");
 }
 
 void check_pair_factors(const double* factors, int64_t pairs, const char* name) {
   require(factors != nullptr, name, " is NULL");
   for (int64_t pair = 0; pair < pairs; ++pair) {
-    require(factors[pair] > 0 && std::isfinite(factors[pair]), name, '[', pair, "] is ",
-            factors[pair], "; it must be finite and above 0");
+    check_positive(factors[pair], name, '[', pair, ']');
   }
 }
 

@@ -1,6 +1,9 @@
 #include "ops/gather.h"
 
+#include <vector>
+
 #include "ops/arguments.h"
+#include "ops/backend.h"
 #include "ops/strided.h"
 
 namespace rowpool {
@@ -11,8 +14,6 @@ Strides in_bytes(const Axes& axes, int64_t element_bytes) {
           axes[2].stride * element_bytes};
 }
 
-}  // namespace
-
 Selection check_selection(const rowpool_selection* selections, int64_t index) {
   const rowpool_selection given = read_struct(selections, "selections", index);
   const int64_t bytes = given.element_bytes;
@@ -21,7 +22,7 @@ Selection check_selection(const rowpool_selection* selections, int64_t index) {
   check_count(given.outer, 0, kMostElements, "outer");
   check_count(given.rows, 0, ROWPOOL_MAX_ROWS, "rows");
   check_count(given.inner, 0, kMostElements, "inner");
-  check_count(given.num_ids, 0, ROWPOOL_MAX_COUNT, "num_ids");
+  check_size(given.num_ids, "num_ids");
   const IndexArray ids = check_index_array(given.ids, given.id_dtype, "id_dtype");
   const int64_t id_stride = given.id_stride == nullptr ? 1 : *given.id_stride;
   check_count(id_stride, 0, kMostElements, "id_stride");
@@ -48,6 +49,23 @@ Selection check_selection(const rowpool_selection* selections, int64_t index) {
           static_cast<int32_t>(bytes),
           in_bytes(from, bytes),
           in_bytes(to, bytes)};
+}
+
+}  // namespace
+
+void index_select(const Device& device, const rowpool_selection* selections, int64_t count,
+                  FaultRecord* faults, void* stream) {
+  if (check_count(count, 0, ROWPOOL_MAX_FEATURES, "count") == 0) return;
+  std::vector<Selection> checked;
+  checked.reserve(count);
+  for (int64_t index = 0; index < count; ++index) {
+    const auto check = [&] { return check_selection(selections, index); };
+    checked.push_back(count == 1 ? check() : within(check, "selection ", index));
+  }
+  IdRule rule;
+  rule.strays = IdRule::Strays::kNone;
+  device.gather({checked.data(), count, rule, std::nullopt, faults, ROWPOOL_OPERATOR_INDEX_SELECT},
+                stream);
 }
 
 }  // namespace rowpool

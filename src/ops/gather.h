@@ -11,6 +11,7 @@
 // The problem of index_select, and of an embedding without bags.
 namespace rowpool {
 
+class Device;
 class FaultRecord;
 
 // In bytes. Along an axis of one element, whatever a contiguous tensor would have.
@@ -52,7 +53,8 @@ struct GatherProblem {
   rowpool_operator op;
 };
 
-// Element `index` of the caller's array, checked.
-Selection check_selection(const rowpool_selection* selections, int64_t index);
+// Checks the caller's array, and runs it.
+void index_select(const Device& device, const rowpool_selection* selections, int64_t count,
+                  FaultRecord* faults, void* stream);
 
 }  // namespace rowpool

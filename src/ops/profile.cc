@@ -6,7 +6,7 @@
 #include <memory>
 #include <system_error>
 
-#include "core/error.h"
+#include "ops/arguments.h"
 
 namespace rowpool {
 namespace {
@@ -130,11 +130,7 @@ Choices parse_profile(std::string_view text, const ProfileTarget& target) {
 }
 
 Choices read_profile(const std::string& path, const ProfileTarget& target) {
-  try {
-    return parse_profile(read_text(path), target);
-  } catch (const Error& error) {
-    fail(error.status(), "profile '", path, "': ", error.what());
-  }
+  return within([&] { return parse_profile(read_text(path), target); }, "profile '", path, '\'');
 }
 
 std::string format_profile(const Choices& choices, const ProfileTarget& target) {

@@ -88,9 +88,8 @@ void quantize(const Device& device, const rowpool_quantize_args& args, FaultReco
     batch.remapping = args.remapping;
     Arena arena(args.workspace);
     const ReplacementWorkspace workspace(arena, kernels->plan_bytes(batch.num_ids));
-    check_disjoint({rows, check_buffer("workspace", args.workspace, args.workspace_bytes,
-                                       arena.used(), kScratchAlignment)},
-                   {values, check_array("ids", args.ids, batch.num_ids, batch.ids.bytes_each()),
+    check_disjoint({rows, check_workspace(args, arena.used())},
+                   {values, check_indices("ids", batch.ids, batch.num_ids),
                     check_remapping(layout, args.remapping, args.remapping_bytes)});
     kernels->plan({batch, workspace.plan, workspace.scratch, faults, ROWPOOL_OPERATOR_QUANTIZE},
                   stream);

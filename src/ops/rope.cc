@@ -95,12 +95,9 @@ class RopeChecker {
     for (int index = 0; index < args_.num_tensors; ++index) {
       const rowpool_rope_tensor given = read_struct(args_.tensors, "tensors", index);
       footprint_.begin_tensor(index);
-      try {
-        const RopeTensor tensor = check_tensor(given, problem.rules);
-        if (tensor.heads > 0 && tensor.dim > 0) problem.tensors[problem.num_tensors++] = tensor;
-      } catch (const Error& error) {
-        fail(error.status(), "tensors[", index, "]: ", error.what());
-      }
+      const RopeTensor tensor =
+          within([&] { return check_tensor(given, problem.rules); }, "tensors[", index, ']');
+      if (tensor.heads > 0 && tensor.dim > 0) problem.tensors[problem.num_tensors++] = tensor;
     }
     require(has_cache_ || args_.slots == nullptr, "slots is set, but no tensor has a cache");
     footprint_.check_no_overlap();

@@ -27,8 +27,8 @@ CheckedBatch check_batch(const TableLayout& layout, const rowpool_batch* pointer
           "weights are set, but the pooling is none");
   const Blocks& blocks = batch.blocks;
   return {batch,
-          check_array("ids", given.ids, batch.num_ids, batch.ids.bytes_each()),
-          check_array("offsets", given.offsets, batch.num_offsets, batch.offsets.bytes_each()),
+          check_indices("ids", batch.ids, batch.num_ids),
+          check_indices("offsets", batch.offsets, batch.num_offsets),
           check_array("weights", given.weights, given.weights == nullptr ? 0 : batch.num_ids,
                       sizeof(float)),
           check_array("first_bags", blocks.first_bags, batch.has_blocks() ? blocks.count + 1 : 0,
@@ -98,8 +98,7 @@ UpdateProblem begin_problem(const TableLayout& layout, const Args& args, void* s
 
 template <class Args>
 Region check_update_workspace(const TableKernels& kernels, const Args& args, int32_t num_ids) {
-  return check_buffer("workspace", args.workspace, args.workspace_bytes,
-                      kernels.update_workspace_bytes(args.num_pieces, num_ids), kScratchAlignment);
+  return check_workspace(args, kernels.update_workspace_bytes(args.num_pieces, num_ids));
 }
 
 template <class Args>
@@ -169,8 +168,7 @@ ForwardProblem check_forward(const TableLayout& layout, const TableKernels& kern
   const size_t for_lookup = kernels.forward_workspace_bytes(batch, is_int8);
   const std::initializer_list<Region> written = {
       check_output("output", layout, batch, output, is_int8),
-      check_buffer("workspace", args.workspace, args.workspace_bytes,
-                   for_lookup + for_plan.workspace, kScratchAlignment),
+      check_workspace(args, for_lookup + for_plan.workspace),
       check_buffer("plan", args.plan, args.plan_bytes, for_plan.plan, kScratchAlignment)};
   const CheckedHostTables host =
       check_host_tables(layout, kernels, args.host, HostMoments::kIgnored);
@@ -199,8 +197,7 @@ PlanProblem check_plan(const TableLayout& layout, const TableKernels& kernels,
   const PlanBytes needed = kernels.plan_bytes(checked.batch.num_ids);
   checked.keep_clear_of(
       {check_buffer("plan", args.plan, args.plan_bytes, needed.plan, kScratchAlignment),
-       check_buffer("workspace", args.workspace, args.workspace_bytes, needed.workspace,
-                    kScratchAlignment)});
+       check_workspace(args, needed.workspace)});
   return {checked.batch, args.plan, args.workspace, nullptr, ROWPOOL_OPERATOR_TABLES_PLAN};
 }
 
@@ -270,9 +267,9 @@ PrefetchProblem check_prefetch(const TableLayout& layout, const TableKernels& ke
   const CheckedHostTables host = check_host_tables(layout, kernels, args.host, HostMoments::kUsed);
   const size_t needed =
       kernels.prefetch_workspace_bytes(host.host.cached_moments(), checked.batch.num_ids);
-  const std::initializer_list<Region> written = {
-      host.storage, host.first_moment, host.second_moment, host.cache,
-      check_buffer("workspace", args.workspace, args.workspace_bytes, needed, kScratchAlignment)};
+  const std::initializer_list<Region> written = {host.storage, host.first_moment,
+                                                 host.second_moment, host.cache,
+                                                 check_workspace(args, needed)};
   check_disjoint(written, {check_remapping(layout, args.remapping, args.remapping_bytes)});
   checked.keep_clear_of(written);
   return {checked.batch, host.host, args.workspace,

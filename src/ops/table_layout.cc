@@ -24,12 +24,11 @@ void add_tables(const rowpool_tables_options& options, TableLayout& layout) {
   std::vector<uint32_t> cached_rows;
   for (int64_t index = 0; index < options.num_tables; ++index) {
     const rowpool_table given = read_struct(options.tables, "tables", index);
-    try {
+    const auto add = [&] {
       layout.tables.push_back(check_table(given, layout.total_rows));
       cached_rows.push_back(check_cached_rows(given));
-    } catch (const Error& error) {
-      fail(error.status(), "table ", index, ": ", error.what());
-    }
+    };
+    within(add, "table ", index);
     Table& table = layout.tables.back();
     int64_t& elements = table.on_host ? layout.host_elements : layout.device_elements;
     int64_t& storage_bytes = table.on_host ? layout.host_storage_bytes : layout.storage_bytes;
@@ -80,7 +79,7 @@ void add_features(const rowpool_tables_options& options, TableLayout& layout) {
             "; there are ", options.num_tables, " tables");
     layout.features.push_back({table, static_cast<int32_t>(columns)});
     if (pooled) columns += layout.tables[table].dim;
-    check_count(columns, 0, ROWPOOL_MAX_COUNT, "the sum of the features' dims");
+    check_size(columns, "the sum of the features' dims");
   }
   layout.output_columns = pooled ? static_cast<int32_t>(columns) : layout.widest_dim;
 }

@@ -85,7 +85,9 @@ TEST_P(Handles, FaultRecords) {
   EXPECT_INVALID(rowpool_faults_create(tables.context.get(), nullptr), "faults is NULL");
   for (const auto report : {rowpool_faults_poll, rowpool_faults_take}) {
     auto fault = sized<rowpool_fault>();
+    fault.count = 3;
     EXPECT_INVALID(report(nullptr, &fault), "faults is NULL");
+    EXPECT_EQ(fault.count, 3);
     expect_sized_output<rowpool_fault>(
         "fault", [&](rowpool_fault* to) { return report(tables.faults.get(), to); });
   }

@@ -124,7 +124,7 @@ TEST_P(Operators, Forward) {
   expect_no_cache_types("output_dtype", args.output_dtype, forward);
   EXPECT_INVALID(with(args.output_stride, 11, forward), "output_stride is 11, less than the 12");
   EXPECT_INVALID(with(args.output_stride, -12, forward), "output_stride is -12");
-  EXPECT_INVALID(with(args.output_stride, INT64_MAX, forward), "output_stride is ", INT64_MAX);
+  EXPECT_UNSUPPORTED(with(args.output_stride, INT64_MAX, forward), "output_stride is ", INT64_MAX);
   expect_apart("output", args.output,
                {{"storage", &tables.storage},
                 {"ids", &lookup.ids},
@@ -178,7 +178,8 @@ TEST_P(Operators, Update) {
   EXPECT_INVALID(with(piece.gradient_dtype, 9, update), "gradient_dtype is 9");
   expect_no_cache_types("gradient_dtype", piece.gradient_dtype, update);
   EXPECT_INVALID(with(piece.gradient_stride, 11, update), "gradient_stride is 11");
-  EXPECT_INVALID(with(piece.gradient_stride, INT64_MAX, update), "gradient_stride is ", INT64_MAX);
+  EXPECT_UNSUPPORTED(with(piece.gradient_stride, INT64_MAX, update), "gradient_stride is ",
+                     INT64_MAX);
   expect_apart("storage", args.storage,
                {{"gradient", &lookup.gradient.buffer},
                 {"plan", &lookup.plan_buffer},

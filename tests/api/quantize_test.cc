@@ -204,8 +204,8 @@ TEST_P(Quantizing, TheOutput) {
   EXPECT_INVALID(with(reading.output_dtype, ROWPOOL_INT8_BACK, dequantize), "output_dtype is 11");
   expect_no_cache_types("output_dtype", reading.output_dtype, dequantize);
   EXPECT_INVALID(with(reading.output_stride, 7, dequantize), "output_stride is 7, less than the 8");
-  EXPECT_INVALID(with(reading.output_stride, INT64_MAX, dequantize), "output_stride is ",
-                 INT64_MAX);
+  EXPECT_UNSUPPORTED(with(reading.output_stride, INT64_MAX, dequantize), "output_stride is ",
+                     INT64_MAX);
   expect_apart("output", reading.output, {{"storage", &storage}}, dequantize);
   expect_nothing_happened();
 }

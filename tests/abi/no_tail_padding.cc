@@ -43,6 +43,3 @@ ASSERT_ENDS_WITH(rowpool_paged_slots, reserved);
 ASSERT_ENDS_WITH(rowpool_paged_cache, reserved);
 ASSERT_ENDS_WITH(rowpool_rope_tensor, cache);
 ASSERT_ENDS_WITH(rowpool_rope_args, reserved);
-
-// It lies inside other structs, so it can never grow.
-static_assert(sizeof(rowpool_float8) == 4);

@@ -1,0 +1,2 @@
+// The header is plain C99.
+#include "rowpool/rowpool.h"
