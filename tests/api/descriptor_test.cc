@@ -74,6 +74,8 @@ TEST_P(Descriptor, OneTable) {
   EXPECT_INVALID(with(second.storage_offset, -16, create), "table 1: storage_offset is -16");
   EXPECT_INVALID(with(second.storage_offset, 161, create),
                  "storage_offset is 161; it must be a multiple of 2");
+  EXPECT_UNSUPPORTED(with(second.storage_offset, (int64_t{1} << 60) + 16, create), "the limit is ",
+                     int64_t{1} << 60);
   EXPECT_UNSUPPORTED(with(second.storage_offset, INT64_MAX - 1, create), "storage_offset is ",
                      INT64_MAX - 1);
   EXPECT_INVALID(with(second.location, 2, create), "table 1: location is 2");
@@ -121,6 +123,8 @@ TEST_P(Descriptor, Remapping) {
   second.remapping_size = ROWPOOL_MAX_ROWS;
   EXPECT_EQ(create(), ROWPOOL_OK);
   EXPECT_INVALID(with(second.remapping_offset, -1, create), "table 1: remapping_offset is -1");
+  EXPECT_UNSUPPORTED(with(second.remapping_offset, (int64_t{1} << 60) + 1, create), "the limit is ",
+                     int64_t{1} << 60);
   EXPECT_UNSUPPORTED(with(second.remapping_offset, INT64_MAX, create), "remapping_offset is ",
                      INT64_MAX);
 }
@@ -219,6 +223,7 @@ TEST_P(Descriptor, QueryUpdateWorkspace) {
   EXPECT_INVALID(query(handle, 1, 1, nullptr), "bytes is NULL");
   EXPECT_INVALID(query(handle, 0, 1, &bytes), "num_pieces is 0");
   EXPECT_INVALID(query(handle, 1, -1, &bytes), "num_ids is -1");
+  EXPECT_UNSUPPORTED(query(handle, ROWPOOL_MAX_COUNT + 1, 1, &bytes), "num_pieces is 2147418113");
   EXPECT_UNSUPPORTED(query(handle, INT64_MAX, 1, &bytes), "num_pieces is ", INT64_MAX);
   EXPECT_UNSUPPORTED(query(handle, 1, ROWPOOL_MAX_COUNT + 1, &bytes), "num_ids is 2147418113");
   ASSERT_EQ(query(handle, 2, ROWPOOL_MAX_COUNT, &bytes), ROWPOOL_OK) << rowpool_last_error();

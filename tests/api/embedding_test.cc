@@ -147,8 +147,11 @@ TEST_P(Embeddings, OptionsForLookupsWithoutBags) {
   const int64_t huge = INT64_MAX;
   expect_refused(embedding.first_id, &negative, "first_id is -1");
   expect_refused(embedding.outer, &negative, "outer is -1");
-  expect_refused(embedding.first_id, &huge, text("first_id is ", huge), ROWPOOL_UNSUPPORTED);
-  expect_refused(embedding.outer, &huge, text("outer is ", huge), ROWPOOL_UNSUPPORTED);
+  expect_refused(embedding.first_id, &huge,
+                 text("first_id is ", huge, "; the limit is ", int64_t{1} << 56),
+                 ROWPOOL_UNSUPPORTED);
+  expect_refused(embedding.outer, &huge, text("outer is ", huge, "; the limit is 2147418112"),
+                 ROWPOOL_UNSUPPORTED);
   const int64_t two = 2;
   embedding.outer = &two;
   EXPECT_INVALID(renorm(), "outer is 2");

@@ -175,10 +175,11 @@ TEST_F(FrequencyRule, BadValuesAreRefused) {
   choose(ROWPOOL_ROPE_SCALING_LONGROPE);
   EXPECT_INVALID(with(rule.original_length, 1, build),
                  "original_length is 1; it must be at least 2");
-  EXPECT_UNSUPPORTED(with(rule.original_length, INT64_MAX, build), "original_length is ",
-                     INT64_MAX);
+  EXPECT_UNSUPPORTED(with(rule.original_length, INT64_MAX, build), "original_length is ", INT64_MAX,
+                     "; the limit is ", int64_t{1} << 56);
   EXPECT_INVALID(with(rule.length, -1, build), ": length is -1");
-  EXPECT_UNSUPPORTED(with(rule.length, INT64_MAX, build), ": length is ", INT64_MAX);
+  EXPECT_UNSUPPORTED(with(rule.length, INT64_MAX, build), ": length is ", INT64_MAX,
+                     "; the limit is ", int64_t{1} << 56);
   EXPECT_INVALID(with(rule.short_factors, nullptr, build), "short_factors is NULL");
   EXPECT_INVALID(with(rule.long_factors, nullptr, build), "long_factors is NULL");
   expect_positive("short_factors[0]", short_factors[0], build);

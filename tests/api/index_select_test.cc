@@ -35,6 +35,7 @@ TEST_P(Selections, TheGroup) {
                  "rowpool_index_select: context is NULL");
   EXPECT_INVALID(select_from(&selection, -1), "count is -1");
   EXPECT_UNSUPPORTED(select_from(&selection, INT64_MAX), "count is ", INT64_MAX);
+  EXPECT_UNSUPPORTED(select_from(&selection, ROWPOOL_MAX_FEATURES + 1), "the limit is 1048576");
   EXPECT_EQ(select_from(nullptr, 0), ROWPOOL_OK);
 
   std::array group = {selection, selection};
@@ -86,6 +87,18 @@ TEST_P(Selections, StridesOutOfRange) {
   stride = INT64_MAX;
   EXPECT_UNSUPPORTED(with(selection.id_stride, &stride, select), "id_stride is ", INT64_MAX);
   expect_nothing_happened();
+}
+
+TEST_P(Selections, SpansAndLaunchesHaveLimits) {
+  EXPECT_UNSUPPORTED(with(selection.outer, int64_t{1} << 52, select), "the limit is ",
+                     int64_t{1} << 56);
+  if (GetParam().is_cpu() || GetParam().is_bang()) return;
+  // No memory is this large, and none is touched.
+  const Strides repeated = {0, 4, 1};
+  selection.outer = int64_t{1} << 48;
+  selection.input_strides = repeated.data();
+  selection.output = reinterpret_cast<void*>(uintptr_t{1} << 60);
+  EXPECT_UNSUPPORTED(select(), " blocks; split the batch");
 }
 
 TEST_P(Selections, StridesOutOfRangeWithoutLayers) {
