@@ -4,6 +4,7 @@
 PYTHON ?= python3
 GPU ?= auto
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 1800
 DEMO_LOG := build/demo-log
 DATA ?= $(DEMO_LOG)
 OLDEST_TORCH := torch==2.10.0
@@ -32,15 +33,17 @@ PIP_BUILD = --no-build-isolation $(addprefix -Ccmake.define.,$(DEFINES))
 apt_build := g++ libgtest-dev
 apt_demo := $(apt_build) git ca-certificates
 apt_test := $(apt_demo) ccache clang libboost-context-dev python3-dev
+apt_sanitizers := clang-22 libclang-rt-22-dev
 apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
 .PHONY: help demo install native test test-native test-emulator test-python test-all test-model \
 	test-arm test-bang test-vendors test-private-device test-wheel test-git-url test-cpu-only \
-	test-subproject emulator lint lint-deep hip hip-newer kernel-budget sanitize-gpu wheel clean
+	test-subproject test-threads fuzz emulator lint lint-deep hip hip-newer kernel-budget \
+	sanitize-gpu wheel clean
 
 help:
-	@echo "make demo [DATA=FOLDER] | test | test-all | lint | hip | kernel-budget | sanitize-gpu | wheel"
+	@echo "make demo [DATA=FOLDER] | test | test-all | lint | fuzz | hip | kernel-budget | sanitize-gpu | wheel"
 
 .venv/bin/uv:
 	scripts/make-venv.sh $(PYTHON)
@@ -102,13 +105,28 @@ test-bang: setup-test
 	cmake --build --preset bang-model
 	ctest --preset bang-model
 
+test-threads: setup-test
+	@scripts/apt-install.sh $(apt_sanitizers)
+	cmake --preset threads $(addprefix -D,$(LAUNCHERS))
+	cmake --build --preset threads
+	ctest --preset threads
+
+# The emulator's large inputs are slow, so quick ones get more turns.
+fuzz: setup-test
+	@scripts/apt-install.sh $(apt_sanitizers)
+	cmake --preset fuzz $(addprefix -D,$(LAUNCHERS))
+	cmake --build --preset fuzz
+	mkdir -p build/fuzz/corpus
+	build/fuzz/tests/fuzz/fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -len_control=0 \
+		-entropic_scale_per_exec_time=1 -timeout=60 -artifact_prefix=build/fuzz/ build/fuzz/corpus
+
 # The workers share the cores, so idle threads must not spin. Each holds its own copy of torch.
 test-python: setup-test install
 	OMP_WAIT_POLICY=PASSIVE python -m pytest -m "not download" \
 		--numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal
 
-test-all: test test-arm test-bang test-vendors test-private-device test-model test-wheel \
-	test-git-url test-cpu-only test-subproject lint-deep hip hip-newer
+test-all: test test-threads test-arm test-bang test-vendors test-private-device test-model \
+	test-wheel test-git-url test-cpu-only test-subproject lint-deep hip hip-newer
 
 test-model: setup-test install
 	python -m pytest -m download

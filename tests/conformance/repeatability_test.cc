@@ -149,17 +149,6 @@ void in_reverse(void* /*pool*/, int64_t count, Task task, void* data) {
   for (int64_t index = count - 1; index >= 0; --index) task(data, index);
 }
 
-void on_five_threads(void* /*pool*/, int64_t count, Task task, void* data) {
-  std::atomic<int64_t> next{0};
-  std::vector<std::thread> threads(5);
-  for (std::thread& thread : threads) {
-    thread = std::thread([&] {
-      for (int64_t index = next++; index < count; index = next++) task(data, index);
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-}
-
 TEST_P(Repeatability, AcrossThreadPools) {
   if (!GetParam().is_cpu()) GTEST_SKIP() << "only the CPU takes a thread pool";
   for (const auto& testers : {problems(GetParam()), served_problems(GetParam())}) {

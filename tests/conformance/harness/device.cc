@@ -2,9 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstring>
 #include <exception>
 #include <stdexcept>
+#include <thread>
 
 #include "conformance/harness/runtime.h"
 
@@ -73,6 +75,20 @@ std::ostream& operator<<(std::ostream& text, const Device& device) {
   return text << device.backend_name << device.index;
 }
 
+void on_five_threads(void* /*pool*/, int64_t count, void (*task)(void*, int64_t), void* data) {
+  constexpr int kThreads = 5;
+  std::atomic<int> started{0};
+  std::vector<std::thread> threads(kThreads);
+  for (int first = 0; first < kThreads; ++first) {
+    threads[first] = std::thread([&, first] {
+      // Else the first thread may finish the job before the second has begun.
+      for (++started; started < kThreads;) std::this_thread::yield();
+      for (int64_t index = first; index < count; index += kThreads) task(data, index);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
 std::vector<Device> all_devices() {
   std::vector<Device> devices;
   for (const rowpool_backend backend : {ROWPOOL_BACKEND_CPU, ROWPOOL_BACKEND_GPU}) {
@@ -84,6 +100,9 @@ std::vector<Device> all_devices() {
       const std::string& only = session().only_device;
       if (!only.empty() && only != info.name + std::to_string(index)) continue;
       devices.push_back({backend, index, info.name});
+#ifdef ROWPOOL_TEST_WITHOUT_OPENMP
+      devices.back().parallel_for = on_five_threads;
+#endif
     }
   }
   return devices;

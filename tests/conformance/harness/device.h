@@ -42,6 +42,9 @@ struct Device {
 
 std::ostream& operator<<(std::ostream& text, const Device& device);
 
+// A rowpool_parallel_for.
+void on_five_threads(void* pool, int64_t count, void (*task)(void*, int64_t), void* data);
+
 // Or the session's only one.
 std::vector<Device> all_devices();
 
