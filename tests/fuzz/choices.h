@@ -58,7 +58,8 @@ class Choices {
   int64_t number(int64_t valid) { return misbehaves() ? wild(valid) : valid; }
 
   int32_t option(int32_t valid) {
-    return misbehaves() ? static_cast<int32_t>(flip() ? below(18) - 1 : wild(valid)) : valid;
+    if (!misbehaves()) return valid;
+    return static_cast<int32_t>(flip() ? below(18) - 1 : wild(valid));
   }
 
   double real(double valid) {

@@ -152,8 +152,9 @@ void* Memory::copy(const void* data, size_t bytes) {
 
 void* Memory::copy_structs(const void* data, size_t count, size_t bytes_each) {
   size_t size = bytes_each + (choices_.one_in(16) ? 8 * choices_.below(4) : 0);
-  if (choices_.misbehaves())
+  if (choices_.misbehaves()) {
     size = choices_.pick<size_t>({0, 8, size - 8, size - 1, size + 1, 5000});
+  }
   const size_t room = std::max(size, sizeof(size));
   std::vector<std::byte> bytes(count * room);
   for (size_t index = 0; index < count; ++index) {
