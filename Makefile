@@ -33,7 +33,8 @@ PIP_BUILD = --no-build-isolation $(addprefix -Ccmake.define.,$(DEFINES))
 apt_build := g++ libgtest-dev
 apt_demo := $(apt_build) git ca-certificates
 apt_test := $(apt_demo) ccache clang libboost-context-dev python3-dev
-apt_sanitizers := clang-22 libclang-rt-22-dev
+# Their reports need the symbolizer of llvm.
+apt_sanitizers := clang-22 libclang-rt-22-dev llvm-22
 apt_lint := $(apt_test) clang-format-22 clang-tidy-22
 
 .NOTPARALLEL:
