@@ -60,26 +60,25 @@ Tensor rope_table(const Tensor& turns, double amplitude, int64_t rows, ScalarTyp
 
 template <class Library>
 void implement(Library& library) {
-  library.impl("_rope_table", TORCH_BOX(&rope_table));
+  library.impl("rope_table", TORCH_BOX(&rope_table));
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def(
-      "_rope_frequencies(int rotary_dim, float theta, int scaling=0, float factor=0., "
+      "rope_frequencies(int rotary_dim, float theta, int scaling=0, float factor=0., "
       "int original_length=0, int length=0, float fast_turns=0., float slow_turns=0., "
       "bool exact_blend=False, float[] short_factors=[], float[] long_factors=[], "
       "float amplitude=0.) -> (int[], float)");
-  library.def(
-      "_rope_table(Tensor turns, float amplitude, SymInt rows, ScalarType dtype) -> Tensor");
+  library.def("rope_table(Tensor turns, float amplitude, SymInt rows, ScalarType dtype) -> Tensor");
 }
 
 ROWPOOL_IMPLEMENT_ON_DEVICES(implement)
 
 // Tracers look through an operator with this key, and see only its numbers.
 STABLE_TORCH_LIBRARY_IMPL(rowpool, CompositeImplicitAutograd, library) {
-  library.impl("_rope_frequencies", TORCH_BOX(&rope_frequencies));
+  library.impl("rope_frequencies", TORCH_BOX(&rope_frequencies));
 }
 
 }  // namespace rowpool::binding

@@ -6,6 +6,8 @@
 
 #include "errors.h"
 
+// An operator that a saved program may hold has no leading underscore, and keeps its schema but for
+// new last arguments with defaults. The others may change.
 namespace rowpool::binding {
 
 // A forward operator has two overloads with one kernel. Python gives the default one an autograd

@@ -136,7 +136,7 @@ void check_tables(StringHandle layout, ScalarType dtype, bool gpu) {
 template <class Library>
 void implement(Library& library) {
   implement_lookup(library, "tables_forward", TORCH_BOX(&tables_forward));
-  implement_lookup(library, "tables_forward_and_plan", TORCH_BOX(&tables_forward_and_plan));
+  implement_lookup(library, "_tables_forward_and_plan", TORCH_BOX(&tables_forward_and_plan));
   implement_lookup(library, "tables_forward_blocks", TORCH_BOX(&tables_forward_blocks));
 }
 
@@ -153,7 +153,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   };
   define("tables_forward", "ScalarType output_dtype, ", "bool poll=False, Tensor? remapping=None, ",
          "Tensor");
-  define("tables_forward_and_plan", "ScalarType output_dtype, ", "bool poll, ", "(Tensor, Tensor)");
+  define("_tables_forward_and_plan", "ScalarType output_dtype, ", "bool poll, ",
+         "(Tensor, Tensor)");
   define("tables_forward_blocks", "Tensor blocks, Tensor(a!) out, bool plans, ", "bool poll, ",
          "Tensor");
   library.def("_check_tables(str layout, ScalarType dtype, bool gpu) -> ()");

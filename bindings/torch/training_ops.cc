@@ -206,25 +206,25 @@ Tensor tables_weights_gradient(StringHandle layout, double max_gradient, const T
 
 template <class Library>
 void implement(Library& library) {
-  library.impl("tables_update", TORCH_BOX(&tables_update));
-  library.impl("tables_dense_gradient", TORCH_BOX(&tables_dense_gradient));
-  library.impl("tables_sparse_gradient", TORCH_BOX(&tables_sparse_gradient));
-  library.impl("tables_weights_gradient", TORCH_BOX(&tables_weights_gradient));
+  library.impl("_tables_update", TORCH_BOX(&tables_update));
+  library.impl("_tables_dense_gradient", TORCH_BOX(&tables_dense_gradient));
+  library.impl("_tables_sparse_gradient", TORCH_BOX(&tables_sparse_gradient));
+  library.impl("_tables_weights_gradient", TORCH_BOX(&tables_weights_gradient));
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   const char* update =
-      "tables_update(str layout, str rule, float max_gradient, Tensor(a!) storage, "
+      "_tables_update(str layout, str rule, float max_gradient, Tensor(a!) storage, "
       "Tensor(b!)? row_state, Tensor(c!)? first_moment, Tensor(d!)? second_moment, "
       "Tensor(e!) step, Tensor seed, Tensor learning_rate, Tensor?[] pieces, ";
   library.def(concat(update, kHostStateSchema, ") -> ()").c_str());
   const char* arguments = "(str layout, float max_gradient, Tensor storage, Tensor?[] pieces";
-  library.def(concat("tables_dense_gradient", arguments, ") -> Tensor").c_str());
-  library.def(concat("tables_sparse_gradient", arguments, ") -> (Tensor, Tensor)").c_str());
+  library.def(concat("_tables_dense_gradient", arguments, ") -> Tensor").c_str());
+  library.def(concat("_tables_sparse_gradient", arguments, ") -> (Tensor, Tensor)").c_str());
   library.def(
-      concat("tables_weights_gradient", arguments, ", ", kHostRowsSchema, ") -> Tensor").c_str());
+      concat("_tables_weights_gradient", arguments, ", ", kHostRowsSchema, ") -> Tensor").c_str());
 }
 
 ROWPOOL_IMPLEMENT_ON_DEVICES(implement)

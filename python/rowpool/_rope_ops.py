@@ -104,5 +104,5 @@ ROPE = Lookup("rope", _fake_rope, _save, _backward)
 ROPE_IN_PLACE = _without_gradient("rope_in_place", _fake_in_place)
 FUSED_ROPE = _without_gradient("fused_rope", _fake_fused)
 FUSED_ROPE_IN_PLACE = _without_gradient("fused_rope_in_place", _fake_in_place)
-TABLE = without_autograd(torch.ops.rowpool._rope_table.default, _fake_table)
-FREQUENCIES = torch.ops.rowpool._rope_frequencies.default
+TABLE = without_autograd(torch.ops.rowpool.rope_table.default, _fake_table)
+FREQUENCIES = torch.ops.rowpool.rope_frequencies.default

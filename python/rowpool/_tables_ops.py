@@ -53,17 +53,17 @@ def _trace_weights(
 
 
 _all = torch.ops.rowpool
-without_autograd(_all.tables_forward_and_plan.default, _trace_and_plan)
+without_autograd(_all._tables_forward_and_plan.default, _trace_and_plan)
 traced_forward_blocks = without_autograd(_all.tables_forward_blocks.default, _trace_blocks)
-dense_gradient = without_autograd(_all.tables_dense_gradient.default, _trace_dense)
-sparse_gradient = without_autograd(_all.tables_sparse_gradient.default, _trace_sparse)
-weights_gradient = without_autograd(_all.tables_weights_gradient.default, _trace_weights)
+dense_gradient = without_autograd(_all._tables_dense_gradient.default, _trace_dense)
+sparse_gradient = without_autograd(_all._tables_sparse_gradient.default, _trace_sparse)
+weights_gradient = without_autograd(_all._tables_weights_gradient.default, _trace_weights)
 
 # For eager calls only: `_op` spares a Python frame.
 forward = without_autograd(_all.tables_forward.eager, _ops.trace_forward)._op
-forward_and_plan = without_autograd(_all.tables_forward_and_plan.eager, _trace_and_plan)._op
+forward_and_plan = without_autograd(_all._tables_forward_and_plan.eager, _trace_and_plan)._op
 forward_blocks = without_autograd(_all.tables_forward_blocks.eager, _trace_blocks)._op
-update = without_autograd(_all.tables_update.default, _trace_update)._op
+update = without_autograd(_all._tables_update.default, _trace_update)._op
 cache_bytes = _all._tables_cache_bytes.default._op
 prefetch = _all._tables_prefetch.default._op
 flush = _all._tables_flush.default._op

@@ -27,7 +27,7 @@ def lookup_arguments(device, pooling="sum"):
 
 def update_arguments(device):
     lookup = lookup_arguments(device)
-    _, plan = torch.ops.rowpool.tables_forward_and_plan(*lookup.values(), torch.float32, 0, False)
+    _, plan = torch.ops.rowpool._tables_forward_and_plan(*lookup.values(), torch.float32, 0, False)
     layout, storage = lookup.pop("layout"), lookup.pop("storage")
     return {
         "layout": layout,
@@ -73,7 +73,7 @@ def test_forward_passes_opcheck(device, pooling):
 @pytest.mark.parametrize("changes", [{}, {"rule": SGD(0.1)._encode(True), "row_state": None}])
 def test_update_passes_opcheck(device, changes):
     arguments = with_pieces(update_arguments(device) | changes)
-    results = torch.library.opcheck(torch.ops.rowpool.tables_update.default, arguments)
+    results = torch.library.opcheck(torch.ops.rowpool._tables_update.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -82,7 +82,7 @@ def test_update_passes_opcheck(device, changes):
 def test_gradients_pass_opcheck(device, name):
     *_, pieces = with_pieces(arguments := update_arguments(device))
     storage = arguments["storage"].view(-1, 4)
-    operator = getattr(torch.ops.rowpool, f"tables_{name}_gradient").default
+    operator = getattr(torch.ops.rowpool, f"_tables_{name}_gradient").default
     results = torch.library.opcheck(operator, (arguments["layout"], 0.5, storage, pieces))
     assert set(results.values()) == {"SUCCESS"}
 
@@ -111,7 +111,7 @@ def test_update_refuses_what_would_overrun_a_buffer(device, name, change, messag
     arguments = update_arguments(device)
     before = arguments["storage"].clone()
     with pytest.raises(ValueError, match=message):
-        torch.ops.rowpool.tables_update(*with_pieces(arguments | {name: change(arguments[name])}))
+        torch.ops.rowpool._tables_update(*with_pieces(arguments | {name: change(arguments[name])}))
     assert_same(arguments["storage"], before)
 
 
@@ -129,7 +129,7 @@ def test_calls_do_not_leak_their_layout():
 
 def test_an_update_lets_go_of_its_pieces(device):
     arguments = update_arguments(device)
-    torch.ops.rowpool.tables_update(*with_pieces(arguments))
+    torch.ops.rowpool._tables_update(*with_pieces(arguments))
     assert {arguments[name]._use_count() for name in ("plan", "gradient", "row_state")} == {1}
 
 
@@ -144,7 +144,7 @@ def test_an_enumeration_is_not_cut_to_32_bits(device, name):
         "pooling": lambda: ops.embedding_bag(-1, False, *bag, wide, -1, False, False),
         "format": lambda: ops.dequantize_rows(data, wide, 2, torch.float32),
         "recipe": lambda: ops.quantize_rows(-1, data, 1, 2, rows, wide, None, None),
-        "scaling": lambda: ops._rope_frequencies(2, 1e4, wide),
+        "scaling": lambda: ops.rope_frequencies(2, 1e4, wide),
         "mode": lambda: ops._tables_flush(layout, storage, wide),
         "num_moments": lambda: ops._tables_cache_bytes(layout, storage, wide),
     }

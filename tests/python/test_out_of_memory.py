@@ -33,7 +33,7 @@ BLOCK, LARGEST_SMALL_BLOCK = 512, 2**20  # Of PyTorch's allocator on a GPU.
 class FailingAllocation(TorchDispatchMode):
     """Fails the operator that makes the given allocation, with the error that it would raise."""
 
-    WITH_WORKSPACE = ("tables_update", "_tables_prefetch", "quantize_rows", "embedding_renorm")
+    WITH_WORKSPACE = ("_tables_update", "_tables_prefetch", "quantize_rows", "embedding_renorm")
 
     def __init__(self, number):
         super().__init__()

@@ -34,7 +34,6 @@ MODULES = [
     for name in SECTIONS[:-1]
 ]
 COMMAND = "rowpool.bench"  # The code of `python -m rowpool bench`, which is no interface.
-EXPORTED_PRIVATE_OPERATORS = ("_rope_frequencies", "_rope_table")
 
 
 def signature_of(function):
@@ -74,7 +73,7 @@ def list_section(section):
             for schema in torch._C._jit_get_all_schemas()
             if (name := schema.name.removeprefix("rowpool::")) != schema.name
             and not schema.overload_name  # No graph holds the "eager" ones.
-            and (not name.startswith("_") or name in EXPORTED_PRIVATE_OPERATORS)
+            and not name.startswith("_")
         )
     module = importlib.import_module(section)
     return [line for name in module.__all__ for line in describe(name, getattr(module, name))]

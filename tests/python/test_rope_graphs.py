@@ -96,7 +96,7 @@ def test_operators_pass_opcheck(device):
         (ops.rope_in_place, (0, False, q, None, *common, True)),
         (ops.fused_rope, (0, False, q, k, *common, False, *fused)),
         (ops.fused_rope_in_place, (0, False, q, k, *common, True, *fused)),
-        (ops._rope_table, (*frequencies, 5, torch.float16)),
+        (ops.rope_table, (*frequencies, 5, torch.float16)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
