@@ -183,7 +183,8 @@ def draw_gradient(work: Workload, device: torch.device) -> torch.Tensor:
 def _draw_bags(work: Workload, table: Table, batch_size: int, batches: int) -> list[Bags]:
     shape = (batches, batch_size)
     if table.bag_length is None:
-        lengths = torch.empty(shape).geometric_(1 / (1 + MEAN_JAGGED_LENGTH)).long() - 1
+        trials = torch.empty(shape).geometric_(1 / (1 + MEAN_JAGGED_LENGTH))
+        lengths = trials.long().clamp_(min=1) - 1  # On a GPU, one draw in millions is 0.
     else:
         lengths = torch.full(shape, table.bag_length)
     counts = lengths.sum(1).tolist()
