@@ -142,7 +142,7 @@ class GatherLauncher {
   void launch_one(const Geometry& geometry, const Mover& mover) const {
     launch(gather_units<kInFlight, Geometry, Mover>,
            {"gather_units", blocks_for(static_cast<int64_t>(geometry.units), kInFlight),
-            gather_threads(kInFlight)},
+            gather_threads(kInFlight), traits_.launches_early},
            stream_, GatherArgs<Geometry, Mover>{geometry, mover, rules_});
   }
 
@@ -167,7 +167,8 @@ class GatherLauncher {
                          members[i].unit_bytes};
       blocks += blocks_for(members[i].units(), kUnitsInFlight);
     }
-    launch(gather_group<kCapacity>, {"gather_group", blocks, gather_threads(kUnitsInFlight)},
+    launch(gather_group<kCapacity>,
+           {"gather_group", blocks, gather_threads(kUnitsInFlight), traits_.launches_early},
            stream_, args);
   }
 

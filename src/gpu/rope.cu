@@ -29,14 +29,18 @@ class RopeLauncher {
   }
 
   void run() const {
-    if (form_ == RopeForm::kGeneral) {
+    const bool is_small = is_small_rope(head_lanes_ * problem_.rules.tokens, traits_);
+    // Several odd heads a thread only repay their scattered accesses if they spare other work.
+    const bool shares_work = copies_units_ || problem_.rules.angles.frequencies != nullptr;
+    if (form_ == RopeForm::kGeneral ||
+        (form_ == RopeForm::kAnyShape && (is_small || !shares_work))) {
       visit_format(problem_.type, [&](auto format) {
         this->template launch_as<decltype(format), RopeForm::kGeneral, 1>();
       });
       return;
     }
     visit_format_below_64_bits(problem_.type, [&](auto format) {
-      if (is_small_rope(head_lanes_ * problem_.rules.tokens, traits_)) {
+      if (is_small) {
         this->template launch_small<decltype(format)>();
       } else {
         this->template launch_large<decltype(format)>();
@@ -46,7 +50,7 @@ class RopeLauncher {
 
  private:
   void need(RopeForm form, bool is_needed) {
-    if (is_needed) form_ = larger(form_, form);
+    if (is_needed) form_ = joined(form_, form);
   }
 
   void add(const RopeTensor& tensor) {
@@ -57,15 +61,16 @@ class RopeLauncher {
     const int lanes_log2 = head_lanes_log2(units, traits_);
     tensors_[count_++] = {units, lanes_log2, 0, 1.0 / tensor.dim, tensor};
     head_lanes_ += int64_t{tensor.heads} << lanes_log2;
+    copies_units_ |= units.all > units.rotated;
 
     const HeadCache& cache = tensor.cache;
     const int cache_run = cache.codes == CacheCodes::kNone ? kPieceBytes : kPieceBytes / bytes;
     need(RopeForm::kFused, tensor.norm.is_set || cache.data != nullptr || tensor.output == nullptr);
-    need(RopeForm::kGeneral, !units.are_whole || units.all > traits_.warp_size ||
-                                 !is_aligned(tensor.input, tensor.from) ||
-                                 !is_aligned(tensor.output, tensor.to) ||
-                                 !is_aligned(tensor.norm.weights, {}) ||
-                                 !is_aligned(cache.data, cache.strides, cache_run));
+    need(RopeForm::kAnyShape, !units.are_whole || units.all > traits_.warp_size ||
+                                  !is_aligned(tensor.input, tensor.from) ||
+                                  !is_aligned(tensor.output, tensor.to) ||
+                                  !is_aligned(tensor.norm.weights, {}) ||
+                                  !is_aligned(cache.data, cache.strides, cache_run));
   }
 
   [[nodiscard]] bool has_wide_table() const {
@@ -80,6 +85,8 @@ class RopeLauncher {
       launch_as<Format, RopeForm::kPlain>();
     } else if (form_ == RopeForm::kAnyAngles) {
       launch_as<Format, RopeForm::kAnyAngles>();
+    } else if (form_ == RopeForm::kAnyShape) {
+      launch_as<Format, RopeForm::kAnyShape>();
     } else {
       launch_as<Format, RopeForm::kFused>();
     }
@@ -148,7 +155,8 @@ class RopeLauncher {
   void launch_few_heads(const FewHeadsArgs& args) const {
     launch(problem_.rules.adjacent_pairs ? rotate_few_heads<Format, TableFormat, true>
                                          : rotate_few_heads<Format, TableFormat, false>,
-           {"rotate_few_heads", ceil_div<uint32_t>(args.lanes, kRopeThreads), kRopeThreads},
+           {"rotate_few_heads", ceil_div<uint32_t>(args.lanes, kRopeThreads), kRopeThreads,
+            traits_.launches_early},
            stream_, args);
   }
 
@@ -189,8 +197,8 @@ class RopeLauncher {
       args.lanes = count_ == 0 ? 0 : tokens * args.token_lanes.divisor;
       const int64_t blocks = ceil_div<uint32_t>(args.lanes, kRopeThreads) +
                              ceil_div<uint32_t>(std::exchange(checks, 0), kRopeThreads);
-      launch(rotate_heads<Format, kForm, kHeads>, {"rotate_heads", blocks, kRopeThreads}, stream_,
-             args);
+      launch(rotate_heads<Format, kForm, kHeads>,
+             {"rotate_heads", blocks, kRopeThreads, traits_.launches_early}, stream_, args);
     }
   }
 
@@ -200,6 +208,7 @@ class RopeLauncher {
   std::array<ServedTensor, ROWPOOL_MAX_ROPE_TENSORS> tensors_;
   int count_ = 0;
   int64_t head_lanes_ = 0;  // Of a token, with one head a thread.
+  bool copies_units_ = false;
   RopeForm form_ = RopeForm::kPlain;
 };
 

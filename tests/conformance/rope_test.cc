@@ -136,6 +136,20 @@ TEST_P(Rope, BatchesThatFillTheDevice) {
   });
 }
 
+TEST_P(Rope, OddHeadsInABatchThatFillsTheDevice) {
+  for_each_type_and_pairing([&](rowpool_dtype dtype, rowpool_pairing pairing) {
+    RopeProblem problem = plain_rope(dtype, pairing, 22, 10);
+    problem.tensors[0].heads = 5;
+    if (pairing == ROWPOOL_PAIRING_ADJACENT) problem = in_place(with_frequencies(problem));
+    check_rope(GetParam(), filling(GetParam(), problem));
+  });
+  const int64_t past_a_warp = (129 * lane_of(ROWPOOL_FLOAT32)) + 2;
+  check_rope(
+      GetParam(),
+      filling(GetParam(), with_frequencies(plain_rope(ROWPOOL_FLOAT32, ROWPOOL_PAIRING_HALVES,
+                                                      past_a_warp, past_a_warp))));
+}
+
 TEST_P(Rope, EachOptionInABatchThatFillsTheDevice) {
   std::vector<RopeProblem> problems(4, whole_and_odd().front());
   problems[0].axes = 3;

@@ -33,6 +33,13 @@ TEST(HeadUnits, AreWholeOnlyIfEveryRunIs) {
   EXPECT_FALSE(cut_head(68, 4, 64, 2, true).are_whole);
 }
 
+TEST(RopeForms, OddHeadsWithAFusionNeedTheGeneralOne) {
+  EXPECT_EQ(joined(RopeForm::kAnyAngles, RopeForm::kAnyShape), RopeForm::kAnyShape);
+  EXPECT_EQ(joined(RopeForm::kFused, RopeForm::kPlain), RopeForm::kFused);
+  EXPECT_EQ(joined(RopeForm::kFused, RopeForm::kAnyShape), RopeForm::kGeneral);
+  EXPECT_EQ(joined(RopeForm::kAnyShape, RopeForm::kFused), RopeForm::kGeneral);
+}
+
 TEST(RopeLanes, FitTheHeadUpToAWarp) {
   EXPECT_EQ(head_lanes_log2(cut_head(96, 0, 96, 2, false), kH100), 3);
   EXPECT_EQ(head_lanes_log2(cut_head(4096, 0, 4096, 2, false), kH100), 5);

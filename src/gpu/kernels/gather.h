@@ -112,6 +112,7 @@ struct GatherArgs {
 template <int kInFlight, class Geometry, class Mover>
 ROWPOOL_KERNEL(gather_threads(kInFlight), 2)
 void gather_units(const GatherArgs<Geometry, Mover> args) {
+  wait_for_previous_kernel();
   gather_block<kInFlight>(args.geometry, args.mover, args.rules, block_index());
 }
 
@@ -149,6 +150,7 @@ void gather_group(const GatherGroupArgs<kCapacity> args) {
   }
   const GroupMember member = args.members[index];
   const GatherRules rules = args.rules;
+  wait_for_previous_kernel();
   gather_member(member, rules);
 }
 

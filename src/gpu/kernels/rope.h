@@ -83,7 +83,7 @@ class HeadRotator {
  private:
   using Scalar = typename Format::Scalar;
   static constexpr int kRun = kPieceElements<Format>;
-  static constexpr bool kWide = kForm != RopeForm::kGeneral;
+  static constexpr bool kWide = kForm != RopeForm::kAnyShape && kForm != RopeForm::kGeneral;
   static constexpr bool kFused = kForm >= RopeForm::kFused;
   using Unit = StoredUnit<Format, kRun, kWide>;
   using Decoded = typename Unit::Decoded;
@@ -237,6 +237,7 @@ template <class Format, RopeForm kForm, int kHeads>
 ROWPOOL_KERNEL(kRopeThreads, 4)
 void rotate_heads(const RopeArgs<kForm> argument) {
   const RopeArgs<kForm>& args = indexable(argument);
+  wait_for_previous_kernel();
   const uint32_t index = (static_cast<uint32_t>(block_index()) * kRopeThreads) + thread_index();
   if (index >= args.lanes) {
     report_rope_faults(args);

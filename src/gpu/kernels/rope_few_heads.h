@@ -42,6 +42,7 @@ ROWPOOL_KERNEL(kRopeThreads, 4)
 void rotate_few_heads(const FewHeadsArgs args) {
   constexpr int kRun = kPieceElements<Format>;
   using Unit = StoredUnit<Format, kRun, true>;
+  wait_for_previous_kernel();
   const uint32_t index = (static_cast<uint32_t>(block_index()) * kRopeThreads) + thread_index();
   if (index >= args.lanes) return;
   const uint32_t token = args.token_lanes.quotient(index);

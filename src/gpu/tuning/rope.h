@@ -9,17 +9,24 @@
 // Launch settings for RoPE.
 namespace rowpool::gpu {
 
-// Each form of the kernel serves all that the one before it does, and needs more registers.
+// A form of the kernel that serves more needs more registers.
 enum class RopeForm : uint8_t {
   // Up to two tensors whose units are aligned and whole, and an aligned table with one axis.
   kPlain,
   kAnyAngles,
-  kFused,    // With norms, caches and more tensors.
-  kGeneral,  // Any shape and alignment, heads wider than a warp, and float64.
+  kAnyShape,  // Any angles, with any alignment, partial units and heads wider than a warp.
+  kFused,     // Any angles, with norms, caches and more tensors.
+  kGeneral,   // All of these, and float64.
 };
 
+// The least form that serves what both do.
+constexpr RopeForm joined(RopeForm a, RopeForm b) {
+  const bool needs_all = smaller(a, b) == RopeForm::kAnyShape && larger(a, b) == RopeForm::kFused;
+  return needs_all ? RopeForm::kGeneral : larger(a, b);
+}
+
 constexpr const char* name_of(RopeForm form) {
-  constexpr const char* kNames[] = {"plain", "any angles", "fused", "general"};
+  constexpr const char* kNames[] = {"plain", "any angles", "any shape", "fused", "general"};
   return kNames[static_cast<int>(form)];
 }
 
