@@ -76,11 +76,12 @@ void GpuTables::update(const UpdateProblem& problem, void* raw_stream) const {
     const OptimizerArgs all{args, problem.optimizer, RowCache::of(problem.host, layout_.cache)};
     if (!is_plain(problem) ||
         sweeps_for(layout_.widest_dim, Updater::kQuads, traits_.warp_size) > 1) {
-      launch_update<Updater>(all, traits_, stream);
+      launch_update<Updater>(all, layout_.widest_dim, traits_, stream);
     } else if (layout_.widest_dim > kStripeColumns) {
-      launch_update<Updater, RowUpdater<Optimizer, true>>(all, traits_, stream);
+      launch_update<Updater, RowUpdater<Optimizer, true>>(all, layout_.widest_dim, traits_, stream);
     } else {
-      launch_update<Updater, RowUpdater<Optimizer, true, 1>>(all, traits_, stream);
+      launch_update<Updater, RowUpdater<Optimizer, true, 1>>(all, layout_.widest_dim, traits_,
+                                                             stream);
     }
   });
 }

@@ -41,11 +41,11 @@ void GpuTables::write_gradient(const UpdateArgs& shared, const GradientOutput& o
     }
     if constexpr (sizeof(zero) == sizeof(float)) {
       if (is_plain) {
-        return launch_update<Writer, GradientWriter<float, true>>(args, traits_, stream,
-                                                                  zeroing.ranges);
+        return launch_update<Writer, GradientWriter<float, true>>(args, layout_.widest_dim, traits_,
+                                                                  stream, zeroing.ranges);
       }
     }
-    launch_update<Writer>(args, traits_, stream, zeroing.ranges);
+    launch_update<Writer>(args, layout_.widest_dim, traits_, stream, zeroing.ranges);
   });
 }
 

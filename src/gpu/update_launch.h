@@ -13,14 +13,17 @@ inline bool starts_a_quad(const void* at, FloatType type) {
 
 // `TileUpdater` is `Updater`, or a plain form of it.
 template <class Updater, class TileUpdater = Updater>
-void launch_update(typename Updater::Args args, const DeviceTraits& traits, Stream stream,
-                   int64_t zeroing_blocks = 0) {
+void launch_update(typename Updater::Args args, int32_t widest_dim, const DeviceTraits& traits,
+                   Stream stream, int64_t zeroing_blocks = 0) {
   const int32_t tiles = args.split_rows.num_tiles;
   const int64_t sections = Updater::sections(args);
-  args.row_shares_log2 = choose_row_shares_log2(tiles * sections, traits);
+  const int64_t parts = tiles * sections;
+  // A gradient's sections already share out a wide row.
+  const int32_t dim = Updater::kWritesGradient ? 0 : widest_dim;
+  args.row_shares = choose_row_shares(parts, dim, traits);
   launch(update_tiles<TileUpdater>,
          {TileUpdater::kIsPlain ? "update_tiles, plain" : "update_tiles",
-          ((tiles * sections) << args.row_shares_log2) + zeroing_blocks, kUpdateThreads},
+          args.row_shares.blocks_for(parts) + zeroing_blocks, kUpdateThreads},
          stream, args);
   // With one tile no row is split. A gradient has no step to count either.
   if (Updater::kWritesGradient && tiles == 1 && args.faults.counter == nullptr) return;

@@ -33,7 +33,8 @@ TEST_P(Training, RunsOfEqualIdsAroundEachBoundary) {
                                        {255, 1, 256, 257, 255},
                                        {256, 256, 512, 1},
                                        {1, 511, 513, 0, 512, 2},
-                                       {250, 6, 250, 12, 218, 32, 240, 33}};
+                                       {250, 6, 250, 12, 218, 32, 240, 33},
+                                       {5, 6, 7, 12, 13, 14, 15, 16, 17}};
   for (const Integers& hits : cases) {
     for (const int64_t dim : {3, 32, 132}) {
       Tester(GetParam()).table(14, dim).runs(hits).optimizer(kOptimizers[dim % 2]).check();

@@ -134,7 +134,10 @@ TEST_F(Paths, ThePlanAndTheUpdateFollowTheVendorsRules) {
   const KernelUse& passes = uses.at("sort_passes");
   EXPECT_EQ(passes.launches, vendor().joins_sort_passes ? 1 : 2);
   EXPECT_EQ(passes.launches * passes.blocks, 2 * tiles);
-  EXPECT_EQ(uses.at("update_tiles, plain").blocks, (kCount / vendor().tile_entries) + 1);
+  constexpr int kMultiprocessors = 4;
+  const int halved_tiles = 3 * vendor().sharing_blocks * kMultiprocessors / 8;
+  EXPECT_EQ(uses.at("update_tiles, plain").blocks,
+            (kCount / vendor().tile_entries) + 1 + halved_tiles);
 }
 
 TEST_F(Paths, Float64FollowsTheVendor) {

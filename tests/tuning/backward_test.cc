@@ -36,9 +36,17 @@ TEST(Stripes, NarrowRowsHaveOneGroupWhateverTheQuads) {
   }
 }
 
-TEST(RowShares, OnlyASmallUpdateHasSeveral) {
-  EXPECT_EQ(choose_row_shares_log2(1, kH100), 3);
-  EXPECT_EQ(choose_row_shares_log2(10'000, kH100), 0);
+TEST(RowShares, ASmallUpdateSharesEveryTileAndWideRowsFurther) {
+  EXPECT_EQ(choose_row_shares(1, 128, kH100).blocks_for(1), 8);
+  EXPECT_EQ(choose_row_shares(1, 1024, kH100).blocks_for(1), 32);
+  EXPECT_EQ(choose_row_shares(600, 128, kH100).blocks_for(600), 600);
+  EXPECT_EQ(choose_row_shares(600, 1024, kH100).blocks_for(600), 1200);
+}
+
+TEST(RowShares, ALargeUpdateSharesOnlyItsLastTiles) {
+  const RowShares shares = choose_row_shares(10'000, 128, kH100);
+  EXPECT_EQ(shares.first_shared, 10'000 - 396);
+  EXPECT_EQ(shares.blocks_for(10'000), 10'000 + 396);
 }
 
 TEST(Sections, CoverTheSweepsAndOnlySplitWhenTilesAreFew) {

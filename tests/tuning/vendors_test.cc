@@ -21,8 +21,8 @@ TEST(VendorRules, NvidiasAreThoseThatWereMeasured) {
   EXPECT_EQ(update_rules(cuda_traits()), (std::vector{240, 128, 6, 64, 24, 8, 4}));
   EXPECT_EQ(blocks_to_sort(1 << 20, 1, 0, kH100), 257);
   EXPECT_TRUE(cuda_traits().joins_sort_passes);
-  EXPECT_EQ(choose_row_shares_log2(528, kH100), 1);
-  EXPECT_EQ(choose_row_shares_log2(529, kH100), 0);
+  EXPECT_EQ(choose_row_shares(528, 128, kH100).log2, 1);
+  EXPECT_EQ(choose_row_shares(529, 128, kH100).log2, 0);
   EXPECT_EQ(choose_finishing_blocks(10'000, kH100), 527);
   EXPECT_EQ(choose_finishing_blocks(1 << 20, kH100), 8193);
   EXPECT_EQ(choose_sections(1056, 32, kH100).count, 4);
@@ -31,8 +31,8 @@ TEST(VendorRules, NvidiasAreThoseThatWereMeasured) {
 
 TEST(VendorRules, AmdHasItsOwn) {
   EXPECT_EQ(update_rules(hip_traits()), (std::vector{224, 256, 12, 128, 48, 6, 3}));
-  EXPECT_EQ(choose_row_shares_log2(912, kMi300), 1);
-  EXPECT_EQ(choose_row_shares_log2(913, kMi300), 0);
+  EXPECT_EQ(choose_row_shares(912, 128, kMi300).log2, 1);
+  EXPECT_EQ(choose_row_shares(913, 128, kMi300).log2, 0);
   EXPECT_EQ(choose_finishing_blocks(10'000, kMi300), 911);
   EXPECT_EQ(choose_finishing_blocks(1 << 20, kMi300), 4097);
   EXPECT_EQ(choose_sections(1216, 32, kMi300).count, 4);
@@ -45,6 +45,7 @@ TEST(VendorRules, AreOnesThatTheKernelsCanFollow) {
     EXPECT_TRUE(vendor.update_threads == kLeastUpdateThreads || vendor.update_threads == kWindow);
     EXPECT_GT(vendor.tile_entries, kWindow - kLeastUpdateThreads);
     EXPECT_LT(vendor.longest_for_group, kWindow - vendor.tile_entries);
+    EXPECT_LT(vendor.longest_for_narrow, kWindow - vendor.tile_entries);
     EXPECT_GT(vendor.longest_for_warp, vendor.longest_for_group);
     EXPECT_TRUE(vendor.sort_items == 8 || vendor.sort_items == 16);
     EXPECT_TRUE(vendor.widest_load == 4 || vendor.widest_load == 16);

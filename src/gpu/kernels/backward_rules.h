@@ -17,6 +17,7 @@ const int kTileEntries = kVendor.tile_entries;
 const int kOverhang = kWindow - kTileEntries;
 
 const uint32_t kLongestForGroup = kVendor.longest_for_group;
+const uint32_t kLongestForNarrowGroup = kVendor.longest_for_narrow;
 const uint32_t kLongestForWarp = kVendor.longest_for_warp;
 const uint32_t kMostTilesForWarp = kVendor.most_tiles_for_warp;
 

@@ -28,7 +28,10 @@ class RunList {
   // Each run has its own `slot`, below kCapacity.
   ROWPOOL_DEVICE void add(int slot, const Row& row, Range terms, uint32_t longest_for_warp) {
     Kind kind = terms.length() <= kLongestTiny ? kTiny : kShort;
-    if (terms.length() > kLongestForGroup || row.shape.is_partial) kind = kForWarp;
+    // Most of a warp would be idle on a narrow row's short run.
+    const uint32_t longest_for_group =
+        row.shape.dim <= kStripeColumns ? kLongestForNarrowGroup : kLongestForGroup;
+    if (terms.length() > longest_for_group || row.shape.is_partial) kind = kForWarp;
     if (terms.length() > longest_for_warp) kind = kForBlock;
     rows_[slot] = row;
     terms_[slot] = terms;

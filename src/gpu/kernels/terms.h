@@ -95,12 +95,11 @@ struct AnyTerms {
 };
 
 // Adds, in order, the stripes that lie `offset` bytes into each term. `count` is as in Stripes.
-template <int kQuads, class Memory, class Reading, class TermAt>
+template <int kQuads, class Memory, int kWordsInFlight = 16, class Reading, class TermAt>
 ROWPOOL_DEVICE auto sum_terms(const Reading& reading, TermRange terms, int64_t offset, int count,
                               const TermAt& term_at) {
   using Scalar = typename Reading::Scalar;
   using Share = Stripes<Scalar, kQuads, Reading::kIsPlain>;
-  constexpr int kWordsInFlight = 16;
   constexpr int kInFlight = clamp(kWordsInFlight / (kQuads * Reading::kQuadWords), 1, 4);
   typename Share::Decoded sum{};
   if (count <= 0) return sum;

@@ -70,10 +70,11 @@ struct TilePart {
   int share;
   int other_shares;
 
-  ROWPOOL_DEVICE static TilePart of_this_block(int sections, int shares_log2) {
-    const int others = (1 << shares_log2) - 1;
-    const int whole = block_index() >> shares_log2;
-    return {whole / sections, whole % sections, block_index() & others, others};
+  ROWPOOL_DEVICE static TilePart of_this_block(int sections, RowShares shares) {
+    const int later = larger(block_index() - shares.first_shared, 0);
+    const int others = block_index() < shares.first_shared ? 0 : (1 << shares.log2) - 1;
+    const int whole = block_index() - later + (later >> shares.log2);
+    return {whole / sections, whole % sections, later & others, others};
   }
 
   [[nodiscard]] ROWPOOL_DEVICE int32_t first_entry() const { return tile * kTileEntries; }
@@ -133,10 +134,10 @@ void update_tiles(const typename Updater::Args argument) {
   const SplitRowWorkspace& split = args.split_rows;
   const int sections = Updater::sections(args);
   if constexpr (Updater::kWritesGradient) {
-    const int tile_blocks = (split.num_tiles * sections) << args.row_shares_log2;
+    const int tile_blocks = args.row_shares.blocks_for(split.num_tiles * sections);
     if (block_index() >= tile_blocks) return zero_untouched_rows(args, block_index() - tile_blocks);
   }
-  const TilePart part = TilePart::of_this_block(sections, args.row_shares_log2);
+  const TilePart part = TilePart::of_this_block(sections, args.row_shares);
   const Updater updater(args, part.section, /*after_tiles=*/false);
   const Grouping& grouping = args.grouping;
   const int32_t first = part.first_entry();
@@ -159,10 +160,7 @@ void update_tiles(const typename Updater::Args argument) {
   if (thread_index() == kOverhang - 1) {
     runs.clear();
     if (block_index() == 0) updater.begin();
-    if (part.speaks_for_tile()) {
-      split.starting_tables[part.tile] = -1;
-      split.reached_keys[part.tile] = entries[0].key;
-    }
+    if (part.speaks_for_tile()) split.starting_tables[part.tile] = -1;
   }
   sync_block();
 
@@ -181,6 +179,26 @@ void update_tiles(const typename Updater::Args argument) {
                    });
 }
 
+// A row that starts in one tile, and fills the overhang into the next.
+struct SplitRow {
+  uint32_t key;
+  Range tiles;
+
+  ROWPOOL_DEVICE static SplitRow starting_in(int tile, int num_tiles, const Grouping& grouping) {
+    const auto key_before = [&](int at) { return grouping.key_at((at * kTileEntries) - 1); };
+    const auto reached_key = [&](int at) {
+      return grouping.key_at((at * kTileEntries) + kOverhang - 1);
+    };
+    if (tile + 1 >= num_tiles) return {kNoKey, {}};
+    const uint32_t key = reached_key(tile + 1);
+    if (key == kNoKey || key_before(tile + 1) != key || key_before(tile) == key)
+      return {kNoKey, {}};
+    const int last = last_where_near(tile + 1, num_tiles - 1,
+                                     [&](int later) { return reached_key(later) == key; });
+    return {key, {static_cast<uint32_t>(tile), last + 1U}};
+  }
+};
+
 // Here a run's terms are tiles. Each thread looks at one tile.
 template <class Updater>
 ROWPOOL_KERNEL(kUpdateThreads, kResidentFinishingBlocks)
@@ -190,31 +208,29 @@ void update_split_rows(const typename Updater::Args argument) {
   ROWPOOL_SHARED(RunList<Updater, kMostUpdateThreads> runs);
   if (thread_index() == 0) runs.clear();
   sync_block();
-  wait_for_previous_kernel();
   const Grouping& grouping = args.grouping;
-  if (block_index() == 0 && thread_index() == 0) grouping.report_misfit(args.faults, 0);
-
   const SplitRowWorkspace& split = args.split_rows;
   const int sections = Updater::sections(args);
-  const Updater updater(args, block_index() % sections, /*after_tiles=*/true);
   const int tile = (thread_index() * (block_count() / sections)) + (block_index() / sections);
-  const bool may_start = tile + 1 < split.num_tiles;
-  const int32_t table = may_start ? split.starting_tables[tile] : -1;
-  const uint32_t key = may_start ? split.reached_keys[tile + 1] : kNoKey;
-  if (!grouping.is_usable()) return;
+  // The plan was complete before update_tiles began, so this need not wait.
+  const SplitRow found = SplitRow::starting_in(tile, split.num_tiles, grouping);
+  const bool is_usable = grouping.is_usable();
+  wait_for_previous_kernel();
+  if (block_index() == 0 && thread_index() == 0) grouping.report_misfit(args.faults, 0);
+  if (!is_usable) return;
 
+  const Updater updater(args, block_index() % sections, /*after_tiles=*/true);
   if (tile == 0) updater.finish();
+  const int32_t table = found.key == kNoKey ? -1 : split.starting_tables[tile];
   if (table >= 0) {
-    const auto row = updater.target(table, key, (tile + 1) * kTileEntries);
-    const int last = last_where_near(tile + 1, split.num_tiles - 1,
-                                     [&](int later) { return split.reached_keys[later] == key; });
-    runs.add(thread_index(), row, {static_cast<uint32_t>(tile), last + 1U}, kMostTilesForWarp);
+    const auto row = updater.target(table, found.key, (tile + 1) * kTileEntries);
+    runs.add(thread_index(), row, found.tiles, kMostTilesForWarp);
   }
   sync_block();
 
   runs.update_rows(updater, split,
                    [&](auto /*quads*/, Range run, TermRange own, Spot spot, int count) {
-                     return sum_terms<Updater::kQuads, Mutable>(
+                     return sum_terms<Updater::kQuads, Mutable, /*kWordsInFlight=*/48>(
                          PlainTerms<ExactFormat<Scalar>>{}, own, split.offset_of<Scalar>(spot),
                          count, [&](uint32_t index) {
                            return Term<Scalar>{split.partial(index, index == run.begin), 1};

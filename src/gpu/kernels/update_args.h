@@ -29,11 +29,8 @@ struct SplitRowWorkspace {
   int32_t num_tiles;
   int32_t layer_bytes;  // Padded to whole quads, so that partial sums always load wide.
   int64_t partial_bytes;
-  int64_t* step;  // As it was before this update.
-  // For each tile: the table of the split row that starts there, or -1; and its key at the end of
-  // the overhang from the tile before, which a split row that reaches it has.
-  int32_t* starting_tables;
-  uint32_t* reached_keys;
+  int64_t* step;             // As it was before this update.
+  int32_t* starting_tables;  // For each tile: that of the split row that starts there, or -1.
   std::byte* partials;
 
   SplitRowWorkspace(Arena& arena, int32_t num_ids, const TableLayout& layout)
@@ -42,7 +39,6 @@ struct SplitRowWorkspace {
         partial_bytes(layout.layers * layer_bytes),
         step(arena.take<int64_t>(1)),
         starting_tables(arena.take<int32_t>(num_tiles)),
-        reached_keys(arena.take<uint32_t>(num_tiles)),
         partials(arena.take<std::byte>(num_tiles == 1 ? 0 : 2 * partial_bytes * num_tiles)) {}
 
   // A tile holds at most two split rows: one that came from before, and one that starts there.
@@ -67,7 +63,7 @@ struct UpdateArgs {
   FaultSink faults;
   Pooling pooling;
   float max_gradient;
-  int32_t row_shares_log2 = 0;
+  RowShares row_shares{};
 
   // Returns visit(the piece of the id at `position`).
   template <class Visitor>

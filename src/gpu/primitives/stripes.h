@@ -21,7 +21,7 @@ class Stripes {
 
   // This lane's first, in one of the moves in which a group covers a row.
   ROWPOOL_DEVICE static int32_t column_of(LaneGroup group, int sweep) {
-    const int within = group.lane() % kStripeLanes;
+    const int within = group.lane() & (kStripeLanes - 1);
     return (((sweep * warp_size()) + group.lane() - within) * kColumns) + (within * kQuad);
   }
 

@@ -48,8 +48,19 @@ struct Sections {
 
 Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& device);
 
-// A small update gives each tile several blocks, which share out its rows. It changes no bit.
-int choose_row_shares_log2(int64_t blocks, const DeviceTraits& device);
+// The last parts of an update, or all of a small one, have several blocks each, which share out
+// their rows. It changes no bit.
+struct RowShares {
+  int32_t first_shared;
+  int32_t log2;
+
+  template <class Count>
+  [[nodiscard]] ROWPOOL_HOST_DEVICE Count blocks_for(Count parts) const {
+    return first_shared + ((parts - first_shared) << log2);
+  }
+};
+
+RowShares choose_row_shares(int64_t parts, int32_t widest_dim, const DeviceTraits& device);
 
 // How blocks share the zeroing of the rows that get no gradient. With no ranges, it is quicker to
 // zero all the rows beforehand.

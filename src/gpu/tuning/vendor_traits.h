@@ -30,6 +30,7 @@ struct VendorTraits {
   int update_threads = 128;      // Of a block: 128 or 256.
   int tile_entries = 240;        // The ids of a block: above 128, and below 256.
   int longest_for_group = 6;     // Hits of a row that one lane group sums.
+  int longest_for_narrow = 15;   // The same for a row that a group takes in one quad a lane.
   int longest_for_warp = 64;     // A hotter row takes the whole block.
   int most_tiles_for_warp = 24;  // The same for the partial sums of a row that spans tiles.
 
