@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <tuple>
 
@@ -58,7 +59,11 @@ GpuTables::GpuTables(int device, const DeviceTraits& traits, const SideChannel& 
   lane_columns_ = serves_ ? kServedColumns : kPieceBytes / element_bytes(first_type);
   most_slices_ = slices_of(layout.widest_dim, lane_columns_, traits.warp_size);
   if (layout.tables.size() == 1 && layout.features.size() == 1) {
-    widths_ = {{lanes_log2_of(layout.widest_dim), 0, most_slices_}};
+    widths_ = {{lanes_log2_of(layout.widest_dim), {}}};
+    for (int halvings = 0; halvings <= most_halvings(traits.warp_size); ++halvings) {
+      widths_[0].by_halvings[halvings].count =
+          slices_of(layout.widest_dim, lane_columns_, traits.warp_size >> halvings);
+    }
     return;
   }
   tables_ = channel.upload(layout.tables);
@@ -86,29 +91,42 @@ int GpuTables::lanes_log2_of(int32_t dim) const {
 // Slow bags start first, so that the launch has a short tail: narrow rows before wide ones, and
 // large tables before those that stay cached. Features that share a table run together.
 std::vector<Slice> GpuTables::cut_slices() {
-  std::map<int, std::vector<Slice>> by_width;
-  for (size_t index = 0; index < layout_.features.size(); ++index) {
-    const Feature& feature = layout_.features[index];
-    const Table& table = layout_.tables[feature.table];
-    const int lanes_log2 = lanes_log2_of(table.dim);
-    for (int32_t column = 0; column < table.dim; column += lane_columns_ << lanes_log2) {
-      by_width[lanes_log2].push_back(
-          Slice::of(table, feature, static_cast<int32_t>(index), column));
-    }
-  }
-  const auto rank = [&](const Slice& slice) {
-    return std::tuple(-int64_t{slice.rows}, layout_.features[slice.feature].table, slice.feature,
-                      slice.first_column);
+  const auto table_of = [&](int32_t index) -> const Table& {
+    return layout_.tables[layout_.features[index].table];
   };
+  std::vector<int32_t> order(layout_.features.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto rank = [&](int32_t index) {
+    return std::tuple(-int64_t{table_of(index).rows}, layout_.features[index].table, index);
+  };
+  std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return rank(a) < rank(b); });
+  std::map<int, std::vector<int32_t>> by_width;
+  for (const int32_t index : order) by_width[lanes_log2_of(table_of(index).dim)].push_back(index);
+  for (const auto& each : by_width) widths_.push_back({each.first, {}});
+
   std::vector<Slice> all;
-  for (auto& [lanes_log2, slices] : by_width) {
-    std::sort(slices.begin(), slices.end(),
-              [&](const Slice& a, const Slice& b) { return rank(a) < rank(b); });
-    widths_.push_back(
-        {lanes_log2, static_cast<int32_t>(all.size()), static_cast<int32_t>(slices.size())});
-    all.insert(all.end(), slices.begin(), slices.end());
+  for (int halvings = 0; halvings <= most_halvings(traits_.warp_size); ++halvings) {
+    for (Width& width : widths_) {
+      const int32_t columns = lane_columns_
+                              << halved_lanes_log2(width.lanes_log2, halvings, traits_.warp_size);
+      const auto first = static_cast<int32_t>(all.size());
+      for (const int32_t index : by_width[width.lanes_log2]) {
+        for (int32_t column = 0; column < table_of(index).dim; column += columns) {
+          all.push_back(Slice::of(table_of(index), layout_.features[index], index, column));
+        }
+      }
+      width.by_halvings[halvings] = {first, static_cast<int32_t>(all.size()) - first};
+    }
+    if (lanes_per_sample() > traits_.resident_threads()) break;  // No batch is small.
   }
   return all;
+}
+
+int64_t GpuTables::lanes_per_sample() const {
+  int64_t lanes = 0;
+  for (const Width& width : widths_)
+    lanes += int64_t{width.by_halvings[0].count} << width.lanes_log2;
+  return lanes;
 }
 
 size_t GpuTables::forward_workspace_bytes(const Batch& batch, bool int8_output) const {
@@ -173,19 +191,19 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
                      Stream stream) const {
   const Batch& batch = problem.batch;
   int64_t slices = 0;
-  int64_t lanes_per_sample = 0;
-  for (const SliceRange& width : widths_) {
-    slices += width.count;
-    lanes_per_sample += int64_t{width.count} << width.lanes_log2;
-  }
+  for (const Width& width : widths_) slices += width.by_halvings[0].count;
   const PoolTuning tuning = choose_pool_tuning(
-      {batch.batch_size, batch.num_bags, batch.num_ids, lanes_per_sample}, traits_);
+      {batch.batch_size, batch.num_bags, batch.num_ids, lanes_per_sample()}, traits_);
+  // One group must see the whole of an int8 result.
+  const int halvings = problem.int8_output ? 0 : slice_halvings(tuning, serves_, traits_.warp_size);
   PoolArgs args = pool_args(problem, long_bags, tuning,
                             ceil_div<int64_t>(slices, device_layout().num_features));
 
   int64_t blocks = 0;
   WidthClass* next_class = args.classes;
-  for (const auto& [lanes_log2, first, count] : widths_) {
+  for (const Width& width : widths_) {
+    const auto [first, count] = width.by_halvings[halvings];
+    const int lanes_log2 = halved_lanes_log2(width.lanes_log2, halvings, traits_.warp_size);
     const int team_log2 = team_log2_for(lanes_log2, tuning, traits_.warp_size);
     const int bags = bags_per_group_of(lanes_log2, tuning);
     const int32_t per_slice = ceil_div(batch.batch_size, (kPoolThreads >> team_log2) * bags);
@@ -197,7 +215,8 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
                      first,
                      lanes_log2,
                      team_log2,
-                     bags};
+                     bags,
+                     width.lanes_log2};
     log_line(kVendorName, " pool ", family_name(), ": ", count, " slices, ", 1 << lanes_log2,
              " lanes a row, ", 1 << (team_log2 - lanes_log2), " rows of a bag at once, ",
              traits_.warp_size >> team_log2, " bags a warp, ", bags, " in turn, ",
@@ -207,8 +226,8 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
 
   const auto launch_sum = [&](auto family) {
     using Family = decltype(family);
-    batch.weights == nullptr ? launch_pool<Sum<Family, false>>(args, blocks, stream)
-                             : launch_pool<Sum<Family, true>>(args, blocks, stream);
+    batch.weights == nullptr ? launch_pool<Sum<Family, false>>(args, blocks, traits_, stream)
+                             : launch_pool<Sum<Family, true>>(args, blocks, traits_, stream);
   };
   if (serves_) {
     layout_.has_host_tables ? launch_sum(WithHostTables<AnyType>{}) : launch_sum(AnyType{});
@@ -222,7 +241,7 @@ void GpuTables::pool(const ForwardProblem& problem, const LongBagWorkspace& long
   }
   visit_format(layout_.tables[0].type, [&](auto format) {
     using Family = OneType<decltype(format)>;
-    layout_.pooling == Pooling::kMax ? launch_pool<Max<Family>>(args, blocks, stream)
+    layout_.pooling == Pooling::kMax ? launch_pool<Max<Family>>(args, blocks, traits_, stream)
                                      : launch_sum(Family{});
   });
 }
@@ -244,8 +263,8 @@ void GpuTables::pool_blocks(const ForwardProblem& problem, const LongBagWorkspac
            args.slots.sections, " sections, ", tiles, " blocks");
   const int64_t blocks = append_long_bag_blocks(args, tiles);
   layout_.has_host_tables
-      ? launch_pool<Sum<WithHostTables<AnyTypeInBlocks>, true>>(args, blocks, stream)
-      : launch_pool<Sum<AnyTypeInBlocks, true>>(args, blocks, stream);
+      ? launch_pool<Sum<WithHostTables<AnyTypeInBlocks>, true>>(args, blocks, traits_, stream)
+      : launch_pool<Sum<AnyTypeInBlocks, true>>(args, blocks, traits_, stream);
 }
 
 void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
@@ -275,12 +294,12 @@ void GpuTables::copy(const ForwardProblem& problem, Stream stream) const {
       int64_t{blocks_to_walk(batch.num_ids, ids_per_block, batch.num_bags)} * num_row_types_;
   log_line(kVendorName, " copy ", family_name(), ": ", 1 << lanes_log2, " lanes a row");
   if (serves_) {
-    layout_.has_mixed_dims ? launch_copy<AnyTypePadded>(args, blocks, stream)
-                           : launch_copy<AnyType>(args, blocks, stream);
+    layout_.has_mixed_dims ? launch_copy<AnyTypePadded>(args, blocks, traits_, stream)
+                           : launch_copy<AnyType>(args, blocks, traits_, stream);
     return;
   }
   visit_format_below_64_bits(layout_.tables[0].type, [&](auto format) {
-    launch_copy<OneType<decltype(format)>>(args, blocks, stream);
+    launch_copy<OneType<decltype(format)>>(args, blocks, traits_, stream);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -46,11 +47,15 @@ class GpuTables final : public TableKernels {
                   void* stream) const override;
 
  private:
-  // The slices that need one size of lane group.
   struct SliceRange {
-    int lanes_log2;
     int32_t first;
     int32_t count;
+  };
+
+  // The slices that need one size of lane group.
+  struct Width {
+    int lanes_log2;
+    std::array<SliceRange, most_halvings(kWidestWarp) + 1> by_halvings;
   };
 
   [[nodiscard]] int lanes_log2_of(int32_t dim) const;
@@ -70,6 +75,7 @@ class GpuTables final : public TableKernels {
 
   void prepare_backward(const SideChannel& channel);
   std::vector<Slice> cut_slices();
+  [[nodiscard]] int64_t lanes_per_sample() const;
   void pool(const ForwardProblem& problem, const LongBagWorkspace& long_bags, Stream stream) const;
   void pool_blocks(const ForwardProblem& problem, const LongBagWorkspace& long_bags,
                    Stream stream) const;
@@ -95,7 +101,7 @@ class GpuTables final : public TableKernels {
   bool serves_;  // Forward takes the kernels of the family AnyType.
   int32_t lane_columns_;
   int32_t most_slices_;  // Of a table.
-  std::vector<SliceRange> widths_;
+  std::vector<Width> widths_;
   uint32_t num_row_types_ = 1;
   std::vector<Segment> segments_;
   bool has_whole_quads_ = true;  // All the rows, if the storage is aligned.

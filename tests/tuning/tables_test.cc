@@ -47,6 +47,23 @@ TEST(PoolTuning, ASmallBatchSpreadsItsBagsUpToAWarp) {
   EXPECT_EQ(choose_pool_tuning(shape_of(1, 1, 1, 200), kWideWarps).ways_log2, 7);
 }
 
+TEST(PoolTuning, OnlyASmallBatchNarrowsItsSlices) {
+  const auto lanes_log2 = [](int batch_size, bool serves, const DeviceTraits& device) {
+    const PoolTuning tuning = choose_pool_tuning(shape_of(1, 32, batch_size, 20), device);
+    return halved_lanes_log2(5, slice_halvings(tuning, serves, device.warp_size), device.warp_size);
+  };
+  EXPECT_EQ(lanes_log2(4096, false, kH100), 5);
+  EXPECT_EQ(lanes_log2(2048, false, kH100), 4);
+  EXPECT_EQ(lanes_log2(2048, true, kH100), 5);
+  EXPECT_EQ(lanes_log2(1, false, kH100), 3);
+  EXPECT_EQ(lanes_log2(1, true, kWideWarps), 3);
+}
+
+// So a descriptor that wide cuts no narrower slices.
+TEST(PoolTuning, ASampleThatFillsTheDeviceIsNeverSpread) {
+  EXPECT_EQ(choose_pool_tuning({1, 1, 1, kH100.resident_threads()}, kH100).ways_log2, 0);
+}
+
 TEST(TileSlots, FollowTheBagsAndNotTheLargestBlock) {
   const PoolTuning tuning = choose_pool_tuning(shape_of(1, 16, 1001000, 20), kH100);
   const TileSlots slots = choose_tile_slots({1001000, 1001, 128, 128}, tuning, kH100);

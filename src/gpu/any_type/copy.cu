@@ -2,7 +2,7 @@
 
 namespace rowpool::gpu {
 
-template void launch_copy<AnyType>(const CopyRowsArgs&, int64_t, Stream);
-template void launch_copy<AnyTypePadded>(const CopyRowsArgs&, int64_t, Stream);
+template CopyLaunch launch_copy<AnyType>;
+template CopyLaunch launch_copy<AnyTypePadded>;
 
 }  // namespace rowpool::gpu

@@ -2,6 +2,6 @@
 
 namespace rowpool::gpu {
 
-template void launch_pool<Sum<WithHostTables<AnyType>, false>>(const PoolArgs&, int64_t, Stream);
+template PoolLaunch launch_pool<Sum<WithHostTables<AnyType>, false>>;
 
 }  // namespace rowpool::gpu

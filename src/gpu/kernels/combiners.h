@@ -83,7 +83,7 @@ struct alignas(8) Max {
   using Scalar = typename Family::Scalar;
   static constexpr bool kWeighted = false;
   static constexpr bool kHasWinners = true;
-  static constexpr bool kHasWideLoop = false;
+  static constexpr bool kHasWideLoop = std::is_same_v<Scalar, float>;
 
   Values<Scalar, Family::kColumns> values;
   uint32_t ordinals[Family::kColumns];  // Each winner's position plus 1, or 0.
@@ -91,8 +91,12 @@ struct alignas(8) Max {
   template <class Row>
   ROWPOOL_DEVICE void add(const LoadedRow<Row, Scalar>& loaded) {
     if (loaded.row == kNoRow) return;
+    const bool is_first = ordinals[0] == 0;  // Rows come in order, so a later one loses a tie.
+    const uint32_t ordinal = loaded.position + 1;
     ROWPOOL_UNROLL
-    for (int i = 0; i < Family::kColumns; ++i) offer(i, loaded.piece[i], loaded.position + 1);
+    for (int i = 0; i < Family::kColumns; ++i) {
+      take_if(is_first || exceeds(loaded.piece[i], values.at[i]), i, loaded.piece[i], ordinal);
+    }
   }
 
   ROWPOOL_DEVICE void merge(const Max& other) {
@@ -111,6 +115,10 @@ struct alignas(8) Max {
   ROWPOOL_DEVICE void offer(int i, Scalar value, uint32_t ordinal) {
     const bool wins = ordinal < ordinals[i] ? !exceeds(values.at[i], value)
                                             : ordinals[i] == 0 || exceeds(value, values.at[i]);
+    take_if(wins, i, value, ordinal);
+  }
+
+  ROWPOOL_DEVICE void take_if(bool wins, int i, Scalar value, uint32_t ordinal) {
     values.at[i] = wins ? value : values.at[i];
     ordinals[i] = wins ? ordinal : ordinals[i];
   }

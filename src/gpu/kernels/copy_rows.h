@@ -213,6 +213,7 @@ ROWPOOL_KERNEL(kCopyThreads, Family::kHasHostTables ? 7 : 10)
 void copy_rows(const CopyRowsArgs argument) {
   const CopyRowsArgs& args = indexable(argument);
   ROWPOOL_SHARED(FoundRowsOf<Family> found);
+  wait_for_previous_kernel();
   const Batch& batch = args.checker.batch;
   const uint32_t range = args.num_types.quotient(block_index());
   const uint32_t type_index = block_index() - (range * args.num_types.divisor);

@@ -25,6 +25,7 @@ struct WidthClass {
   int32_t lanes_log2;
   int32_t team_log2;
   int32_t bags_per_team;
+  int32_t long_bag_lanes_log2;  // A long bag's slices are never narrowed.
 };
 
 constexpr int kMostWidthClasses = 8;  // 1 to 128 lanes.
@@ -64,7 +65,7 @@ struct PoolArgs {
   LongBagBlocks long_bag_blocks;
   int32_t resident_threads_log2;
   TileSlots slots;  // For a batch in blocks, in place of `classes`.
-  // It starts early, and needs nothing of the plan ahead of it. One more block waits for that.
+  // It needs nothing of the plan ahead of it, so only one more block waits for that.
   bool runs_beside_plan;
   RowCache cache;
 

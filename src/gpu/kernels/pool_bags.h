@@ -19,7 +19,7 @@ class BagPooler {
       : args_(args), tile_(tile), width_(tile.width), slice_(tile.slice) {}
 
   ROWPOOL_DEVICE void pool() const {
-    if constexpr (Combiner::kHasWideLoop) {
+    if constexpr (Combiner::kHasWideLoop && !Combiner::kHasWinners) {
       if (width_.bags_per_team > 1 && copy_single_rows(sample_of(0))) return;
     }
     ROWPOOL_NO_UNROLL
@@ -68,7 +68,7 @@ class BagPooler {
   }
 
   [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids) const {
-    return args_.is_long(ids, width_.lanes_log2, width_.team_log2);
+    return args_.is_long(ids, width_.long_bag_lanes_log2, width_.team_log2);
   }
 
   ROWPOOL_DEVICE void pool_bag(int turn) const {
@@ -99,7 +99,7 @@ class BagPooler {
           batch.offset_fault(args_.op, args_.layout.feature(slice_.feature).table, bag));
     }
     if (!is_long(ids)) return {ids, true};
-    return {{}, !LongBag(ids, width_.lanes_log2).is_found(batch, bag)};
+    return {{}, !LongBag(ids, width_.long_bag_lanes_log2).is_found(batch, bag)};
   }
 
   // Bags of at most one id need no sum, which leaves registers to have all of a team's bags in
@@ -177,7 +177,8 @@ ROWPOOL_DEVICE void pool_tile(const PoolArgs& args, const Tile<typename Combiner
 template <class Combiner>
 constexpr int resident_pool_blocks() {
   using Family = typename Combiner::Family;
-  if (!Combiner::kHasWideLoop) return Family::kColumns == 8 ? 7 : 9;
+  if (Combiner::kHasWinners) return Family::kColumns == 8 ? 6 : 8;
+  if (!Combiner::kHasWideLoop) return 9;
   if (Family::kHasHostTables) return 7;
   if (Family::kServes) return Combiner::kWeighted ? 8 : 9;
   return (Family::kColumns == 4 ? 12 : 9) - (Combiner::kWeighted ? 2 : 0);
@@ -187,6 +188,7 @@ template <class Combiner>
 ROWPOOL_KERNEL(kPoolThreads, resident_pool_blocks<Combiner>())
 void pool_bags(const PoolArgs argument) {
   const PoolArgs& args = indexable(argument);
+  if (!args.runs_beside_plan) wait_for_previous_kernel();
   if (block_index() >= args.first_long_bag_block) {
     if (args.runs_beside_plan && block_index() == block_count() - 1) {
       wait_for_previous_kernel();

@@ -87,6 +87,7 @@ struct TileSlot {
     const auto section = static_cast<int32_t>(block_index() / args.slots.count);
     const int32_t first_column = section * Family::kColumns << width.lanes_log2;
     if (first >= bags || first_column >= dim) return false;
+    width.long_bag_lanes_log2 = width.lanes_log2;
     width.team_log2 = team_log2_for(width.lanes_log2, args.tuning, warp_size());
     width.bags_per_team = ceil_div(1 << bags_log2 << width.team_log2, kPoolThreads);
     tile.first_sample = static_cast<uint32_t>(first);

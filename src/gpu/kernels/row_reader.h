@@ -53,7 +53,11 @@ class RowReader {
     if constexpr (Combiner::kHasWideLoop) {
       if (is_wide()) return Family::template visit<true>(slice_.row_type, in_format);
     }
-    return Family::template visit<false>(slice_.row_type, in_format);
+    if constexpr (Combiner::kHasWideLoop && !Family::kServes) {
+      return Family::visit_narrow(slice_, first_row_, in_format);
+    } else {
+      return Family::template visit<false>(slice_.row_type, in_format);
+    }
   }
 
   // For a slice that is_wide: result i is that of a bag with just the id of the group's lane i.

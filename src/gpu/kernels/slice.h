@@ -86,6 +86,18 @@ struct OneType {
   ROWPOOL_DEVICE static auto visit(RowType /*type*/, const Visitor& visitor) {
     return visitor(FloatRow<Format, kColumns, kWide>{});
   }
+
+  // For a slice that is not wide.
+  template <class Visitor>
+  ROWPOOL_DEVICE static auto visit_narrow(const Slice& slice, const std::byte* first_row,
+                                          const Visitor& visitor) {
+    if constexpr (element_bytes(Format::kType) == 2) {
+      if (!is_multiple(first_row, static_cast<int>(slice.stride | (2 * slice.columns_left)), 4)) {
+        return visitor(FloatRowInUnits<Format, uint16_t>{});
+      }
+    }
+    return visitor(FloatRowInUnits<Format, uint32_t>{});
+  }
 };
 
 // Any mix of tables. Only these kernels remap, repair and write int8.

@@ -84,26 +84,28 @@ ROWPOOL_DEVICE Words<kCount> load_wide(const std::byte* at) {
   return words;
 }
 
-// As many of the words as lie within `bytes`, which may be any even number; the rest are zero.
+// As many of the words as lie within `bytes`, a Unit at a time; the rest are zero.
+template <class Memory, int kCount, class Unit>
+ROWPOOL_DEVICE Words<kCount> load_units(const std::byte* at, int bytes) {
+  Words<kCount> words{};
+  ROWPOOL_UNROLL
+  for (int byte = 0; byte < 4 * kCount; byte += sizeof(Unit)) {
+    const uint32_t unit = byte < bytes ? Memory::template load<Unit>(at + byte) : 0;
+    words.at[byte / 4] |= unit << (8 * (byte % 4));
+  }
+  return words;
+}
+
+// The same in the widest units that the address and `bytes` allow, which may be any even number.
 template <class Memory, int kCount, int kElementBytes>
 ROWPOOL_DEVICE Words<kCount> load_words(const std::byte* at, int bytes) {
   if (bytes >= 4 * kCount && is_multiple(at, 0, kWideBytes<kCount>)) {
     return load_wide<Memory, kCount>(at);
   }
-  Words<kCount> words{};
   if (kElementBytes >= 4 || is_multiple(at, bytes, 4)) {
-    ROWPOOL_UNROLL
-    for (int byte = 0; byte < 4 * kCount; byte += 4) {
-      if (byte < bytes) words.at[byte / 4] = Memory::template load<uint32_t>(at + byte);
-    }
-  } else {
-    ROWPOOL_UNROLL
-    for (int byte = 0; byte < 4 * kCount; byte += 2) {
-      const uint32_t half = byte < bytes ? Memory::template load<uint16_t>(at + byte) : 0;
-      words.at[byte / 4] |= half << (8 * (byte % 4));
-    }
+    return load_units<Memory, kCount, uint32_t>(at, bytes);
   }
-  return words;
+  return load_units<Memory, kCount, uint16_t>(at, bytes);
 }
 
 // The same for up to kBytes bytes of quantized rows, which may lie anywhere.

@@ -74,6 +74,19 @@ ROWPOOL_HOST_DEVICE constexpr int team_log2_for(int lanes_log2, const PoolTuning
   return smaller(lanes_log2 + tuning.ways_log2, ceil_log2(warp_size));
 }
 
+// Where a warp has too few lanes for all the ways, the slices are narrowed: halved so many times.
+// They keep the lanes that load a cache line of floats.
+constexpr int most_halvings(int warp_size) { return ceil_log2(warp_size) - 3; }
+
+constexpr int halved_lanes_log2(int lanes_log2, int halvings, int warp_size) {
+  return smaller(lanes_log2, ceil_log2(warp_size) - halvings);
+}
+
+// Each slice of a served table costs more, and a lane may load as little as two bytes of it.
+constexpr int slice_halvings(const PoolTuning& tuning, bool serves, int warp_size) {
+  return clamp(tuning.ways_log2 - (serves ? 1 : 0), 0, most_halvings(warp_size));
+}
+
 // How a batch in blocks is cut into tiles, whatever the width of their rows. Each section has all
 // the slots, and takes every so many slices. It changes no bit.
 struct TileSlots {
