@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import re
 import sys
 from dataclasses import replace
 
@@ -92,7 +93,9 @@ def test_a_slightly_wrong_optimizer_fails_the_step(failure, monkeypatch, name, c
         initialize(tables, shapes, optimizer=replace(optimizer, **change), **options)
 
     monkeypatch.setattr(rowpool.nn.EmbeddingTables, "__init__", initialize_wrongly)
-    assert "the rows of table 0" in failure(name, "step")
+    # LARS's momentum holds the rate too, and is compared first.
+    parts = "rows|state" if name == "O8" else "rows"
+    assert re.search(f"the ({parts}) of table 0", failure(name, "step"))
 
 
 @pytest.mark.parametrize(
