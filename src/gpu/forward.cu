@@ -117,15 +117,17 @@ std::vector<Slice> GpuTables::cut_slices() {
       }
       width.by_halvings[halvings] = {first, static_cast<int32_t>(all.size()) - first};
     }
-    if (lanes_per_sample() > traits_.resident_threads()) break;  // No batch is small.
+    // Unless the smallest batch is spread, none is.
+    if (choose_pool_tuning({1, 1, 1, lanes_per_sample()}, traits_).ways_log2 == 0) break;
   }
   return all;
 }
 
 int64_t GpuTables::lanes_per_sample() const {
   int64_t lanes = 0;
-  for (const Width& width : widths_)
+  for (const Width& width : widths_) {
     lanes += int64_t{width.by_halvings[0].count} << width.lanes_log2;
+  }
   return lanes;
 }
 

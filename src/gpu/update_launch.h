@@ -21,6 +21,7 @@ void launch_update(typename Updater::Args args, int32_t widest_dim, const Device
   // A gradient's sections already share out a wide row.
   const int32_t dim = Updater::kWritesGradient ? 0 : widest_dim;
   args.row_shares = choose_row_shares(parts, dim, traits);
+  // Never early: the next kernel reads the plan before it waits.
   launch(update_tiles<TileUpdater>,
          {TileUpdater::kIsPlain ? "update_tiles, plain" : "update_tiles",
           args.row_shares.blocks_for(parts) + zeroing_blocks, kUpdateThreads},

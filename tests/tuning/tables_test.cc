@@ -59,9 +59,21 @@ TEST(PoolTuning, OnlyASmallBatchNarrowsItsSlices) {
   EXPECT_EQ(lanes_log2(1, true, kWideWarps), 3);
 }
 
-// So a descriptor that wide cuts no narrower slices.
-TEST(PoolTuning, ASampleThatFillsTheDeviceIsNeverSpread) {
-  EXPECT_EQ(choose_pool_tuning({1, 1, 1, kH100.resident_threads()}, kH100).ways_log2, 0);
+// The blocks for long bags know only the whole slices, and must agree on which bags are theirs.
+TEST(PoolTuning, NarrowingASliceKeepsItsTeam) {
+  for (const int warp_size : {32, 64, 128}) {
+    for (int lanes_log2 = 0; 1 << lanes_log2 <= warp_size; ++lanes_log2) {
+      for (int ways_log2 = 0; 1 << ways_log2 <= warp_size; ++ways_log2) {
+        const PoolTuning tuning{ways_log2, 1, 1, 0, 0};
+        for (const bool serves : {false, true}) {
+          const int halvings = slice_halvings(tuning, serves, warp_size);
+          const int narrowed = halved_lanes_log2(lanes_log2, halvings, warp_size);
+          EXPECT_EQ(team_log2_for(narrowed, tuning, warp_size),
+                    team_log2_for(lanes_log2, tuning, warp_size));
+        }
+      }
+    }
+  }
 }
 
 TEST(TileSlots, FollowTheBagsAndNotTheLargestBlock) {

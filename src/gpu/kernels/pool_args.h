@@ -106,7 +106,7 @@ struct PoolArgs {
   }
 
   // Whether one warp would still be busy with this bag when the device had done all the others.
-  // `team_log2` counts the lanes that would share it.
+  // `team_log2` counts the lanes that would share it, which narrowing a slice never changes.
   [[nodiscard]] ROWPOOL_DEVICE bool is_long(Range ids, int lanes_log2, int team_log2) const {
     constexpr uint32_t kAlwaysLong = 4096;  // Bounds the work when bad offsets make bags overlap.
     if (ids.length() <= kIdsPerTicket << (team_log2 - lanes_log2)) return false;

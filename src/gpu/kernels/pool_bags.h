@@ -188,7 +188,7 @@ template <class Combiner>
 ROWPOOL_KERNEL(kPoolThreads, resident_pool_blocks<Combiner>())
 void pool_bags(const PoolArgs argument) {
   const PoolArgs& args = indexable(argument);
-  if (!args.runs_beside_plan) wait_for_previous_kernel();
+  if (!args.runs_beside_plan) wait_for_previous_kernel();  // Or only the last block does.
   if (block_index() >= args.first_long_bag_block) {
     if (args.runs_beside_plan && block_index() == block_count() - 1) {
       wait_for_previous_kernel();

@@ -191,8 +191,9 @@ struct SplitRow {
     };
     if (tile + 1 >= num_tiles) return {kNoKey, {}};
     const uint32_t key = reached_key(tile + 1);
-    if (key == kNoKey || key_before(tile + 1) != key || key_before(tile) == key)
+    if (key == kNoKey || key_before(tile + 1) != key || key_before(tile) == key) {
       return {kNoKey, {}};
+    }
     const int last = last_where_near(tile + 1, num_tiles - 1,
                                      [&](int later) { return reached_key(later) == key; });
     return {key, {static_cast<uint32_t>(tile), last + 1U}};

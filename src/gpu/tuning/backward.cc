@@ -28,14 +28,17 @@ Sections choose_sections(int32_t tiles, int64_t sweeps, const DeviceTraits& devi
 
 RowShares choose_row_shares(int64_t parts, int32_t widest_dim, const DeviceTraits& device) {
   // Each share lists the whole tile anew, which the work on wide rows repays further.
-  const bool is_wide = widest_dim >= 256;
+  constexpr int32_t kLeastWideDim = 256;
+  const bool is_wide = widest_dim >= kLeastWideDim;
+  const int most_log2 = is_wide ? 5 : 3;
   const int each = device.vendor.sharing_blocks * (is_wide ? 2 : 1);
   const int64_t wanted_blocks = blocks_on_device(Knob::kSharingBlocks, each, parts, device);
   int log2 = 0;
-  while (log2 < (is_wide ? 5 : 3) && (parts << (log2 + 1)) <= wanted_blocks) ++log2;
+  while (log2 < most_log2 && (parts << (log2 + 1)) <= wanted_blocks) ++log2;
   // In a launch of several waves, halving the last blocks shortens the tail.
   const int64_t wave = int64_t{device.vendor.sharing_blocks} * device.multiprocessors;
-  if (log2 == 0 && parts > wave) return {static_cast<int32_t>(parts - (3 * wave / 8)), 1};
+  const int64_t tail = 3 * wave / 8;
+  if (log2 == 0 && parts > wave) return {static_cast<int32_t>(parts - tail), 1};
   return {0, log2};
 }
 
