@@ -11,6 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 import rowpool
+from rowpool import optim
 from rowpool.optim import SGD
 from support import assert_same, make_batch, make_tables, peak_bytes, snapshot, steps_taken, train
 
@@ -137,6 +138,12 @@ def test_an_exported_program_looks_up_any_batch(device, strict):
     program = export(tables, make_batch(device), strict).module()
     batch = make_batch(device, batch_size=11)
     assert_same(program(*batch[:2]), tables(*batch).detach() * 2)
+
+
+@pytest.mark.parametrize("rule", [optim.SGD, optim.Adagrad, optim.Adam, optim.PartialRowwiseAdam])
+def test_the_tables_export_as_the_root_module(device, rule):
+    tables, batch = make_tables(device, optimizer=rule(0.1)), make_batch(device)[:2]
+    assert_same(torch.export.export(tables, batch).module()(*batch), tables(*batch).detach())
 
 
 LOAD_AND_RUN = """

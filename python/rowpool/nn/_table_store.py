@@ -82,13 +82,14 @@ class TableStore(TableModule):
             self.register_buffer(name, buffer, persistent=False)  # See _live_state.
 
         add_buffer("_storage", (layout.storage_end(on_host=False),), dtype)
-        for field in _STATES:
-            used = field in optimizer._states.values()
-            size = self._first_rows[-1] if field == "row_state" else elements[0]
-            add_buffer(f"_{field}", (size,) if used else None, torch.float32)
         add_buffer("_step", (), torch.int64)
         add_buffer("_seed", (), torch.int64)
         add_buffer("_learning_rate", (), torch.float32)
+        used = optimizer._states.values()
+        # torch.export miscounts a root module's buffers unless those that are None come last.
+        for field in sorted(_STATES, key=lambda field: field not in used):
+            size = self._first_rows[-1] if field == "row_state" else elements[0]
+            add_buffer(f"_{field}", (size,) if field in used else None, torch.float32)
         # A parameter, so that requires_grad_(False) freezes the tables and graph helpers find it.
         self._grad_anchor = torch.nn.Parameter(torch.empty(0, dtype=output_dtype, device=device))
 
