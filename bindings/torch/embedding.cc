@@ -35,7 +35,7 @@ struct Embedding::Rows {
 
 Embedding::Embedding(const Call& call, int64_t rows, int64_t dim, ScalarType type,
                      const Tensor& ids)
-    : call_(call), weight_rows_(rows), type_(type), ids_(contiguous(ids)) {
+    : call_(call), weight_rows_(rows), type_(type), ids_(contiguous(check_id_count(ids, "input"))) {
   embedding_.rows = rows;
   embedding_.dim = dim;
   embedding_.dtype = table_dtype(type, "weight");

@@ -3,7 +3,7 @@
 namespace rowpool::binding {
 
 Selection::Selection(const Call& call, const Tensor& input, size_t axis, const Tensor& ids)
-    : input_(input), ids_(ids) {
+    : input_(input), ids_(check_id_count(ids, "index")) {
   const Shape shape = input.sizes();
   selection_.outer = product(shape, 0, axis);
   selection_.rows = shape.empty() ? 1 : shape[axis];

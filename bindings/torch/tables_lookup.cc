@@ -17,7 +17,7 @@ Lookup::Lookup(const Tables& of, Device where, const Tensor& given_ids, const Te
                const OptionalTensor& given_weights)
     : tables(of),
       device(where),
-      ids(check_vector(given_ids, "ids", device)),
+      ids(check_vector(check_id_count(given_ids, "ids"), "ids", device)),
       offsets(check_vector(given_offsets, "offsets", device)) {
   batch.ids = ids.const_data_ptr();
   batch.num_ids = ids.numel();

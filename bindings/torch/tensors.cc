@@ -106,6 +106,12 @@ Tensor check_vector(const Tensor& tensor, const char* name, Device device) {
   return contiguous(tensor);
 }
 
+const Tensor& check_id_count(const Tensor& ids, const char* name) {
+  require(ids.numel() <= ROWPOOL_MAX_COUNT, name, " has ", ids.numel(), " elements; the limit is ",
+          ROWPOOL_MAX_COUNT);
+  return ids;
+}
+
 size_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
 
 bool have_one_type(const Tensor& one, const Tensor& other) {

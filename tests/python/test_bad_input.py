@@ -227,3 +227,21 @@ def test_fault_records_are_reused_and_start_empty(device):
         tables(*batch).cpu()
         numbers.add(tables._faults.number)
     assert len(numbers) <= limit
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda weight, ids: rowpool.index_select(weight, 0, ids),
+        lambda weight, ids: rowpool.embedding(ids, weight),
+        lambda weight, ids: rowpool.embedding(ids.view(2, -1), weight, scale=2.0),
+        lambda weight, ids: rowpool.embedding(ids, rowpool.quantize(weight, "int8")),
+        lambda weight, ids: rowpool.embedding_bag(ids.view(2, -1), weight),
+        lambda weight, ids: rowpool.embedding_bag(ids, weight, ids[:1]),
+        lambda weight, ids: make_tables(weight.device)(ids, ids[:1]),
+    ],
+)
+def test_too_many_ids_are_refused_before_anything_is_sized_by_them(device, call):
+    ids = torch.zeros(1, dtype=torch.long, device=device).expand(2**40)
+    with pytest.raises(ValueError, match=f"has {2**40} elements; the limit is 2147418112"):
+        call(torch.ones(1, 64, device=device), ids)
