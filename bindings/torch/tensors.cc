@@ -106,7 +106,7 @@ Tensor check_vector(const Tensor& tensor, const char* name, Device device) {
   return contiguous(tensor);
 }
 
-const Tensor& check_id_count(const Tensor& ids, const char* name) {
+Tensor check_id_count(const Tensor& ids, const char* name) {
   require(ids.numel() <= ROWPOOL_MAX_COUNT, name, " has ", ids.numel(), " elements; the limit is ",
           ROWPOOL_MAX_COUNT);
   return ids;

@@ -53,7 +53,7 @@ void check_buffer(const Tensor& tensor, const char* name, Device device, ScalarT
 // Returns it, or a contiguous copy.
 Tensor check_vector(const Tensor& tensor, const char* name, Device device);
 // Returns them. Too many are refused here, before a copy or an output is sized by them.
-const Tensor& check_id_count(const Tensor& ids, const char* name);
+Tensor check_id_count(const Tensor& ids, const char* name);
 
 size_t bytes_of(const Tensor& tensor);
 // Also of the types that ScalarType cannot name.

@@ -66,7 +66,8 @@ class _Taken(NamedTuple):
 
 
 def _take(number: int) -> _Taken:
-    total, message, operator, kind = _ops.take_faults(number)
+    total, encoded, operator, kind = _ops.take_faults(number)
+    message = bytes(encoded.tolist()).decode()
     error = ValueError if kind in _BAD_VALUES else BadIndexError
     if operator == _QUANTIZE:  # It sees one table, and so does not know its number.
         return _Taken(total, message.replace("table 0", "the table"), "update of rows", error)

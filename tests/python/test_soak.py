@@ -163,3 +163,11 @@ def test_mixed_calls_stay_right_and_take_no_more_memory(device):
     print(f"\n{device}: growth after the first {rounds * calls} calls: {growth}")
     assert {name: grown for name, grown in growth.items() if grown > SLACK[name]} == {}
     assert faults == (1 + STAGES * rounds) * first_faults  # None is lost, or counted twice.
+
+
+def test_taking_faults_keeps_no_memory():
+    """On a GPU, each fault that is raised goes this way."""
+    tables, takes = rowpool.nn.EmbeddingTables([(1, 1)]), 20_000
+    before = measure_memory("cpu")["heap bytes"]
+    assert all(tables.take_faults() == (0, "") for _ in range(takes))
+    assert measure_memory("cpu")["heap bytes"] - before < 8 * takes
