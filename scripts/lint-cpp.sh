@@ -29,8 +29,8 @@ else
 fi
 
 # The emulator's commands compile the kernels as plain C++. A file that has no command borrows its
-# neighbour's, and a header is checked where it is included.
+# neighbour's, but for the language. A header is checked where it is included.
 sources 'cc|cu' | grep --invert-match --fixed-strings $for_cards | "${parsable[@]}" |
-  xargs -P "$2" -I{} "${tidy[@]}" -p "$1" {} || status=1
+  xargs -P "$2" -I{} "${tidy[@]}" --extra-arg=-xc++ -p "$1" {} || status=1
 sources c | "${parsable[@]}" | xargs -I{} "${tidy[@]}" {} -- -Wall -Wextra || status=1
 exit $status
