@@ -11,6 +11,7 @@ tidy=(clang-tidy-22 --quiet --extra-arg="-I$PWD/include")
 tidy+=(--extra-arg="-I$PWD/src" --extra-arg="-I$PWD/tests" --extra-arg="-I$PWD/tests/bang_model")
 for flag in -analyzer-config "mode=$3"; do tidy+=(--extra-arg=-Xclang --extra-arg="$flag"); done
 for_cards=tests/conformance/harness/card_gpu.cu # The emulator has no graphs.
+stand_in=src/gpu/without_training.cu # It has no command, and would be read as CUDA.
 status=0
 
 sources 'c|cc|cu|h|hpp' | xargs clang-format-22 --dry-run --Werror || status=1
@@ -29,8 +30,9 @@ else
 fi
 
 # The emulator's commands compile the kernels as plain C++. A file that has no command borrows its
-# neighbour's, but for the language. A header is checked where it is included.
-sources 'cc|cu' | grep --invert-match --fixed-strings $for_cards | "${parsable[@]}" |
-  xargs -P "$2" -I{} "${tidy[@]}" --extra-arg=-xc++ -p "$1" {} || status=1
+# neighbour's, and a header is checked where it is included.
+sources 'cc|cu' | grep --invert-match -e $for_cards -e $stand_in | "${parsable[@]}" |
+  xargs -P "$2" -I{} "${tidy[@]}" -p "$1" {} || status=1
+"${tidy[@]}" --extra-arg=-xc++ -p "$1" $stand_in || status=1
 sources c | "${parsable[@]}" | xargs -I{} "${tidy[@]}" {} -- -Wall -Wextra || status=1
 exit $status
