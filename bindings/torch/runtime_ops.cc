@@ -55,7 +55,7 @@ int64_t count_faults(int64_t record) {
 
 // Clears the record, and returns its count, and one fault's message, operator and kind. The message
 // is in bytes, since torch 2.11 leaks each `str` that an operator returns.
-std::tuple<int64_t, Tensor, int64_t, int64_t> take_faults(int64_t record) {
+std::tuple<int64_t, std::vector<int64_t>, int64_t, int64_t> take_faults(int64_t record) {
   int64_t count = 0;
   auto found = sized<rowpool_fault>();
   for (rowpool_faults* faults : faults_on_every_device(record)) {
@@ -64,10 +64,10 @@ std::tuple<int64_t, Tensor, int64_t, int64_t> take_faults(int64_t record) {
     if (fault.count > 0) found = fault;
     count += fault.count;
   }
-  const std::string_view text = found.message;
-  const Tensor message = allocate("the message", {static_cast<int64_t>(text.size())},
-                                  ScalarType::Byte, DeviceType::CPU);
-  text.copy(static_cast<char*>(message.data_ptr()), text.size());
+  std::vector<int64_t> message;
+  for (const char byte : std::string_view(found.message)) {
+    message.push_back(static_cast<unsigned char>(byte));
+  }
   return {count, message, found.op, found.kind};
 }
 
@@ -81,7 +81,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rowpool, library) {
   library.def("_device_name(bool gpu, int index) -> str");
   library.def("_load_profile(Tensor on_device, str path) -> ()");
   library.def("_count_faults(int record) -> int");
-  library.def("_take_faults(int record) -> (int, Tensor, int, int)");
+  library.def("_take_faults(int record) -> (int, int[], int, int)");
   library.def("_gpus_with_fault_records() -> int[]");
 }
 

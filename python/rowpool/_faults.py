@@ -66,8 +66,7 @@ class _Taken(NamedTuple):
 
 
 def _take(number: int) -> _Taken:
-    total, encoded, operator, kind = _ops.take_faults(number)
-    message = bytes(encoded.tolist()).decode()
+    total, message, operator, kind = _ops.take_faults(number)
     error = ValueError if kind in _BAD_VALUES else BadIndexError
     if operator == _QUANTIZE:  # It sees one table, and so does not know its number.
         return _Taken(total, message.replace("table 0", "the table"), "update of rows", error)

@@ -26,8 +26,14 @@ built_for = torch.ops.rowpool._built_for.default
 name_private_device = torch.ops.rowpool._name_private_device.default
 device_name = torch.ops.rowpool._device_name.default
 count_faults = torch.ops.rowpool._count_faults.default
-take_faults = torch.ops.rowpool._take_faults.default
+_take_faults = torch.ops.rowpool._take_faults.default
 gpus_with_fault_records = torch.ops.rowpool._gpus_with_fault_records.default
+
+
+def take_faults(record: int) -> tuple[int, str, int, int]:
+    """Clears the record, and returns its count, and one fault's message, operator and kind."""
+    count, message, operator, kind = _take_faults(record)
+    return count, bytes(message).decode(), operator, kind
 
 
 def trace_forward(

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import rowpool
@@ -105,3 +106,8 @@ def test_mixed_devices_are_refused(cuda, function):
     for ids, rows in (("cpu", cuda), (cuda, "cpu")):
         with pytest.raises(RuntimeError, match="same device"):
             function(good_and_bad(ids)[0], torch.ones(3, 2, device=rows))
+
+
+def test_a_module_claims_its_record_under_fake_tensors():
+    with FakeTensorMode():
+        assert rowpool.nn.Embedding(3, 4).take_faults() == (0, "")
