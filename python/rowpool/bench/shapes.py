@@ -39,13 +39,17 @@ class RandomShapes(Generic[Work]):
         return 0
 
 
+def _bytes_read(count: int, row_bytes: int, rows: int) -> int:
+    """For `count` of `rows` rows, at random places."""
+    return min(count * max(row_bytes, LEAST_ACCESS), rows * row_bytes)
+
+
 def _table_bytes(work: Workload, device: torch.device) -> dict[str, int]:
     (batch,) = draw_batches(work, device, 1)
     id_bytes = 4 if isinstance(work, QuantizedWorkload) else 8
     rows = sum(
-        min(len(one.ids.unique()) * max(stride, LEAST_ACCESS), table.rows * stride)
+        _bytes_read(len(one.ids.unique()), work.row_stride(table.dim), table.rows)
         for table, one in zip(work.tables, batch, strict=True)
-        for stride in [work.row_stride(table.dim)]
     )
     streams = work.output_bytes() + sum(len(one.ids) + len(one.lengths) for one in batch) * id_bytes
     return {"forward": streams + rows, "step": 2 * streams + 3 * rows}
@@ -60,7 +64,7 @@ def _bag_bytes(work: bags.BagWorkload, device: torch.device) -> dict[str, int]:
 
 def _gather_bytes(work: gather.Gather, _device: torch.device) -> dict[str, int]:
     piece = work.shape[-1] * work.dtype.itemsize
-    read = min(work.output_bytes // piece * max(piece, LEAST_ACCESS), work.input_bytes)
+    read = _bytes_read(work.output_bytes // piece, piece, work.input_bytes // piece)
     more = read - work.output_bytes
     return {phase: work.bytes_moved(phase) + more for phase in LEAST_MICROSECONDS}
 
@@ -85,10 +89,10 @@ WORKLOADS: dict[str, RandomShapes[Any]] = {
 
 def _measure(name: str, shapes: RandomShapes[Any], options: Options) -> Iterator[Result]:
     for number in range(shapes.count):
-        yield from measure_shape(name, shapes, number, options)
+        yield from _measure_shape(name, shapes, number, options)
 
 
-def measure_shape(
+def _measure_shape(
     name: str, shapes: RandomShapes[Any], number: int, options: Options
 ) -> Iterator[Result]:
     """The same name and number always give the same shape."""
