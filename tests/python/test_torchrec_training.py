@@ -148,11 +148,6 @@ def build_on_one_rank(ours):
     return build(ours, dict.fromkeys(TABLES, plans.table_wise(rank=1)))
 
 
-def build_with_an_empty_shard(ours):
-    with mock.patch.dict(TABLES, flags=(1, ["flag"])):
-        return build(ours, "row_wise", SGD)  # FBGEMM's Adagrad fails on a shard with no rows.
-
-
 def build_with_compression(ours):
     torch.manual_seed(0)
     codecs = get_qcomm_codecs_registry(QCommsConfig(CommType.FP16, CommType.FP16), device=CPU)
@@ -176,13 +171,21 @@ def test_other_models(make):
     like_stock(make)
 
 
-def check_an_empty_shard():
-    with mock.patch.dict(support.FEATURE_ROWS, flag=1):
-        check_like_stock(build_with_an_empty_shard)
+def check_an_empty_shard(optimizer):
+    """It is the first table: if the last has no rows, FBGEMM reads past its list of row counts."""
+    with (
+        mock.patch.dict(TABLES, users=(1, ["user"])),
+        mock.patch.dict(support.FEATURE_ROWS, user=1),
+    ):
+        (table,) = support.tables_in(build(False, "row_wise"))
+        rows = [spec[0] for spec in table.embedding_specs]
+        assert rows == [[1, 10, 2], [0, 10, 1]][dist.get_rank()]
+        check_like_stock(build, "row_wise", optimizer)
 
 
-def test_a_table_with_fewer_rows_than_ranks():
-    on_both_ranks(check_an_empty_shard)
+@pytest.mark.parametrize("optimizer", [SGD, support.ROWWISE_ADAGRAD])
+def test_a_table_with_fewer_rows_than_ranks(optimizer):
+    on_both_ranks(check_an_empty_shard, optimizer)
 
 
 def check_which_kernels_run(make, sharding):
