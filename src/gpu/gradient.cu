@@ -39,13 +39,14 @@ void GpuTables::write_gradient(const UpdateArgs& shared, const GradientOutput& o
       launch(list_sparse_rows<kBlockThreads>,
              {"list_sparse_rows", ceil_div(num_ids, kBlockThreads), kBlockThreads}, stream, args);
     }
+    constexpr int32_t kAsNarrowRows = 0;  // The sections already share out a wide row.
     if constexpr (sizeof(zero) == sizeof(float)) {
       if (is_plain) {
-        return launch_update<Writer, GradientWriter<float, true>>(args, layout_.widest_dim, traits_,
+        return launch_update<Writer, GradientWriter<float, true>>(args, kAsNarrowRows, traits_,
                                                                   stream, zeroing.ranges);
       }
     }
-    launch_update<Writer>(args, layout_.widest_dim, traits_, stream, zeroing.ranges);
+    launch_update<Writer>(args, kAsNarrowRows, traits_, stream, zeroing.ranges);
   });
 }
 

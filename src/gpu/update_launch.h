@@ -18,9 +18,7 @@ void launch_update(typename Updater::Args args, int32_t widest_dim, const Device
   const int32_t tiles = args.split_rows.num_tiles;
   const int64_t sections = Updater::sections(args);
   const int64_t parts = tiles * sections;
-  // A gradient's sections already share out a wide row.
-  const int32_t dim = Updater::kWritesGradient ? 0 : widest_dim;
-  args.row_shares = choose_row_shares(parts, dim, traits);
+  args.row_shares = choose_row_shares(parts, widest_dim, traits);
   // Never early: the next kernel reads the plan before it waits.
   launch(update_tiles<TileUpdater>,
          {TileUpdater::kIsPlain ? "update_tiles, plain" : "update_tiles",

@@ -54,16 +54,14 @@ struct FloatRow : Piece<Format, kColumns> {
 // For a table that is not wide, but whose rows are whole, aligned Units. With no test of each
 // address, the lanes never part, and so several rows' loads overlap.
 template <class Format, class Unit>
-struct FloatRowInUnits : Piece<Format, kPieceElements<Format>> {
+struct FloatRowInUnits : FloatRow<Format, kPieceElements<Format>, false> {
   using Base = Piece<Format, kPieceElements<Format>>;
-  static constexpr int kBits = 8 * Base::kElementBytes;
-  static constexpr bool kHasScales = false;
   // A load for each element leaves registers for fewer rows.
   static constexpr int kInFlight = sizeof(Unit) > Base::kElementBytes ? kRowsInFlight : 2;
 
   ROWPOOL_DEVICE static FloatRowInUnits load(const PieceAddress& at) {
     const int bytes = at.is_present ? at.columns * Base::kElementBytes : 0;
-    return {{load_units<ReadOnly, Base::kWords, Unit>(at.elements, bytes)}};
+    return {{{load_units<ReadOnly, Base::kWords, Unit>(at.elements, bytes)}}};
   }
 };
 
