@@ -23,6 +23,7 @@ class Options:
     limit: bool
     rows_by: int
     batch_by: int
+    other_routes: bool = True  # Rowpool's other ways to the same kernel, such as an adapter.
 
     @property
     def is_as_quoted(self) -> bool:

@@ -90,7 +90,7 @@ def _forwards(
         who: [partial(library.index_select, source, dim, ids) for ids in batches]
         for who, library in libraries(options, torch).items()
     }
-    if dim == 0:
+    if dim == 0 and options.other_routes:
         calls[EMBEDDING] = [partial(rowpool.embedding, ids, source) for ids in batches]
     check = partial(check_gathered, source, dim, batches)
     return measure_forwards(name, calls, check, options.device)

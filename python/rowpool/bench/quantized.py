@@ -116,9 +116,9 @@ def _measure(name: str, work: QuantizedWorkload, options: Options) -> Iterator[R
     batches = [
         [Bags(ids.int(), lengths) for ids, lengths in batch] for batch in draw_batches(work, device)
     ]
-    names = CONTENDERS if options.peers else (ROWPOOL, ADAPTER)
+    wanted = {ROWPOOL: True, ADAPTER: options.other_routes, FBGEMM: options.peers}
     checks: dict[str, Callable[..., Round[torch.Tensor]]] = {
-        contender: partial(_checked, contender) for contender in names
+        contender: partial(_checked, contender) for contender in CONTENDERS if wanted[contender]
     }
     if options.peers and device.type == "cpu":
         checks[TORCH] = _checked_torch

@@ -99,8 +99,8 @@ def _measure_shape(
     work = shapes.draw(Random(f"{name}{number}"))
     title = f"{name}{number}: {work.summary}"
     family = replace(shapes.family, workloads={title: work})
-    alone = replace(options, peers=False, limit=False)
-    results = [one for one in family.run(title, alone) if one.contender == ROWPOOL]
+    alone = replace(options, peers=False, limit=False, other_routes=False)
+    results = list(family.run(title, alone))
     work = work.shrunk(rows_by=options.rows_by, batch_by=options.batch_by)
     moved = shapes.bytes_moved(work, options.device)
     for result in results:
