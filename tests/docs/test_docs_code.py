@@ -1,6 +1,7 @@
 """Runs the code in the docs. A text block right after some code is what that code prints."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -64,6 +65,31 @@ def test_a_fragment_is_from_the_example_that_was_last_linked(block):
     example = (block.page.parent / block.last_link).resolve()
     assert example.parent in EXAMPLE_FOLDERS
     assert " ".join(block.code.split()) in " ".join(example.read_text().split())
+
+
+def cmake_with(command):
+    (block,) = [one for one in blocks(ROOT / "docs/install.md", "cmake") if command in one.code]
+    return block.code
+
+
+def test_the_lines_for_an_installed_library_are_those_that_ctest_builds_with():
+    consumer = (ROOT / "tests/package/consumer/CMakeLists.txt").read_text()
+    for line in cmake_with("find_package").splitlines():
+        assert line in consumer.replace("${program}", "app")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_lines_for_a_subproject_make_a_static_library_for_inference(tmp_path):
+    link = "target_link_libraries"
+    lines = cmake_with("add_subdirectory").replace(link, f"add_executable(app app.c)\n{link}")
+    (tmp_path / "CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.25)\n{lines}")
+    (tmp_path / "app.c").touch()
+    (tmp_path / "rowpool").symlink_to(ROOT)
+    subprocess.run(["cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja"], check=True)
+    rules = (tmp_path / "build/build.ninja").read_text()
+    assert "librowpool.a" in rules
+    assert "without_training.cu" in rules
+    assert "src/cpu/" not in rules
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

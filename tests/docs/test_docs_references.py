@@ -1,5 +1,6 @@
 """What the docs point to exists: pages, headings, files, names, make targets and the chart."""
 
+import argparse
 import json
 import pkgutil
 import re
@@ -7,6 +8,7 @@ import re
 import pytest
 from pages import LINK, PAGES, ROOT, blocks, prose, read
 
+from rowpool import bench
 from rowpool.bench import chart
 
 SOURCES = ["CMakeLists.txt", "Makefile", "cmake", "include", "python", "scripts", "src", "tests"]
@@ -71,6 +73,18 @@ def test_make_targets_and_files_exist(page):
     paths = re.findall(rf"(?<![\w/])(?:{folders})/[\w./*-]+", text)
     # docs/porting.md has the reader write acme's.
     assert [path for path in paths if "acme" not in path and not any(ROOT.glob(path))] == []
+
+
+@pytest.mark.parametrize(("name", "command"), [("bench", bench), ("chart", chart)])
+def test_the_benchmarks_commands_are_accepted(name, command, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    spans = "\n".join(span for page in PAGES for span in code(page))
+    lines = re.findall(rf"^python -m rowpool {name} (.+)", spans, re.MULTILINE)
+    assert lines
+    for line in lines:
+        parser.parse_args(line.split())
 
 
 def test_the_chart_is_what_the_benchmark_draws_from_its_results():
