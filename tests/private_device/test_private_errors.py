@@ -1,5 +1,7 @@
 """A PrivateUse1 device's faults, and what is refused there."""
 
+import ctypes
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +51,25 @@ def test_the_next_call_raises_a_fault():
     assert not rowpool.embedding(on_device(77), rows()).any()
     with pytest.raises(IndexError, match=r"in an earlier lookup on the GPU.*77"):
         rowpool.embedding(on_device(1), rows())
+
+
+@pytest.mark.parametrize("family", ["index_select", "embedding", "embedding_bag", "rope"])
+def test_raising_faults_keeps_no_memory(family):
+    live_bytes = getattr(ctypes.CDLL(None), "__sanitizer_get_current_allocated_bytes", None)
+    if live_bytes is None:
+        pytest.skip("needs AddressSanitizer, which counts the heap exactly")
+    live_bytes.restype = ctypes.c_size_t
+
+    def heap_after(faults):
+        for _ in range(faults):
+            BAD_CALLS[family](on_device(77))
+            with pytest.raises(IndexError, match="77"):
+                BAD_CALLS[family](on_device(1))
+        gc.collect()
+        return live_bytes()
+
+    before, faults = heap_after(100), 1000
+    assert heap_after(faults) - before < faults  # Not a byte for each.
 
 
 def test_a_capture_defers_a_fault(monkeypatch):
