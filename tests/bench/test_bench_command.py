@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+import torch
 
 import rowpool
 from rowpool.__main__ import main
@@ -93,8 +94,8 @@ def test_a_slightly_wrong_optimizer_fails_the_step(failure, monkeypatch, name, c
         initialize(tables, shapes, optimizer=replace(optimizer, **change), **options)
 
     monkeypatch.setattr(rowpool.nn.EmbeddingTables, "__init__", initialize_wrongly)
-    # LARS's momentum holds the rate too, and is compared first.
-    parts = "rows|state" if name == "O8" else "rows"
+    # LARS's momentum holds the rate too, and on a GPU its comparison fails first.
+    parts = "rows|state" if name == "O8" and torch.cuda.is_available() else "rows"
     assert re.search(f"the ({parts}) of table 0", failure(name, "step"))
 
 
