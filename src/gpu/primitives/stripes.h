@@ -33,7 +33,8 @@ class Stripes {
       for_each_quad<Stored>(at, count, [&](int quad, int byte, int left, auto is_wide) {
         const auto words = decltype(is_wide)::value
                                ? load_wide<Memory, Stored::kWords>(at + byte)
-                               : load_elements<Memory, Stored>(at + byte, left);
+                               : load_units<Memory, Stored::kWords, Unit<Stored>>(
+                                     at + byte, left * Stored::kElementBytes);
         ROWPOOL_UNROLL
         for (int i = 0; i < Stored::kWords; ++i) words_[quad][i] = words.at[i];
       });
@@ -91,18 +92,6 @@ class Stripes {
       return visit_all(std::true_type{});
     }
     if constexpr (!kWide) visit_all(std::false_type{});
-  }
-
-  template <class Memory, class Stored>
-  ROWPOOL_DEVICE static Words<Stored::kWords> load_elements(const std::byte* at, int count) {
-    Words<Stored::kWords> words{};
-    ROWPOOL_UNROLL
-    for (int byte = 0; byte < 4 * Stored::kWords; byte += sizeof(Unit<Stored>)) {
-      if (byte / Stored::kElementBytes >= count) continue;
-      const auto unit = Memory::template load<Unit<Stored>>(at + byte);
-      words.at[byte / 4] |= uint32_t{unit} << (8 * (byte % 4));
-    }
-    return words;
   }
 
   template <class Memory, class Stored>
