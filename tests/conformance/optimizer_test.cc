@@ -34,8 +34,8 @@ std::string name_of_case(const testing::TestParamInfo<Optimizers::ParamType>& in
   constexpr const char* kNames[] = {
       "sgd",  "rowwise_adagrad",      "adagrad", "adam", "partial_rowwise_adam",
       "lamb", "partial_rowwise_lamb", "lars"};
-  return testing::PrintToString(std::get<0>(info.param)) + '_' +
-         kNames[std::get<1>(info.param) - 1];
+  return kNames[std::get<1>(info.param) - 1] +
+         ('_' + testing::PrintToString(std::get<0>(info.param)));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Optimizers,
