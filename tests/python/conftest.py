@@ -20,6 +20,9 @@ hypothesis.settings.load_profile("seeded")
 # Spares Inductor half a minute of trial compiles, in this process and in its children.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
+# An earlier test's graph may lie in a dead cycle, and destroying it would fail a capture.
+torch.compiler.config.force_cudagraph_gc = True
+
 HAS_GPU = torch.cuda.is_available()
 
 

@@ -1,5 +1,6 @@
 """How calls are timed, whatever they compute."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +43,16 @@ def _on_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def _keeping_garbage() -> Iterator[None]:
+    """An earlier graph may lie in a dead cycle, and destroying it would fail a capture."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Round(Generic[Output]):
@@ -125,7 +136,7 @@ class Round(Generic[Output]):
         """Avoids torch.cuda.graph, which empties the allocator's cache: too slow for a sweep."""
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), _keeping_garbage():
             self._call_each()
             torch.cuda.synchronize()
             graph.capture_begin()
