@@ -26,7 +26,7 @@ THREADS, STAGES = 4, 5  # The first stage warms the allocators up.
 # Allocators keep a little more as threads interleave in new ways. None of it depends on CALLS.
 SLACK = {
     "Python objects": 500,
-    "heap bytes": 2**21,
+    "heap bytes": 2**19,
     "resident bytes": 2**25,
     "GPU bytes in tensors": 0,
     "GPU bytes reserved": 2**23,
