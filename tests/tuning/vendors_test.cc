@@ -12,13 +12,13 @@ constexpr DeviceTraits kH100{32, 132, 2048, true, cuda_traits()};
 constexpr DeviceTraits kMi300{64, 304, 2048, false, hip_traits()};
 
 std::vector<int> update_rules(const VendorTraits& vendor) {
-  return {vendor.tile_entries,     vendor.update_threads,      vendor.longest_for_group,
-          vendor.longest_for_warp, vendor.most_tiles_for_warp, vendor.sharing_blocks,
-          vendor.finishing_blocks};
+  return {vendor.tile_entries,       vendor.update_threads,   vendor.longest_for_group,
+          vendor.longest_for_narrow, vendor.longest_for_warp, vendor.most_tiles_for_warp,
+          vendor.sharing_blocks,     vendor.finishing_blocks};
 }
 
 TEST(VendorRules, NvidiasAreThoseThatWereMeasured) {
-  EXPECT_EQ(update_rules(cuda_traits()), (std::vector{240, 128, 6, 64, 24, 8, 4}));
+  EXPECT_EQ(update_rules(cuda_traits()), (std::vector{240, 128, 6, 15, 64, 24, 8, 4}));
   EXPECT_EQ(blocks_to_sort(1 << 20, 1, 0, kH100), 257);
   EXPECT_TRUE(cuda_traits().joins_sort_passes);
   EXPECT_EQ(choose_row_shares(528, 128, kH100).log2, 1);
@@ -30,7 +30,7 @@ TEST(VendorRules, NvidiasAreThoseThatWereMeasured) {
 }
 
 TEST(VendorRules, AmdHasItsOwn) {
-  EXPECT_EQ(update_rules(hip_traits()), (std::vector{224, 256, 12, 128, 48, 6, 3}));
+  EXPECT_EQ(update_rules(hip_traits()), (std::vector{224, 256, 12, 15, 128, 48, 6, 3}));
   EXPECT_EQ(choose_row_shares(912, 128, kMi300).log2, 1);
   EXPECT_EQ(choose_row_shares(913, 128, kMi300).log2, 0);
   EXPECT_EQ(choose_finishing_blocks(10'000, kMi300), 911);
