@@ -29,7 +29,8 @@ class RopeLauncher {
   }
 
   void run() const {
-    const bool is_small = is_small_rope(head_lanes_ * problem_.rules.tokens, traits_);
+    const std::optional<FewHeadsArgs> few_heads = make_few_heads_args();
+    const bool is_small = is_small_rope(all_lanes(), few_heads.has_value(), traits_);
     // Several odd heads a thread only repay their scattered accesses if they spare other work.
     const bool shares_work = copies_units_ || problem_.rules.angles.frequencies != nullptr;
     if (form_ == RopeForm::kGeneral ||
@@ -41,7 +42,7 @@ class RopeLauncher {
     }
     visit_format_below_64_bits(problem_.type, [&](auto format) {
       if (is_small) {
-        this->template launch_small<decltype(format)>();
+        this->template launch_small<decltype(format)>(few_heads);
       } else {
         this->template launch_large<decltype(format)>();
       }
@@ -73,6 +74,8 @@ class RopeLauncher {
                                   !is_aligned(cache.data, cache.strides, cache_run));
   }
 
+  [[nodiscard]] int64_t all_lanes() const { return head_lanes_ * problem_.rules.tokens; }
+
   [[nodiscard]] bool has_wide_table() const {
     const Angles& angles = problem_.rules.angles;
     return angles.frequencies == nullptr && problem_.rules.positions.axes == 1 &&
@@ -93,8 +96,8 @@ class RopeLauncher {
   }
 
   template <class Format>
-  void launch_small() const {
-    if (const std::optional<FewHeadsArgs> args = make_few_heads_args()) {
+  void launch_small(const std::optional<FewHeadsArgs>& args) const {
+    if (args) {
       args->angles.type == FloatType::kFloat32 ? launch_few_heads<Format, Float32>(*args)
                                                : launch_few_heads<Format, Format>(*args);
     } else if (form_ == RopeForm::kFused) {
@@ -104,13 +107,14 @@ class RopeLauncher {
     }
   }
 
-  // Empty unless the call is plain, turns forward by given positions, copies no element, and steps
-  // evenly through its tokens within 4 GiB.
+  // Empty unless the call is plain, turns forward by given positions, has no slots to check, copies
+  // no element, and steps evenly through its tokens within 4 GiB.
   [[nodiscard]] std::optional<FewHeadsArgs> make_few_heads_args() const {
     const TokenRules& rules = problem_.rules;
     const Positions& positions = rules.positions;
     bool fits = form_ == RopeForm::kPlain && count_ > 0 && !rules.angles.negates_sines &&
-                positions.values.data != nullptr;
+                positions.values.data != nullptr && rules.slots.values.data == nullptr &&
+                all_lanes() <= INT32_MAX;
     if (!fits) return std::nullopt;
     const auto narrow = [&](int64_t stride, uint32_t count) {
       fits &= count == 1 || static_cast<uint64_t>(stride) <= INT32_MAX / count;

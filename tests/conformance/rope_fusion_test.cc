@@ -335,6 +335,15 @@ TEST_P(RopeFusion, BadSlotsAndPositionsEachCountOnce) {
   check_rope(GetParam(), ragged(fused_whole_and_odd().front(), 6, {0, 4, 2, 9}));
 }
 
+TEST_P(RopeFusion, SlotsAreCheckedWhereNothingIsFused) {
+  RopeProblem problem = whole_and_odd().front();
+  problem.tensors[1].cache_dtype = problem.dtype;
+  problem.pages = 0;
+  problem.slots = {-1, 0, -1, -1, 5, -1};
+  problem.positions = {-1, 1, 2, 0, 1, 2};
+  check_rope(GetParam(), problem);
+}
+
 TEST_P(RopeFusion, FaultsAreHarmlessWithoutARecord) {
   for (RopeProblem problem : fused_whole_and_odd()) {
     problem.slots = {8, 1, -1, INT64_MAX, 4, 5};

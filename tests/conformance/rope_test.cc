@@ -128,7 +128,11 @@ TEST_P(Rope, BatchesThatFillTheDevice) {
     RopeProblem problem = plain_rope(dtype, pairing, dim, dim);
     std::tie(problem.tensors[0].heads, problem.tensors[1].heads) = head_counts[turn++ % 4];
     if (pairing == ROWPOOL_PAIRING_ADJACENT) problem.table_dtype = dtype;
-    check_rope(GetParam(), filling(GetParam(), problem));
+    // The largest cards give a forward of this size to their kernel for few heads.
+    for (const bool inverse : {true, false}) {
+      problem.inverse = inverse;
+      check_rope(GetParam(), filling(GetParam(), problem));
+    }
     std::tie(problem.tensors[0].heads, problem.tensors[1].heads) = head_counts[turn++ % 3];
     if (turn % 3 == 0) problem.tensors[1].dim += lane_of(dtype);
     check_rope(GetParam(), filling(GetParam(), in_place(with_frequencies(problem))));

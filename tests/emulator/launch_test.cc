@@ -149,7 +149,7 @@ RopeProblem decode_step() {
 }
 
 TEST_F(Launches, ADecodeStepTakesTheKernelForFewHeads) {
-  std::vector<RopeProblem> problems(7, decode_step());
+  std::vector<RopeProblem> problems(8, decode_step());
   problems[1].pairing = ROWPOOL_PAIRING_ADJACENT;
   problems[1].table_dtype = ROWPOOL_BFLOAT16;
   problems[2].tensors.resize(1);
@@ -158,6 +158,7 @@ TEST_F(Launches, ADecodeStepTakesTheKernelForFewHeads) {
   problems[4].of_inputs = Placement::packed(kSequenceAxis);
   problems[5].length = 2;
   problems[6].positions = {0, -1, 1, 2};
+  problems[7].batch_size = 30;  // More lanes than the device holds at once.
   for (const RopeProblem& problem : problems) {
     run(problem);
     EXPECT_EQ(kernels(), Names{"rotate_few_heads"}) << problem;

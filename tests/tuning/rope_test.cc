@@ -40,6 +40,16 @@ TEST(RopeForms, OddHeadsWithAFusionNeedTheGeneralOne) {
   EXPECT_EQ(joined(RopeForm::kAnyShape, RopeForm::kFused), RopeForm::kGeneral);
 }
 
+TEST(RopeBatches, StaySmallForLongerWhereTheKernelForFewHeadsFits) {
+  const auto is_small = [](int64_t tokens, bool fits_few_heads) {
+    return is_small_rope(tokens * 40 * 8, fits_few_heads, kH100);
+  };
+  EXPECT_TRUE(is_small(422, false));
+  EXPECT_FALSE(is_small(423, false));
+  EXPECT_TRUE(is_small(2112, true));
+  EXPECT_FALSE(is_small(2113, true));
+}
+
 TEST(RopeLanes, FitTheHeadUpToAWarp) {
   EXPECT_EQ(head_lanes_log2(cut_head(96, 0, 96, 2, false), kH100), 3);
   EXPECT_EQ(head_lanes_log2(cut_head(4096, 0, 4096, 2, false), kH100), 5);

@@ -62,11 +62,13 @@ constexpr int rope_heads_in_flight(RopeForm form) {
   return form == RopeForm::kFused ? 2 : 4;
 }
 
-// A small batch is bound by its latency, which is least when each thread has one head.
-inline bool is_small_rope(int64_t lanes, const DeviceTraits& device) {
-  if (lanes > INT32_MAX) return false;  // The kernel for few heads counts them in 31 bits.
-  const int size = size_class(lanes, device.resident_threads() / 2);
-  const int rule = size == 0 ? 1 : rope_heads_in_flight(RopeForm::kPlain);
+// A small batch is bound by its latency, which is least when each thread has one head. The kernel
+// for few heads spends less on each, so it stays ahead for longer.
+inline bool is_small_rope(int64_t lanes, bool fits_few_heads, const DeviceTraits& device) {
+  const int64_t filling = device.resident_threads() / 2;
+  const int size = size_class(lanes, filling);
+  const bool wants_one = lanes <= (fits_few_heads ? 5 : 1) * filling;
+  const int rule = wants_one ? 1 : rope_heads_in_flight(RopeForm::kPlain);
   return device.tuned(Knob::kRopeInFlight, size, rule) == 1;
 }
 

@@ -55,7 +55,7 @@ RopeProblem filling(const Device& device, RopeProblem problem) {
       std::clamp<int64_t>(problem.rotary_dim * bytes_of(problem.dtype) / 32, 1, 32);
   problem.batch_size = 1;
   problem.length =
-      ((device.resident_threads() * 9 / 8 / std::max<int64_t>(heads * lanes, 1)) + 1) | 1;
+      ((device.resident_threads() * 21 / 8 / std::max<int64_t>(heads * lanes, 1)) + 1) | 1;
   return problem;
 }
 

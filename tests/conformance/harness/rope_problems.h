@@ -21,7 +21,7 @@ std::vector<RopeProblem> whole_and_odd();
 RopeProblem in_place(RopeProblem problem);
 RopeProblem with_frequencies(RopeProblem problem);
 RopeProblem ragged(RopeProblem problem, int64_t tokens, const Integers& starts);
-// One sequence, with more lanes of 32 rotated bytes than the device holds at once.
+// One sequence, with several times more lanes of 32 rotated bytes than the device holds at once.
 RopeProblem filling(const Device& device, RopeProblem problem);
 
 // The frequencies of a theta of 10000, from the library.
