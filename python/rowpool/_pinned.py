@@ -2,15 +2,19 @@
 
 import contextlib
 import mmap
+import queue
 import weakref
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from rowpool._capture import is_capturing
 from rowpool._huge_pages import allocate
 
 _PORTABLE_AND_MAPPED = 3
+
+_unused: queue.SimpleQueue[tuple[Tensor, torch.device]] = queue.SimpleQueue()
 
 
 def check_reaches_host(device: torch.device) -> None:
@@ -29,7 +33,7 @@ class _Registration:
         address, size = memory.data_ptr(), memory.nbytes
         with torch.cuda.device(device):
             torch.cuda.check_error(runtime.cudaHostRegister(address, size, _PORTABLE_AND_MAPPED))
-        weakref.finalize(self, _unregister, memory, device).atexit = False
+        weakref.finalize(self, _release, memory, device).atexit = False
         self.__cuda_array_interface__ = {
             "shape": (size,),
             "typestr": "|u1",
@@ -38,10 +42,19 @@ class _Registration:
         }
 
 
-def _unregister(memory: Tensor, device: torch.device) -> None:
+def _release(memory: Tensor, device: torch.device) -> None:
+    _unused.put((memory, device))
+    _unregister_unused()
+
+
+def _unregister_unused() -> None:
+    """Garbage may be collected during a capture, which waiting for the device would end."""
     runtime: Any = torch.cuda.cudart()
-    torch.cuda.synchronize(device)
-    torch.cuda.check_error(runtime.cudaHostUnregister(memory.data_ptr()))
+    with contextlib.suppress(queue.Empty):
+        while not is_capturing():
+            memory, device = _unused.get_nowait()
+            torch.cuda.synchronize(device)
+            torch.cuda.check_error(runtime.cudaHostUnregister(memory.data_ptr()))
 
 
 def _map(size: int) -> Tensor:
@@ -65,6 +78,7 @@ class HostBuffer(NamedTuple):
         if device.type != "cuda" or count == 0:
             tensor = allocate((count,), dtype, device)
             return cls(tensor, tensor.cpu() if tensor.is_cuda else tensor)
+        _unregister_unused()
         memory = _map(count * dtype.itemsize)
         alias = torch.as_tensor(_Registration(memory, device), device=device)
         return cls(alias.view(dtype), memory.view(dtype))

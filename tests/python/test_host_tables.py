@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import support
-from rowpool import optim
+from rowpool import _pinned, optim
 from rowpool.nn import CacheCounts, EmbeddingTables
 from support import Batch, assert_same, every_rule, make_batch, snapshot, train
 
@@ -328,6 +328,20 @@ def test_the_next_batch_is_prefetched_on_another_stream(cuda, order, fraction):
         assert_same(output.detach(), train(expected, batch))
     assert tables.cache_counts().write_backs > 0
     assert_same_state(pair)
+
+
+@pytest.mark.graph
+def test_dropping_tables_does_not_end_a_capture(cuda):
+    held = [EmbeddingTables(SHAPES, device=cuda, host_tables=True)]
+    count, graph = torch.zeros(1, device=cuda), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        held.clear()
+        gc.collect()
+        count.add_(1)
+    graph.replay()
+    assert (count.item(), _pinned._unused.empty()) == (1, False)
+    EmbeddingTables(SHAPES, device=cuda, host_tables=True)
+    assert _pinned._unused.empty()
 
 
 @pytest.mark.parametrize("prefetches", [False, True])
