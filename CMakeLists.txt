@@ -47,7 +47,7 @@ else()
     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map" LINKER:--no-undefined)
 endif()
 add_library(rowpool::rowpool ALIAS rowpool)
-set_target_properties(rowpool PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(rowpool PROPERTIES SOVERSION 0) # No release breaks an earlier one's programs.
 target_sources(rowpool PRIVATE
   src/api/context.cc src/api/faults.cc src/api/host_tables.cc src/api/lookup.cc src/api/quantize.cc
   src/api/rope.cc src/api/status.cc src/api/tables.cc

@@ -63,6 +63,6 @@ set(ROWPOOL_GPU @ROWPOOL_GPU@)
 include(${CMAKE_CURRENT_LIST_DIR}/rowpool-targets.cmake)
 ]])
   write_basic_package_version_file(package/rowpool-config-version.cmake
-    COMPATIBILITY SameMajorVersion)
+    COMPATIBILITY AnyNewerVersion)
   install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir})
 endif()
