@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <set>
 
 #include "conformance/harness/calls.h"
@@ -177,6 +178,27 @@ TEST_F(Profile, IsRefusedByName) {
   expect_says(load_file(folder + "/missing"), "No such file");
   expect_says(load_file(folder), "Is a directory");
   expect_says(load_file("/dev/zero"), "more than 65536 bytes");
+}
+
+TEST_F(Profile, WithRandomDamageIsLoadedOrRefusedByItsPath) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  const std::string sound = text_of(greatest);
+  int refused = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::string text = sound;
+    for (int edit = 0; edit <= trial % 4; ++edit) {
+      const size_t place = random() % text.size();
+      const size_t removed = random() % 4;
+      const size_t added = random() % 24;
+      const auto byte = static_cast<char>(trial % 2 == 0 ? random() : sound[place % sound.size()]);
+      text.replace(place, removed, added, byte);
+    }
+    const std::string refusal = load(text);
+    if (refusal.empty()) continue;
+    expect_says(refusal, path);
+    ++refused;
+  }
+  EXPECT_GT(refused, 1000);
 }
 
 TEST_F(Profile, ThatIsRefusedChangesNothing) {
