@@ -48,11 +48,13 @@ def _on_threads(count: int) -> Iterator[None]:
 @contextmanager
 def _keeping_garbage() -> Iterator[None]:
     """An earlier graph may lie in a dead cycle, and destroying it would fail a capture."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if was_enabled:
+            gc.enable()
 
 
 class Round(Generic[Output]):
