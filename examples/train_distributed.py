@@ -6,6 +6,7 @@ It uses NCCL and a GPU a rank if there are GPUs, and otherwise gloo. The clicks 
 """
 
 import argparse
+import gc
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -51,6 +52,10 @@ def shard(model: Any, device: torch.device, options: argparse.Namespace) -> Any:
         constraints=dict.fromkeys(ROWS, rule),
     )
     plan = planner.collective_plan(model, sharders, dist.group.WORLD)
+    if dist.get_rank() == 0:
+        for tables in plan.plan.values():
+            for name, table in tables.items():
+                print(f"{name}: {table.sharding_type}, {table.compute_kernel}, ranks {table.ranks}")
     return DistributedModelParallel(model, device=device, plan=plan, sharders=sharders)
 
 
@@ -122,15 +127,9 @@ def main() -> None:
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         torch.manual_seed(dist.get_rank())
-        model = shard(make_model(), device, options)
-        if dist.get_rank() == 0:
-            for tables in model.plan.plan.values():
-                for name, plan in tables.items():
-                    print(
-                        f"{name}: {plan.sharding_type}, {plan.compute_kernel}, ranks {plan.ranks}"
-                    )
-        train(model, device, options)
+        train(shard(make_model(), device, options), device, options)
     finally:
+        gc.collect()  # The dead model holds the group, whose threads can abort an exiting Python.
         dist.destroy_process_group()
 
 
